@@ -1,0 +1,5 @@
+//! Finds the devices of this machine.
+
+pub fn child_main() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

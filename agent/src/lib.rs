@@ -1,0 +1,4 @@
+//! The agent of kernq: device discovery, lanes and executors.
+
+pub mod discovery;
+pub mod executor;

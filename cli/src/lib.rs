@@ -1,0 +1,1 @@
+//! A batch scheduler for OpenCL and CUDA kernels on mixed hardware.

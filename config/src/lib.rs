@@ -1,0 +1,3 @@
+//! The policy and the settings of kernq.
+
+pub mod policy;

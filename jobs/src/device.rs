@@ -1,0 +1,176 @@
+//! What an agent reports of its node and devices.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    ToSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    Cuda,
+    Opencl,
+    Command,
+}
+
+/// One way to run work on one device.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Lane {
+    /// The device's id.
+    pub device: String,
+    pub backend: Backend,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Node {
+    pub name: String,
+    pub os: String,
+    pub arch: String,
+    pub labels: BTreeMap<String, String>,
+    /// Whether executors, compilers and commands are confined.
+    pub sandboxed: bool,
+    /// What confines them, or why nothing does.
+    pub sandbox: String,
+    /// Set where the node is unconfined and its operator has not opened it to all users.
+    pub admins_only: bool,
+    pub nvcc: bool,
+    pub version: String,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceKind {
+    #[default]
+    Gpu,
+    Cpu,
+    Accelerator,
+}
+
+/// Whether a device can take work, as far as its agent knows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Condition {
+    #[default]
+    Ready,
+    /// It fails its self-test, and returns when it passes.
+    Unhealthy,
+    /// It is there, but no backend may use it.
+    Unavailable,
+}
+
+/// A piece of hardware, merged from the views that drivers have of it. `None` is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Device {
+    /// `NODE/PCI-ADDRESS` where there is an address, `NODE/cpu` for the host CPU.
+    pub id: String,
+    pub node: String,
+    pub name: String,
+    /// Vendor, name and memory: devices of one model are interchangeable.
+    pub model: String,
+    pub vendor: String,
+    pub kind: DeviceKind,
+    pub pci: Option<String>,
+    pub uuid: Option<String>,
+    /// In bytes.
+    pub memory: Option<u64>,
+    pub compute_units: Option<u32>,
+    pub max_group_size: Option<u64>,
+    /// The estimated peak in single precision.
+    pub gflops: Option<f64>,
+    pub host_cpu: bool,
+    pub integrated: bool,
+    pub display: Option<bool>,
+    pub display_known: bool,
+    pub watchdog: Option<bool>,
+    pub fp64: bool,
+    pub fp16: bool,
+    pub images: bool,
+    pub compute_capability: Option<f64>,
+    pub extensions: Vec<String>,
+    /// The device has one lane for each.
+    pub backends: Vec<Backend>,
+    /// Another program is computing on it.
+    pub foreign_load: Option<bool>,
+    pub usage: Option<Usage>,
+    pub condition: Condition,
+    /// Why the condition is not `ready`, and what to do about it.
+    pub reason: Option<String>,
+    pub views: Vec<DeviceView>,
+}
+
+/// Readings that change from moment to moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Usage {
+    pub memory_used: Option<u64>,
+    pub utilization_percent: Option<u32>,
+    pub temperature_celsius: Option<u32>,
+    pub power_watts: Option<f64>,
+}
+
+/// What one driver says of a device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct DeviceView {
+    /// `opencl`, `cuda` or `nvml`.
+    pub api: String,
+    /// The driver's library or `.icd` file.
+    pub source: String,
+    pub platform: Option<String>,
+    pub name: String,
+    pub driver: String,
+    pub pci: Option<String>,
+    pub uuid: Option<String>,
+    /// The key that joined this view to the device.
+    pub key: String,
+    /// Whether jobs run through this view.
+    pub runs_jobs: bool,
+}
+
+/// A driver that is missing or misbehaves, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct DriverProblem {
+    pub source: String,
+    pub message: String,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}

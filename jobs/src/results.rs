@@ -1,0 +1,103 @@
+//! The results of tasks, in the batches in which they travel and are stored.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::dtype::Layout;
+use crate::task::{TaskError, TaskIndex, TaskSet, TaskState};
+
+/// An output above this size is a blob of its own.
+pub const MAX_PACKED_OUTPUT_BYTES: u64 = 256 << 10;
+
+/// A batch is closed once its outputs and logs pass this size.
+pub const BATCH_BYTES: usize = 1 << 20;
+
+/// A batch is closed at this many records.
+pub const BATCH_RECORDS: usize = 2048;
+
+/// A task's log is cut in the middle to fit this size.
+pub const MAX_LOG_BYTES: usize = 1 << 20;
+
+/// Tasks of one job that ended on one lane.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Batch {
+    pub records: Vec<Record>,
+    /// Points that `where` leaves out. They have no record.
+    pub filtered: TaskSet,
+    /// The records' packed outputs, end to end.
+    pub payload: Bytes,
+}
+
+impl Batch {
+    /// Every task that this batch ends.
+    pub fn tasks(&self) -> TaskSet {
+        let mut tasks = self.filtered.clone();
+        tasks.extend(self.records.iter().map(|record| record.index));
+        tasks
+    }
+}
+
+/// How one task ended. Field names are short because each record carries them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(rename = "i")]
+    pub index: TaskIndex,
+    /// `Succeeded`, `Failed`, or `Skipped` through `skip_on`.
+    #[serde(rename = "s")]
+    pub state: TaskState,
+    #[serde(rename = "a")]
+    pub attempts: u32,
+    /// Microseconds since the Unix epoch, by the node's clock.
+    #[serde(rename = "at")]
+    pub started_us: i64,
+    #[serde(rename = "t")]
+    pub timing: Timing,
+    #[serde(rename = "o", default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Output>,
+    #[serde(rename = "e", default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<TaskError>,
+    #[serde(rename = "l", default, skip_serializing_if = "String::is_empty")]
+    pub log: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    #[serde(rename = "b")]
+    pub build_ns: u64,
+    /// By the device's own events; with `[measure]`, the median of the runs.
+    #[serde(rename = "k")]
+    pub kernel_ns: u64,
+    /// With `[measure]`, the shortest run and the longest.
+    #[serde(rename = "r", default, skip_serializing_if = "Option::is_none")]
+    pub kernel_range_ns: Option<(u64, u64)>,
+    /// How long the task held its lane, the build included. Tasks in flight together don't count
+    /// the same time twice, so a lane's totals add up to its busy time.
+    #[serde(rename = "t")]
+    pub total_ns: u64,
+}
+
+/// A buffer that a task kept, or a file that a command left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    #[serde(rename = "n")]
+    pub name: String,
+    /// `None` for a command's file, whose name is then a relative path.
+    #[serde(rename = "l")]
+    pub layout: Option<Layout>,
+    #[serde(rename = "b")]
+    pub bytes: u64,
+    #[serde(rename = "p")]
+    pub place: Place,
+}
+
+/// Where an output's bare bytes lie.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    /// At this offset in the batch's payload.
+    #[serde(rename = "p")]
+    Packed(u64),
+    #[serde(rename = "b")]
+    Blob(Digest),
+}

@@ -1,0 +1,1 @@
+//! Blobs and result segments.
