@@ -1,1 +1,84 @@
-//! The objects of the HTTP API.
+//! The objects and query parameters of the HTTP API, for the scheduler and its clients alike.
+//!
+//! Field names are a public contract: a release may add some, and renames none.
+
+mod access;
+mod explain;
+mod fleet;
+mod job;
+mod policy;
+mod query;
+mod task;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::access::{NewToken, Role, Token};
+pub use self::explain::{Explanation, LaneVerdict, Verdict};
+pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningTask};
+pub use self::job::{JobCheck, JobState, JobStatus, TaskCounts};
+pub use self::policy::{JobChange, PolicyCheck, PolicyDiff};
+pub use self::query::{
+    BlobQuery, DeviceQuery, JobsQuery, LogQuery, OutputsQuery, PageQuery, StackQuery, TasksQuery,
+    WaitQuery,
+};
+pub use self::task::{Best, OutputInfo, Params, Task, TaskTiming};
+use crate::fault::Fault;
+
+/// The items of a page when no `limit` is given.
+pub const DEFAULT_PAGE_ITEMS: u32 = 100;
+
+pub const MAX_PAGE_ITEMS: u32 = 10_000;
+
+/// The request header that makes it safe to send a submission again.
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+/// One stretch of a list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page, or null on the last.
+    pub next: Option<String>,
+}
+
+/// Why a request was refused, as RFC 9457 lays it out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    /// The name of the HTTP status.
+    pub title: String,
+    pub status: u16,
+    /// What was wrong, and what to do.
+    pub detail: String,
+    /// Every fault of a rejected job or policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<Fault>,
+}
+
+/// A blob that the scheduler holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Blob {
+    #[schema(value_type = String)]
+    pub digest: crate::digest::Digest,
+    pub bytes: u64,
+}
+
+/// Implements `Display` and `FromStr` for enums by the names that they have in JSON.
+macro_rules! named_as_in_json {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                self.serialize(f)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = serde::de::value::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                Self::deserialize(serde::de::value::StrDeserializer::new(text))
+            }
+        }
+    )+};
+}
+
+named_as_in_json!(JobState, DeviceState, NodeState, Role, Verdict);

@@ -1,0 +1,58 @@
+//! Nodes and devices, as the scheduler sees them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::device::{Backend, Device, DriverProblem, Node};
+use crate::task::JobId;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DeviceStatus {
+    #[serde(flatten)]
+    pub device: Device,
+    pub state: DeviceState,
+    /// What a busy device is running.
+    pub running: Option<RunningTask>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceState {
+    Idle,
+    Busy,
+    Drained,
+    Unhealthy,
+    Unavailable,
+    Offline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RunningTask {
+    #[schema(value_type = u64)]
+    pub job: JobId,
+    pub task: u32,
+    pub backend: Backend,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NodeStatus {
+    #[serde(flatten)]
+    pub node: Node,
+    pub state: NodeState,
+    /// The ids of its devices.
+    pub devices: Vec<String>,
+    /// Its drivers that are missing or misbehave.
+    pub problems: Vec<DriverProblem>,
+    /// When its agent last connected or left.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeState {
+    Online,
+    Drained,
+    Offline,
+}

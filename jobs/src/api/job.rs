@@ -1,0 +1,82 @@
+//! How far a job has come.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::fault::Fault;
+use crate::task::{JobId, TaskError};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobStatus {
+    #[schema(value_type = u64)]
+    pub id: JobId,
+    pub name: String,
+    pub user: String,
+    pub queue: String,
+    pub priority: i64,
+    pub labels: BTreeMap<String, String>,
+    pub state: JobState,
+    pub tasks: TaskCounts,
+    /// Why it failed: its own error, or that of a task.
+    pub error: Option<TaskError>,
+    /// What is allowed in the job but looks like a mistake.
+    pub warnings: Vec<Fault>,
+    /// Why a pending job has not started.
+    pub waiting: Option<String>,
+    /// An estimate, once some of its tasks have been timed.
+    pub seconds_left: Option<f64>,
+    /// The ids of the devices that are running it now.
+    pub devices: Vec<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub submitted_at: Timestamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+/// A job that takes an axis from another job's outputs has a `total` of 0 until that job ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct TaskCounts {
+    pub total: u64,
+    pub pending: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    pub skipped: u64,
+}
+
+impl TaskCounts {
+    pub fn ended(&self) -> u64 {
+        self.succeeded + self.failed + self.cancelled + self.skipped
+    }
+}
+
+/// A job that would be accepted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobCheck {
+    pub name: String,
+    /// Null while the number rests on the outputs of a job that has not ended.
+    pub tasks: Option<u64>,
+    pub warnings: Vec<Fault>,
+}

@@ -1,0 +1,99 @@
+//! Query parameters. An unknown one is refused, so that a misspelt filter can't pass for none.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
+
+use super::JobState;
+use crate::task::{JobId, TaskState};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PageQuery {
+    /// The most items to return: 100 by default, 10,000 at most.
+    #[param(minimum = 1, maximum = 10_000)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct JobsQuery {
+    pub state: Option<JobState>,
+    pub user: Option<String>,
+    pub queue: Option<String>,
+    /// The most items to return: 100 by default, 10,000 at most.
+    #[param(minimum = 1, maximum = 10_000)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TasksQuery {
+    pub state: Option<TaskState>,
+    /// The most items to return: 100 by default, 10,000 at most.
+    #[param(minimum = 1, maximum = 10_000)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WaitQuery {
+    /// Holds the reply until the job ends, or for this long, such as `30s`.
+    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[param(value_type = Option<String>)]
+    pub wait: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct LogQuery {
+    /// Streams the log as it grows, until the task ends.
+    pub follow: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OutputsQuery {
+    /// One stacked `NAME.npy` per output, and the tasks' numbers as `tasks.npy`.
+    pub stack: bool,
+    /// Names each task's folder by its value on this axis, not by its number.
+    pub name_by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StackQuery {
+    /// In place of the rows, the number of the task that each came from.
+    pub tasks: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeviceQuery {
+    /// One device of the node, by its id or the part of that after the node's name.
+    pub device: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct BlobQuery {
+    /// For an agent: the job, assigned to it, that the blob belongs to.
+    #[param(value_type = Option<u64>)]
+    pub job: Option<JobId>,
+}

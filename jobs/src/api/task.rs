@@ -1,0 +1,86 @@
+//! One task, and how it went.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::device::Backend;
+use crate::dtype::DType;
+use crate::results::{Output, Timing};
+use crate::task::{TaskError, TaskState};
+
+/// The job's params and the task's value on each axis.
+pub type Params = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    pub index: u32,
+    pub state: TaskState,
+    #[schema(value_type = Object)]
+    pub params: Params,
+    pub attempts: u32,
+    pub node: Option<String>,
+    /// The device's id.
+    pub device: Option<String>,
+    pub model: Option<String>,
+    pub backend: Option<Backend>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
+    pub timing: Option<TaskTiming>,
+    pub outputs: BTreeMap<String, OutputInfo>,
+    pub error: Option<TaskError>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TaskTiming {
+    pub build_seconds: f64,
+    /// By the device's own clock; with `[measure]`, the median of the runs.
+    pub kernel_seconds: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_min_seconds: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_max_seconds: Option<f64>,
+    pub total_seconds: f64,
+}
+
+impl From<Timing> for TaskTiming {
+    fn from(timing: Timing) -> Self {
+        let seconds = |ns: u64| ns as f64 / 1e9;
+        Self {
+            build_seconds: seconds(timing.build_ns),
+            kernel_seconds: seconds(timing.kernel_ns),
+            kernel_min_seconds: timing.kernel_range_ns.map(|(min, _)| seconds(min)),
+            kernel_max_seconds: timing.kernel_range_ns.map(|(_, max)| seconds(max)),
+            total_seconds: seconds(timing.total_ns),
+        }
+    }
+}
+
+/// A buffer that a task kept, or a command's file, which has no dtype or shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct OutputInfo {
+    pub dtype: Option<DType>,
+    pub shape: Option<Vec<u64>>,
+    /// Of the data alone, without a `.npy` header.
+    pub bytes: u64,
+}
+
+impl From<&Output> for OutputInfo {
+    fn from(output: &Output) -> Self {
+        Self {
+            dtype: output.layout.as_ref().map(|layout| layout.dtype),
+            shape: output.layout.as_ref().map(|layout| layout.shape.clone()),
+            bytes: output.bytes,
+        }
+    }
+}
+
+/// Per device model and backend, the succeeded task with the lowest kernel time; fastest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Best {
+    pub items: Vec<Task>,
+}
