@@ -1,3 +1,15 @@
-//! The policy and the settings of kernq.
+//! The placement policy, and the settings of the scheduler, the agent and clients.
+//!
+//! A setting has one name, as a flag and as a key of its config file.
 
+mod agent;
+mod client;
+mod file;
+pub mod folders;
 pub mod policy;
+mod scheduler;
+
+pub use agent::AgentSettings;
+pub use client::ClientSettings;
+pub use file::{SettingsError, over_file, to_toml};
+pub use scheduler::SchedulerSettings;

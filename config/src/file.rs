@@ -1,0 +1,99 @@
+//! Config files, and how flags override them.
+
+use std::path::{Path, PathBuf};
+
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize};
+use toml::{Table, Value};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("can't read {0}: {1}")]
+    Unreadable(PathBuf, std::io::Error),
+    #[error("{0}: {1}")]
+    Malformed(PathBuf, toml::de::Error),
+    #[error("a setting can't be written as TOML: {0}")]
+    Unwritable(#[from] toml::ser::Error),
+}
+
+/// The settings in `path`, with those that are set in `flags` laid over them.
+pub fn over_file<S>(flags: &S, path: &Path) -> Result<S, SettingsError>
+where
+    S: Serialize + DeserializeOwned,
+{
+    let bytes = std::fs::read(path).map_err(|e| SettingsError::Unreadable(path.into(), e))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let malformed = |error| SettingsError::Malformed(path.into(), error);
+    let mut table = given(&toml::from_str::<S>(&text).map_err(malformed)?)?;
+    table.extend(given(flags)?);
+    table.try_into().map_err(malformed)
+}
+
+/// A config file that holds the settings that are set.
+pub fn to_toml(settings: &impl Serialize) -> Result<String, SettingsError> {
+    Ok(given(settings)?.to_string())
+}
+
+fn given(settings: &impl Serialize) -> Result<Table, SettingsError> {
+    let mut table = Table::try_from(settings)?;
+    table.retain(|_, value| match value {
+        Value::Boolean(set) => *set,
+        Value::Array(items) => !items.is_empty(),
+        _ => true,
+    });
+    Ok(table)
+}
+
+/// A flag that may be repeated is a list in the file, or one value with no brackets.
+pub(crate) fn one_or_many<'de, D, T>(from: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned,
+{
+    let list = match Value::deserialize(from)? {
+        list @ Value::Array(_) => list,
+        one => Value::Array(vec![one]),
+    };
+    list.try_into().map_err(|error| D::Error::custom(error.message()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::AgentSettings;
+
+    fn read(flags: &AgentSettings, text: &str) -> Result<AgentSettings, SettingsError> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        over_file(flags, file.path())
+    }
+
+    #[test]
+    fn flags_override_only_what_they_set() {
+        let flags = AgentSettings { name: Some("flag".into()), ..Default::default() };
+        let text = "\u{feff}name = 'file'\r\nallow-commands = true\r\nlabel = 'room=lab'\r\n";
+        let settings = read(&flags, text).unwrap();
+        assert_eq!(settings.name.as_deref(), Some("flag"));
+        assert!(settings.allow_commands);
+        assert_eq!(settings.labels()["room"], "lab");
+    }
+
+    #[test]
+    fn a_wrong_key_is_named_with_its_line() {
+        let error = read(&AgentSettings::default(), "\nnmae = 'a'").unwrap_err().to_string();
+        assert!(error.contains("line 2") && error.contains("nmae"), "{error}");
+    }
+
+    #[test]
+    fn written_settings_read_back() {
+        let settings = AgentSettings {
+            server: vec!["https://a:7410".parse().unwrap()],
+            idle_exit: Some(Duration::from_secs(90)),
+            ..Default::default()
+        };
+        let text = to_toml(&settings).unwrap();
+        assert_eq!(read(&AgentSettings::default(), &text).unwrap(), settings);
+    }
+}

@@ -1,0 +1,1 @@
+//! End-to-end tests of the real binary. They share one executable, which keeps builds short.
