@@ -1,1 +1,51 @@
-//! Arrays in files.
+//! Arrays: reading them from files, making them up, and comparing them.
+//!
+//! An array's *bare* bytes are its elements in row-major order, little-endian, with no header.
+//! Everything here takes or gives bare bytes, and [`open`] turns each kind of file into them.
+
+mod compare;
+mod file;
+mod npy;
+mod npz;
+mod png;
+mod random;
+mod scalar;
+mod stream;
+mod table;
+mod tiff;
+
+#[cfg(test)]
+mod tests;
+
+pub use compare::{Comparison, Mismatch, Tolerance};
+pub use file::{Decoded, Format, Options, open};
+pub use npy::npy_header;
+pub use random::{BadRange, Random};
+pub use scalar::{Element, Scalar, Unfit, fill};
+
+/// Why a file gives no array.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file or the options are at fault. The message names the file.
+    #[error("{0}")]
+    Invalid(String),
+    /// The reader or the writer failed.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::Invalid(message.into())
+}
+
+/// The index of the element at `position` in row-major order.
+fn unravel(mut position: u64, shape: &[u64]) -> Vec<u64> {
+    let mut index = vec![0; shape.len()];
+    for (place, side) in index.iter_mut().zip(shape).rev() {
+        *place = position % side;
+        position /= side;
+    }
+    index
+}

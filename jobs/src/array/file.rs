@@ -1,0 +1,148 @@
+//! Opening a buffer's `file`: choosing its reader, then applying `dtype` and `shape`.
+
+use std::io::{BufReader, Read, Seek, SeekFrom, Write};
+
+use serde::{Deserialize, Serialize};
+
+use super::stream::{MAX_DECODED_BYTES, Stream, check_size};
+use super::{Error, Result, invalid, npy, npz, png, table, tiff};
+use crate::dtype::{DType, Layout};
+
+/// How a data file is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Npy,
+    Npz,
+    Csv,
+    Tsv,
+    Txt,
+    Png,
+    Tif,
+    Raw,
+}
+
+impl Format {
+    /// By the ending of a file's name, in either case.
+    pub fn of(name: &str) -> Option<Self> {
+        Some(match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+            "npy" => Self::Npy,
+            "npz" => Self::Npz,
+            "csv" => Self::Csv,
+            "tsv" => Self::Tsv,
+            "txt" => Self::Txt,
+            "png" => Self::Png,
+            "tif" | "tiff" => Self::Tif,
+            "bin" | "raw" => Self::Raw,
+            _ => return None,
+        })
+    }
+}
+
+/// The keys of a buffer that bear on how its file is read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// The array within a `.npz` file.
+    pub member: Option<String>,
+    /// Overrides the ending of the name.
+    pub format: Option<Format>,
+    /// Values are converted to it.
+    pub dtype: Option<DType>,
+    /// Another shape for the same elements.
+    pub shape: Option<Vec<u64>>,
+}
+
+/// An opened file. A damaged body or a value that doesn't fit shows only in [`Self::write_to`].
+pub struct Decoded<'a> {
+    pub layout: Layout,
+    /// Where the bare bytes start, if the file already holds them and needs no decoding.
+    pub offset: Option<u64>,
+    name: String,
+    stream: Stream<'a>,
+}
+
+impl Decoded<'_> {
+    /// Writes the bare bytes, `layout.bytes()` in all.
+    pub fn write_to(self, out: &mut impl Write) -> Result<()> {
+        (self.stream.pour)(&mut |piece| Ok(out.write_all(piece)?))
+            .map_err(|error| blame(&self.name, error))
+    }
+}
+
+pub fn open<'a>(file: impl Read + Seek + 'a, name: &str, options: &Options) -> Result<Decoded<'a>> {
+    let stream = read(Box::new(file), name, options).map_err(|error| blame(name, error))?;
+    Ok(Decoded { layout: stream.layout.clone(), offset: stream.offset, name: name.into(), stream })
+}
+
+/// Boxed, so that each decoder is compiled once.
+pub(super) type File<'a> = BufReader<Box<dyn ReadSeek + 'a>>;
+
+pub(super) trait ReadSeek: Read + Seek {}
+
+impl<T: Read + Seek> ReadSeek for T {}
+
+fn read<'a>(mut file: Box<dyn ReadSeek + 'a>, name: &str, options: &Options) -> Result<Stream<'a>> {
+    let format = options.format.or(Format::of(name)).ok_or_else(|| {
+        invalid(
+            "this ending is not one of .npy, .npz, .csv, .tsv, .txt, .png, .tif, .bin and .raw; \
+             convert the file, or name its `format` (\"raw\" for bare values, with `dtype`)",
+        )
+    })?;
+    if options.member.is_some() && format != Format::Npz {
+        return Err(invalid("only a `.npz` file has members; remove `member`"));
+    }
+    let length = file.seek(SeekFrom::End(0))?;
+    file.rewind()?;
+    let file = BufReader::new(file);
+    let mut stream = match format {
+        Format::Npy => npy::read(file, length),
+        Format::Npz => npz::read(file, options.member.as_deref()),
+        Format::Csv | Format::Tsv | Format::Txt => table::read(file, length, format, options.dtype),
+        Format::Png => png::read(file),
+        Format::Tif => tiff::read(file),
+        Format::Raw => read_raw(file, length, options.dtype),
+    }?;
+    if let Some(dtype) = options.dtype {
+        stream = stream.convert(dtype);
+    }
+    if stream.offset.is_none() {
+        check_size("a decoded array", stream.layout.bytes(), MAX_DECODED_BYTES)?;
+    }
+    if let Some(shape) = &options.shape {
+        stream.layout = reshape(&stream.layout, shape)?;
+    }
+    Ok(stream)
+}
+
+fn read_raw(file: File, length: u64, dtype: Option<DType>) -> Result<Stream> {
+    let dtype =
+        dtype.ok_or_else(|| invalid("a raw file doesn't say what it holds; add `dtype`"))?;
+    let size = dtype.size() as u64;
+    if !length.is_multiple_of(size) {
+        return Err(invalid(format!(
+            "{length} bytes are not a whole number of {dtype} values, of {size} bytes each; \
+             check `dtype`"
+        )));
+    }
+    Ok(Stream::in_place(Layout { dtype, shape: vec![length / size] }, file, 0))
+}
+
+fn reshape(layout: &Layout, shape: &[u64]) -> Result<Layout> {
+    let wanted = Layout { dtype: layout.dtype, shape: shape.to_vec() };
+    if wanted.elements() != layout.elements() {
+        return Err(invalid(format!(
+            "it holds {} elements as {:?}, but the shape {shape:?} needs {}",
+            layout.elements(),
+            layout.shape,
+            wanted.elements()
+        )));
+    }
+    Ok(wanted)
+}
+
+fn blame(name: &str, error: Error) -> Error {
+    match error {
+        Error::Invalid(message) => invalid(format!("{name}: {message}")),
+        error => error,
+    }
+}

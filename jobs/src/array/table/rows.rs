@@ -1,0 +1,107 @@
+//! Cutting a table's text into rows and cells, and finding the character that separates them.
+
+use std::cmp::Reverse;
+
+use super::number::is_number;
+use crate::array::Format;
+
+/// The separator that stands for any run of spaces and tabs.
+pub(super) const BLANKS: char = ' ';
+
+/// The separator is chosen from this many rows, and this many cells of each.
+const SAMPLE: usize = 200;
+
+/// What spreadsheets write for a failed formula. These start like comments, but are lost values.
+const FAILED_FORMULAS: [&str; 7] =
+    ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
+
+/// A line that is neither blank nor a comment.
+#[derive(Clone, Copy)]
+pub(super) struct Row<'a> {
+    /// Counted from 1 over all lines, as an editor or a spreadsheet shows it.
+    pub number: usize,
+    text: &'a str,
+    separator: char,
+}
+
+impl<'a> Row<'a> {
+    /// Without quotes and padding. Empty cells at the end of the row are left out.
+    pub fn cells(self) -> impl Iterator<Item = &'a str> {
+        let mut quoted = false;
+        let blanks = self.separator == BLANKS;
+        let separates = move |c| {
+            quoted ^= c == '"';
+            !quoted && (c == self.separator || blanks && c == '\t')
+        };
+        let cells = self.text.split(separates).filter(move |cell| !(blanks && cell.is_empty()));
+        cells.map(|cell| cell.trim().trim_matches('"').trim())
+    }
+
+    pub fn is_one_cell(self) -> bool {
+        self.cells().count() == 1
+    }
+
+    /// The two cells of a row such as `-3,25`.
+    pub fn as_decimal_comma(self) -> Option<(&'a str, &'a str)> {
+        let (whole, fraction) = self.text.trim().split_once(',')?;
+        let digits =
+            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        (digits(whole.trim_start_matches('-')) && digits(fraction)).then_some((whole, fraction))
+    }
+}
+
+pub(super) fn rows(text: &str, separator: char) -> impl Iterator<Item = Row<'_>> + Clone {
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    (1..).zip(lines).filter_map(move |(number, line)| {
+        let text = without_empty_end(without_comment(line), separator);
+        // pandas writes a missing value in a table of one column as a lone `""`.
+        let blank = text.is_empty() && line != "\"\"";
+        (!blank).then_some(Row { number, text, separator })
+    })
+}
+
+fn without_comment(line: &str) -> &str {
+    if ["%", "//"].iter().any(|opening| line.trim_start().starts_with(opening)) {
+        return "";
+    }
+    let mut hashes = line.match_indices('#').map(|(at, _)| at);
+    let comment =
+        hashes.find(|at| !FAILED_FORMULAS.iter().any(|text| line[*at..].starts_with(text)));
+    &line[..comment.unwrap_or(line.len())]
+}
+
+fn without_empty_end(mut text: &str, separator: char) -> &str {
+    loop {
+        text = text.trim_end_matches(|c: char| c == separator || c.is_whitespace());
+        match text.strip_suffix("\"\"") {
+            Some(rest) => text = rest,
+            None => return text,
+        }
+    }
+}
+
+/// Excel's way to name the separator is a first line such as `sep=;`.
+pub(super) fn declared_separator(text: &str) -> Option<char> {
+    text.trim_start_matches('"').strip_prefix("sep=")?.chars().next()
+}
+
+/// The separator that makes the most rows into numbers.
+pub(super) fn likely_separator(text: &str, format: Format) -> char {
+    // Of equals, the first wins. A `.tsv` file with tabs can't mean blanks, which hide empty cells.
+    let candidates: &[char] = match format {
+        Format::Tsv if text.contains('\t') => &['\t'],
+        Format::Tsv => &['\t', ',', ';', '|', BLANKS],
+        _ => &[',', ';', '\t', '|', BLANKS],
+    };
+    let best = candidates.iter().min_by_key(|separator| Reverse(score(text, **separator)));
+    *best.expect("there are candidates")
+}
+
+/// The rows that hold only numbers; then, so that a faulty table gets an apt message, the numbers.
+fn score(text: &str, separator: char) -> (usize, usize) {
+    rows(text, separator).take(SAMPLE).fold((0, 0), |(clean, numbers), row| {
+        let cells = || row.cells().skip_while(|cell| cell.is_empty()).take(SAMPLE);
+        let found = cells().filter(|cell| is_number(cell)).count();
+        (clean + usize::from(found == cells().count()), numbers + found)
+    })
+}
