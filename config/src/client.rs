@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use url::Url;
+use url::{Host, Url};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -30,4 +30,19 @@ impl ClientSettings {
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(|| format!("`{text}` is not an address like https://host:7410"))
     }
+}
+
+/// Whether `url` names this machine.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// Chooses this process's TLS provider, unless one is chosen already.
+pub fn use_ring() {
+    #[allow(deprecated, reason = "ring builds for every target with a C compiler alone")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -6,6 +6,8 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::{Table, Value};
 
+use crate::{AgentSettings, SchedulerSettings};
+
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
     #[error("can't read {0}: {1}")]
@@ -21,12 +23,38 @@ pub fn over_file<S>(flags: &S, path: &Path) -> Result<S, SettingsError>
 where
     S: Serialize + DeserializeOwned,
 {
+    overlay(flags, &read(path)?, path)
+}
+
+/// As [`over_file`], for a file with the tables `[scheduler]` and `[agent]`.
+pub fn both_over_file(
+    scheduler: &SchedulerSettings,
+    agent: &AgentSettings,
+    path: &Path,
+) -> Result<(SchedulerSettings, AgentSettings), SettingsError> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
+    struct Both {
+        scheduler: SchedulerSettings,
+        agent: AgentSettings,
+    }
+    let file: Both = read(path)?;
+    Ok((overlay(scheduler, &file.scheduler, path)?, overlay(agent, &file.agent, path)?))
+}
+
+fn read<S: DeserializeOwned>(path: &Path) -> Result<S, SettingsError> {
     let bytes = std::fs::read(path).map_err(|e| SettingsError::Unreadable(path.into(), e))?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let malformed = |error| SettingsError::Malformed(path.into(), error);
-    let mut table = given(&toml::from_str::<S>(&text).map_err(malformed)?)?;
+    toml::from_str(&text).map_err(|error| SettingsError::Malformed(path.into(), error))
+}
+
+fn overlay<S>(flags: &S, file: &S, path: &Path) -> Result<S, SettingsError>
+where
+    S: Serialize + DeserializeOwned,
+{
+    let mut table = given(file)?;
     table.extend(given(flags)?);
-    table.try_into().map_err(malformed)
+    table.try_into().map_err(|error| SettingsError::Malformed(path.into(), error))
 }
 
 /// A config file that holds the settings that are set.
@@ -62,7 +90,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::AgentSettings;
 
     fn read(flags: &AgentSettings, text: &str) -> Result<AgentSettings, SettingsError> {
         let file = tempfile::NamedTempFile::new().unwrap();

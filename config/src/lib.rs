@@ -10,6 +10,6 @@ pub mod policy;
 mod scheduler;
 
 pub use agent::AgentSettings;
-pub use client::ClientSettings;
-pub use file::{SettingsError, over_file, to_toml};
+pub use client::{ClientSettings, is_loopback, use_ring};
+pub use file::{SettingsError, both_over_file, over_file, to_toml};
 pub use scheduler::SchedulerSettings;
