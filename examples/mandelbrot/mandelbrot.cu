@@ -1,0 +1,13 @@
+#define FUNCTION __device__
+#include "paint.h"
+
+__global__ void render(uchar3 *picture, int width, int height, float x, float y, float span,
+                       int rounds)
+{
+    int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+    if (column >= width || row >= height)
+        return;
+    float pixel = span / width;
+    Colour c = paint(x + (column - width / 2) * pixel, y - (row - height / 2) * pixel, pixel, rounds);
+    picture[row * width + column] = make_uchar3(c.red, c.green, c.blue);
+}
