@@ -1,0 +1,169 @@
+//! How an executor or a command reaches the device of its lane.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use cudarc::driver::sys::CUdevice;
+use kernq_jobs::device::Backend;
+use opencl3::types::cl_device_id;
+use serde::{Deserialize, Serialize};
+
+use super::driver::Driver;
+use super::key::{Pci, Uuid};
+use super::merge::Member;
+use super::probe;
+use super::view::{Position, View};
+use super::visibility::Variables;
+
+/// The agent's variables that its children keep: those by which drivers are found and set up.
+const DRIVER_VARIABLES: [&str; 17] = [
+    "LD_LIBRARY_PATH",
+    "OPENCL_",
+    "CUDA_",
+    "NVIDIA_",
+    "AMD_",
+    "GPU_",
+    "HSA_",
+    "ROCM_",
+    "ROCR_",
+    "NEO",
+    "IGC_",
+    "ZE_",
+    "CL_CONFIG_",
+    "MESA_",
+    "RUSTICL_",
+    "POCL_",
+    "OCLGRIND_",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Locator {
+    backend: Backend,
+    /// The one driver to load. A command has one where its device has an OpenCL view.
+    driver: Option<Driver>,
+    platform: String,
+    key: Key,
+    identity: String,
+    variables: Variables,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Key {
+    HostCpu,
+    Uuid(Uuid),
+    Pci(Pci),
+    /// The last resort, which holds only while the platform lists as many devices as it did.
+    Position(Position, String),
+    /// The environment hides every other device.
+    Only,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LocateError {
+    #[error("{0}")]
+    Driver(String),
+    #[error("the driver no longer lists this device")]
+    Gone,
+}
+
+impl Locator {
+    /// Reaches the device behind this very view.
+    pub(super) fn new(backend: Backend, member: &Member, mut variables: Variables) -> Locator {
+        let view = &member.view;
+        let key = match (member.uuid, member.pci) {
+            _ if view.is_host_cpu() => Key::HostCpu,
+            (Some(uuid), _) => Key::Uuid(uuid),
+            (None, Some(pci)) => Key::Pci(pci),
+            (None, None) => Key::Position(view.position, view.name.clone()),
+        };
+        // Short tasks run far faster on the driver that stays in the calling thread.
+        let threaded_pocl = view.is_pocl() && view.is_host_cpu() && !view.is_single_threaded();
+        if threaded_pocl && backend == Backend::Opencl && env::var_os("POCL_DEVICES").is_none() {
+            variables.insert("POCL_DEVICES".into(), "basic pthread".into());
+        }
+        Locator { key, ..Locator::only(backend, Some(view), variables) }
+    }
+
+    /// Reaches the one device that `variables` leave visible to this view's driver.
+    pub(super) fn only(backend: Backend, view: Option<&View>, variables: Variables) -> Locator {
+        let identity = |view: &View| {
+            format!(
+                "{} {} on {} {}",
+                view.name, view.architecture, view.platform, view.driver_version
+            )
+        };
+        Locator {
+            backend,
+            driver: view.map(|view| view.driver.clone()),
+            platform: view.map(|view| view.platform.clone()).unwrap_or_default(),
+            key: Key::Only,
+            identity: view.map(identity).unwrap_or_default(),
+            variables,
+        }
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// Names the device's model and its driver's version: what compiled code depends on.
+    pub fn driver(&self) -> &str {
+        &self.identity
+    }
+
+    /// The variables that a child needs for this device, starting from none. Later ones override
+    /// earlier ones. They refer to a file that this keeps in `folder`.
+    pub fn environment(&self, folder: &Path) -> io::Result<Vec<(OsString, OsString)>> {
+        let is_drivers = |name: &OsString| {
+            let name = name.to_str().unwrap_or_default();
+            DRIVER_VARIABLES.iter().any(|prefix| name.starts_with(prefix))
+        };
+        let mut variables: Vec<_> = env::vars_os().filter(|(name, _)| is_drivers(name)).collect();
+        if let Some(driver) = &self.driver {
+            variables.extend(driver.isolate(folder)?);
+        }
+        variables.extend(self.variables.iter().map(|(name, value)| (name.into(), value.into())));
+        Ok(variables)
+    }
+
+    /// The folders of a driver that is installed away from the system's libraries.
+    pub fn libraries(&self) -> Vec<PathBuf> {
+        let library = self.driver.iter().map(|driver| Path::new(&driver.library));
+        let file = library.filter(|file| file.is_absolute()).flat_map(Path::canonicalize);
+        file.filter_map(|file| Some(file.parent()?.to_owned())).collect()
+    }
+
+    /// Loads the driver into this process, and finds the device.
+    pub fn opencl_device(&self) -> Result<cl_device_id, LocateError> {
+        let driver = self.driver.as_ref().ok_or(LocateError::Gone)?;
+        self.pick(probe::opencl::enumerate(driver))
+    }
+
+    /// Loads and initialises CUDA in this process, and finds the device.
+    pub fn cuda_device(&self) -> Result<CUdevice, LocateError> {
+        let driver = self.driver.as_ref().ok_or(LocateError::Gone)?;
+        self.pick(probe::cuda::enumerate(driver))
+    }
+
+    fn pick<H>(&self, (handles, report): (Vec<H>, probe::Report)) -> Result<H, LocateError> {
+        let listed = handles.into_iter().zip(&report.views);
+        let fitting = listed.filter(|(_, view)| view.platform == self.platform && self.fits(view));
+        match (fitting.min_by_key(|(_, view)| view.rank()), report.problems.first()) {
+            (Some((handle, _)), _) => Ok(handle),
+            (None, Some(problem)) => Err(LocateError::Driver(problem.clone())),
+            (None, None) => Err(LocateError::Gone),
+        }
+    }
+
+    fn fits(&self, view: &View) -> bool {
+        match &self.key {
+            Key::HostCpu => view.is_host_cpu(),
+            _ if view.is_host_cpu() => false,
+            Key::Uuid(uuid) => view.uuid == Some(*uuid),
+            Key::Pci(pci) => view.pci == Some(*pci),
+            Key::Position(position, name) => view.position == *position && view.name == *name,
+            Key::Only => view.position.of == 1,
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Asks one driver for its views, in a child process that it is free to crash or hang.
+//!
+//! The child answers each line on its input with a marked line of JSON, and ends with its input.
+//! Whatever else it prints is the driver's, and is quoted if it dies.
+
+pub mod cuda;
+mod nvml;
+pub mod opencl;
+
+use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::process::{Child, ExitCode, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+use std::{env, thread};
+
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::driver::{Api, Driver};
+use super::os;
+use super::view::View;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const MARK: &str = "@kernq-report ";
+const MAX_LINE_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The library is not installed, and nobody said that it was.
+    pub absent: bool,
+    pub platforms: Vec<String>,
+    pub views: Vec<View>,
+    pub problems: Vec<String>,
+    /// The processor time that the probe took.
+    pub cost: Duration,
+}
+
+pub enum Failure {
+    NotStarted(io::Error),
+    Hung,
+    /// With how the process ended, and its last words.
+    Died(String),
+}
+
+/// A probe's process, which is killed on drop.
+pub struct Probe {
+    child: Option<Child>,
+    replies: Receiver<Reply>,
+    _icd_folder: Option<TempDir>,
+}
+
+enum Reply {
+    Report(Report),
+    Closed { last_words: String },
+}
+
+impl Report {
+    fn absent() -> Report {
+        Report { absent: true, ..Report::default() }
+    }
+
+    fn problem(message: String) -> Report {
+        Report { problems: vec![message], ..Report::default() }
+    }
+}
+
+impl Failure {
+    pub fn report(self, driver: &Driver) -> Report {
+        let remedy = match driver.api {
+            Api::Opencl if !driver.guessed => "update the driver, or remove it if nothing needs it",
+            _ => "see what `nvidia-smi` and the kernel's log say; the machine may need a restart",
+        };
+        Report::problem(match self {
+            Failure::NotStarted(error) => format!("can't start a process to probe it: {error}"),
+            Failure::Hung => {
+                let seconds = DEADLINE.as_secs();
+                format!("the driver hung, with no answer in {seconds} s; {remedy}")
+            }
+            Failure::Died(how) => {
+                format!("the driver crashed listing its devices ({how}); {remedy}")
+            }
+        })
+    }
+}
+
+impl Probe {
+    pub fn once(driver: &Driver) -> Report {
+        match Probe::start(driver).and_then(Probe::ask) {
+            Ok((report, _)) => report,
+            Err(failure) => failure.report(driver),
+        }
+    }
+
+    pub fn start(driver: &Driver) -> Result<Probe, Failure> {
+        Probe::spawn(driver).map_err(Failure::NotStarted)
+    }
+
+    fn spawn(driver: &Driver) -> io::Result<Probe> {
+        let mut command = os::this_program();
+        command.arg("__probe").arg(serde_json::to_string(driver)?);
+        command.env_remove("OCL_ICD_FILENAMES").env_remove("KERNQ_TOKEN");
+        let icd_folder = (driver.api == Api::Opencl).then(tempfile::tempdir).transpose()?;
+        if let Some(folder) = &icd_folder {
+            command.envs(driver.isolate(folder.path())?);
+        }
+        let (output, writer) = io::pipe()?;
+        command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
+        os::detach(&mut command);
+        let (sender, replies) = mpsc::channel();
+        thread::Builder::new().spawn(move || read_replies(output, &sender))?;
+        Ok(Probe { child: Some(command.spawn()?), replies, _icd_folder: icd_folder })
+    }
+
+    pub fn ask(mut self) -> Result<(Report, Probe), Failure> {
+        let child = self.child.as_mut().expect("the child is taken only on drop");
+        // If it is dead already, the reply says how.
+        let _ = child.stdin.as_mut().map(|input| input.write_all(b"\n"));
+        let last_words = match self.replies.recv_timeout(DEADLINE) {
+            Ok(Reply::Report(report)) => return Ok((report, self)),
+            Ok(Reply::Closed { last_words }) => last_words,
+            Err(RecvTimeoutError::Disconnected) => String::new(),
+            Err(RecvTimeoutError::Timeout) => return Err(Failure::Hung),
+        };
+        let _ = child.kill();
+        let status = child.wait().map_or_else(|error| error.to_string(), |s| s.to_string());
+        Err(Failure::Died(match last_words.as_str() {
+            "" => status,
+            _ => format!("{status}, after printing {last_words:?}"),
+        }))
+    }
+}
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            // A process that is stuck in a GPU's kernel driver may never end.
+            let _ = thread::Builder::new().spawn(move || child.wait());
+        }
+    }
+}
+
+fn read_replies(output: PipeReader, replies: &Sender<Reply>) {
+    let mut output = BufReader::new(output);
+    let mut last_words = String::new();
+    let mut bytes = Vec::new();
+    while let Ok(1..) = output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes) {
+        let line = String::from_utf8_lossy(&bytes);
+        match line.strip_prefix(MARK).map(serde_json::from_str) {
+            Some(Ok(report)) => drop(replies.send(Reply::Report(report))),
+            _ if line.trim().is_empty() => {}
+            _ => last_words = line.trim().chars().take(200).collect(),
+        }
+        bytes.clear();
+    }
+    let _ = replies.send(Reply::Closed { last_words });
+}
+
+/// The whole of `kernq __probe DRIVER`.
+pub fn child_main() -> ExitCode {
+    let driver = env::args().nth(2).and_then(|text| serde_json::from_str::<Driver>(&text).ok());
+    let Some(driver) = driver else { return ExitCode::from(2) };
+    os::forbid_core_files();
+    // On a thread of its own, so that a hung probe still ends with its parent.
+    let (requests, asked) = mpsc::channel();
+    thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).for_each(|_| requests.send(()).unwrap_or(()));
+        os::exit_now()
+    });
+    let mut nvml = nvml::Session::default();
+    for () in asked {
+        let mut report = match driver.api {
+            Api::Opencl => opencl::enumerate(&driver).1,
+            Api::Cuda => cuda::enumerate(&driver).1,
+            Api::Nvml => nvml.read(&driver),
+        };
+        report.cost = os::processor_time_used();
+        let json = serde_json::to_string(&report).expect("a report is plain data");
+        if io::stdout().write_all(format!("\n{MARK}{json}\n").as_bytes()).is_err() {
+            break;
+        }
+    }
+    os::exit_now()
+}
+
+/// A driver's string: up to its first NUL, without the padding or anything unprintable.
+fn text(bytes: &[u8]) -> String {
+    let bytes = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(bytes).replace(char::is_control, " ").trim().to_owned()
+}
