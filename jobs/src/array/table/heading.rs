@@ -23,8 +23,9 @@ pub(super) fn first_row<'a>(rows: impl Iterator<Item = Row<'a>>) -> Result<Row<'
         return Err(row.map_or_else(|| invalid("it holds no numbers"), |row| first_fault(*row)));
     };
     let width = filled(first).count();
-    // Whatever stands above a row of names for all the columns is a title.
-    let header = heading.iter().rposition(|row| is_text(*row) && filled(*row).count() >= width);
+    // Whatever stands above a row of column names is a title.
+    let header =
+        heading.iter().rposition(|row| is_text(*row) && filled(*row).count() >= width.min(2));
     let below = &heading[header.map_or(0, |at| at + 1)..];
     if let Some(row) = below.iter().find(|row| !is_title(**row, width)) {
         return Err(first_fault(*row));
@@ -59,12 +60,13 @@ fn is_title(row: Row, width: usize) -> bool {
     let words = || filled(row).flat_map(str::split_whitespace);
     let worded =
         words().next().is_some_and(is_name) || words().count() > 1 && !row.cells().any(is_number);
-    is_text(row) || rule || (worded && filled(row).count() != width)
+    let phrase = words().take(2).filter(|word| is_name(word)).count() == 2;
+    is_text(row) || rule || phrase || (worded && filled(row).count() != width)
 }
 
 fn first_fault(row: Row) -> Error {
     let cell = Cell::all(row).find(|cell| !is_number(cell.text));
-    cell.expect("the row stands above the first that holds only numbers").not_a_number()
+    cell.unwrap_or(Cell { row, column: 1, text: "" }).not_a_number()
 }
 
 /// pandas and R number the rows in a first column with no name.

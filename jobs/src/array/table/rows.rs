@@ -55,8 +55,8 @@ pub(super) fn rows(text: &str, separator: char) -> impl Iterator<Item = Row<'_>>
     (1..).zip(lines).filter_map(move |(number, line)| {
         let text = without_empty_end(without_comment(line), separator);
         // pandas writes a missing value in a table of one column as a lone `""`.
-        let blank = text.is_empty() && line != "\"\"";
-        (!blank).then_some(Row { number, text, separator })
+        let text = if line == "\"\"" { line } else { text };
+        (!text.is_empty()).then_some(Row { number, text, separator })
     })
 }
 
@@ -97,11 +97,14 @@ pub(super) fn likely_separator(text: &str, format: Format) -> char {
     *best.expect("there are candidates")
 }
 
-/// The rows that hold only numbers; then, so that a faulty table gets an apt message, the numbers.
+/// The rows that hold only numbers. If none does, the length of the numbers, for an apt message.
 fn score(text: &str, separator: char) -> (usize, usize) {
-    rows(text, separator).take(SAMPLE).fold((0, 0), |(clean, numbers), row| {
-        let cells = || row.cells().skip_while(|cell| cell.is_empty()).take(SAMPLE);
-        let found = cells().filter(|cell| is_number(cell)).count();
-        (clean + usize::from(found == cells().count()), numbers + found)
-    })
+    let (clean, length) =
+        rows(text, separator).take(SAMPLE).fold((0, 0), |(clean, length), row| {
+            let cells = || row.cells().skip_while(|cell| cell.is_empty()).take(SAMPLE);
+            let found = || cells().filter(|cell| is_number(cell));
+let is_clean = cells().next().is_some() && found().count() == cells().count();
+            (clean + usize::from(is_clean), length + found().map(str::len).sum::<usize>())
+        });
+    (clean, if clean == 0 { length } else { 0 })
 }
