@@ -1,0 +1,106 @@
+//! What is kept about the cluster itself: its nodes, policy, learned run times and admin log.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use kernq_jobs::device::Node;
+use kernq_jobs::digest::Digest;
+use kernq_jobs::link::Inventory;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::seal::{seal, unseal};
+use super::sql::{Sql, row, sql};
+use super::{Commit, Result, Store, WhenFull};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub node: Node,
+    /// The hash of the secret that its name is bound to.
+    pub secret: Digest,
+    /// As its agent last reported it.
+    pub inventory: Inventory,
+    pub drained: bool,
+    pub drained_devices: BTreeSet<String>,
+    /// When its agent last connected or left.
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AdminAction {
+    pub id: u64,
+    pub at: Timestamp,
+    pub user: String,
+    pub action: String,
+}
+
+impl Store {
+    pub async fn nodes(&self) -> Result<Vec<NodeRecord>> {
+        self.records(sql("SELECT record FROM nodes ORDER BY name")).await
+    }
+
+    pub fn save_node(&self, record: &NodeRecord) -> Commit<()> {
+        let rows = vec![row![record.node.name.as_str(), seal(record)]];
+        let update = "ON CONFLICT (name) DO UPDATE SET record = excluded.record";
+        self.write(WhenFull::Refuse, Sql::insert("nodes", rows, update))
+    }
+
+    pub fn forget_node(&self, name: &str) -> Commit<()> {
+        self.write(WhenFull::UseReserve, [sql("DELETE FROM nodes WHERE name = ?").bind(name)])
+    }
+
+    /// The text of the policy that was last applied through the API.
+    pub async fn policy(&self) -> Result<Option<String>> {
+        Ok(self.records(sql("SELECT policy FROM store WHERE policy IS NOT NULL")).await?.pop())
+    }
+
+    pub fn save_policy(&self, text: &str) -> Commit<()> {
+        self.write(WhenFull::Refuse, [sql("UPDATE store SET policy = ?").bind(seal(&text))])
+    }
+
+    /// What can't be read is left out: it will be learned again.
+    pub async fn learned<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let query = sql("SELECT record FROM learned ORDER BY saved_us, name");
+        let rows = self.0.database.all::<(Vec<u8>,)>(query).await?;
+        Ok(rows.iter().filter_map(|(record,)| unseal(record).ok()).collect())
+    }
+
+    /// Each value replaces the one that was saved under its name.
+    pub fn save_learned<T: Serialize>(
+        &self,
+        learned: impl IntoIterator<Item = (String, T)>,
+    ) -> Commit<()> {
+        let now = Timestamp::now();
+        // PostgreSQL refuses a statement that changes one row twice.
+        let learned = BTreeMap::from_iter(learned);
+        let rows = learned.iter().map(|(name, value)| row![name.as_str(), now, seal(value)]);
+        let update = "ON CONFLICT (name) DO UPDATE
+            SET saved_us = excluded.saved_us, record = excluded.record";
+        self.write(WhenFull::Refuse, Sql::insert("learned", rows.collect(), update))
+    }
+
+    pub fn log_admin(&self, user: &str, action: &str) -> Commit<()> {
+        let insert =
+            sql("INSERT INTO admin_log SELECT COALESCE(MAX(id), 0) + 1, ?, ?, ? FROM admin_log");
+        self.write(WhenFull::UseReserve, [insert.bind(Timestamp::now()).bind(user).bind(action)])
+    }
+
+    /// Newest first, from below the id `before`.
+    pub async fn admin_log(&self, before: Option<u64>, limit: u32) -> Result<Vec<AdminAction>> {
+        let query = sql("SELECT * FROM admin_log WHERE id < ? ORDER BY id DESC LIMIT ?");
+        let query = query.bind(before.unwrap_or(u64::MAX)).bind(limit);
+        let rows = self.0.database.all::<(i64, i64, String, String)>(query).await?;
+        let actions = rows.into_iter().map(|(id, at_us, user, action)| AdminAction {
+            id: id.cast_unsigned(),
+            at: Timestamp::from_microsecond(at_us).unwrap_or_default(),
+            user,
+            action,
+        });
+        Ok(actions.collect())
+    }
+
+    async fn records<T: DeserializeOwned>(&self, query: Sql) -> Result<Vec<T>> {
+        let rows = self.0.database.all::<(Vec<u8>,)>(query).await?;
+        rows.iter().map(|(record,)| unseal(record)).collect()
+    }
+}

@@ -1,0 +1,151 @@
+//! Connections to SQLite or PostgreSQL, the schema's migrations, and reading.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions, AnyRow};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AnyConnection, AnyPool, ConnectOptions as _, FromRow, SqlStr};
+use tokio::time::timeout;
+use url::Url;
+
+use super::sql::Sql;
+use super::{Error, Result};
+
+const READERS: u32 = 4;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Past this, a connection to PostgreSQL counts as stalled.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// In order; a released one never changes. Both engines have the same number of them.
+const SQLITE_MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/1_initial.sql")];
+const POSTGRES_MIGRATIONS: &[&str] = &[include_str!("../../migrations/postgres/1_initial.sql")];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Sqlite,
+    Postgres,
+}
+
+/// A tuple that a row decodes into.
+pub trait Columns: for<'r> FromRow<'r, AnyRow> + Send + Unpin {}
+impl<T: for<'r> FromRow<'r, AnyRow> + Send + Unpin> Columns for T {}
+
+#[derive(Clone)]
+pub struct Database {
+    pub engine: Engine,
+    options: AnyConnectOptions,
+    /// Run on each connection that writes.
+    settings: String,
+    readers: AnyPool,
+}
+
+impl Database {
+    /// Connects to nothing yet. Unless `durable`, commits don't wait for the disk.
+    pub fn sqlite(file: &Path, durable: bool) -> Result<Self> {
+        let absolute = Url::from_file_path(std::path::absolute(file)?)
+            .map_err(|()| Error::Setup(format!("{} can't hold a database", file.display())))?;
+        // Only an empty file can be told to give freed pages back to the disk.
+        let empty = !file.metadata().is_ok_and(|metadata| metadata.len() > 0);
+        let settings = format!(
+            "PRAGMA synchronous = {}; {} PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON;
+             PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY",
+            if durable { "FULL" } else { "OFF" },
+            if empty { "PRAGMA auto_vacuum = INCREMENTAL;" } else { "" },
+        );
+        Self::new(Engine::Sqlite, &format!("sqlite://{}?mode=rwc", absolute.path()), settings)
+    }
+
+    /// Connects to nothing yet.
+    pub fn postgres(url: &str) -> Result<Self> {
+        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+            return Err(Error::Setup(
+                "--database takes a URL such as postgres://USER@HOST/NAME; without it, kernq \
+                 uses SQLite in the data folder"
+                    .into(),
+            ));
+        }
+        // The timeout frees the locks of a leader that froze inside a transaction.
+        let settings = "SET synchronous_commit = on; SET client_min_messages = warning;
+                        SET idle_in_transaction_session_timeout = '4s'";
+        Self::new(Engine::Postgres, url, settings.into())
+    }
+
+    fn new(engine: Engine, url: &str, settings: String) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let options = url.parse::<AnyConnectOptions>()?.disable_statement_logging();
+        let readers = AnyPoolOptions::new()
+            .max_connections(READERS)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .test_before_acquire(engine == Engine::Postgres)
+            .connect_lazy_with(options.clone());
+        Ok(Self { engine, options, settings, readers })
+    }
+
+    /// A connection of the caller's own, set up for writing.
+    pub async fn connect(&self) -> Result<AnyConnection> {
+        let mut connection = timeout(CONNECT_TIMEOUT, self.options.connect()).await??;
+        run(&mut connection, self.settings.clone()).await?;
+        Ok(connection)
+    }
+
+    /// Brings the schema up to this release's, and refuses a newer one.
+    pub async fn migrate(&self, connection: &mut AnyConnection) -> Result<()> {
+        let scripts = match self.engine {
+            Engine::Sqlite => SQLITE_MIGRATIONS,
+            Engine::Postgres => POSTGRES_MIGRATIONS,
+        };
+        let migrations = scripts.iter().zip(1..).map(|(script, version)| {
+            let script = SqlStr::from_static(script);
+            Migration::new(version, "kernq".into(), MigrationType::Simple, script, false)
+        });
+        // `run` is generic in a way that keeps its future from being `Send`.
+        let migrator = Migrator::with_migrations(migrations.collect());
+        migrator.run_direct(None, connection, false).await.map_err(|error| match error {
+            MigrateError::VersionMissing(_) => Error::Setup(format!(
+                "the database was written by a newer release of kernq than this one ({}); \
+                 upgrade, or restore a backup from before",
+                env!("CARGO_PKG_VERSION")
+            )),
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
+            error => Error::Setup(format!("the database is not one of this release: {error}")),
+        })
+    }
+
+    pub async fn all<T: Columns>(&self, query: Sql) -> Result<Vec<T>> {
+        let (text, arguments) = query.prepare(self.engine)?;
+        let rows = sqlx::query_as_with(text, arguments).fetch_all(&self.readers);
+        Ok(timeout(ANSWER_TIMEOUT, rows).await??)
+    }
+
+    pub async fn first<T: Columns>(&self, query: Sql) -> Result<Option<T>> {
+        Ok(self.all(query).await?.into_iter().next())
+    }
+
+    /// For a query that always has a row.
+    pub async fn one<T: Columns>(&self, query: Sql) -> Result<T> {
+        self.first(query).await?.ok_or_else(|| Error::Corrupt("a row is missing".into()))
+    }
+
+    /// For a query of one integer column.
+    pub async fn exists(&self, query: Sql) -> Result<bool> {
+        Ok(self.first::<(i64,)>(query).await?.is_some())
+    }
+
+    pub async fn execute(&self, connection: &mut AnyConnection, statement: Sql) -> Result<()> {
+        let (text, arguments) = statement.prepare(self.engine)?;
+        sqlx::query_with(text, arguments).execute(connection).await?;
+        Ok(())
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+    }
+}
+
+/// Sends statements that take no values, all in one message.
+pub async fn run(connection: &mut AnyConnection, text: impl Into<String>) -> Result<()> {
+    sqlx::Executor::execute(connection, sqlx::AssertSqlSafe(text.into())).await?;
+    Ok(())
+}

@@ -1,0 +1,296 @@
+//! Submitting, changing and finding jobs. Those that have not ended are answered from memory.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kernq_jobs::api::JobState;
+use kernq_jobs::digest::Digest;
+use kernq_jobs::fault::Fault;
+use kernq_jobs::link::Results;
+use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
+
+use super::batch::{BLOCK_TASKS, Tally};
+use super::database::Database;
+use super::job::{
+    Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Progress, Submitted, Unfinished,
+    first_tasks,
+};
+use super::seal::{Body, seal_compact, unseal};
+use super::sql::sql;
+use super::writer::{Commit, Write};
+use super::{Error, Result, Store};
+
+/// How many jobs one query reads at start-up.
+const PAGE_JOBS: u32 = 1024;
+
+/// The tasks whose rows one query reads when it works out what remains of a job.
+const PAGE_TASKS: u64 = 64 * BLOCK_TASKS as u64;
+
+#[derive(Clone, Debug, Default)]
+pub struct JobFilter {
+    pub state: Option<JobState>,
+    pub user: Option<String>,
+    pub queue: Option<String>,
+    /// Only jobs with a lower id.
+    pub before: Option<JobId>,
+    pub limit: u32,
+}
+
+impl Store {
+    pub fn submit(&self, job: NewJob) -> Commit<Submitted> {
+        let (store, now) = (self.clone(), Timestamp::now());
+        let record = Progress::submitted(job.id, job.about.clone(), job.contents.tasks, now).job;
+        let (key, blobs) = (job.key.clone(), job.contents.blobs.clone());
+        let commit = self.enqueue(Write::Submit(Box::new(job), now));
+        Commit::new(async move {
+            let Err(error) = commit.await else { return Ok(Submitted::New(record)) };
+            if let (Error::Conflict(_) | Error::DiskFull, Some(key)) = (&error, key)
+                && let Some(first) = store.replay(&record.about.user, &key).await?
+            {
+                return Ok(Submitted::Replayed(first));
+            }
+            Err(store.blame_blobs(error, &blobs).await)
+        })
+    }
+
+    /// The job that this user has already submitted under this key.
+    pub async fn replay(&self, user: &str, key: &IdempotencyKey) -> Result<Option<Arc<JobRecord>>> {
+        let query = sql("SELECT job, fingerprint FROM submissions WHERE key_hash = ?");
+        match self.0.database.first::<(i64, Vec<u8>)>(query.bind(key_hash(user, key))).await? {
+            None => Ok(None),
+            Some((id, first)) if first == key.fingerprint.0 => self.job(id.cast_unsigned()).await,
+            Some(_) => Err(Error::KeyReused),
+        }
+    }
+
+    /// Gives its tasks to a job that was waiting for another's outputs.
+    pub fn resolve(&self, id: JobId, contents: Contents, warnings: Vec<Fault>) -> Commit<Outcome> {
+        let (store, blobs) = (self.clone(), contents.blobs.clone());
+        let commit = self.enqueue(Write::Resolve { id, contents, warnings });
+        Commit::new(async move {
+            match commit.await {
+                Err(error) => Err(store.blame_blobs(error, &blobs).await),
+                resolved => resolved,
+            }
+        })
+    }
+
+    /// Shows the job as running, without a commit.
+    pub fn mark_running(&self, id: JobId) {
+        self.enqueue(Write::Start(id));
+    }
+
+    /// Stores the results of the `counted` tasks that have none yet, and ends the job with its
+    /// last. A full disk or an outage delays this, but does not fail it.
+    pub fn record(&self, results: Results, counted: TaskSet, node: &str) -> Commit<Outcome> {
+        self.enqueue(Write::Record { results, counted, node: node.into() })
+    }
+
+    /// Fails tasks that did not run; with `None`, all that remain.
+    pub fn fail(&self, job: JobKey, tasks: Option<TaskSet>, error: TaskError) -> Commit<Outcome> {
+        self.enqueue(Write::Fail { job, tasks, error })
+    }
+
+    pub fn cancel(&self, id: JobId) -> Commit<Outcome> {
+        self.enqueue(Write::Cancel(id))
+    }
+
+    /// Starts the next generation of a job that has ended, with its failed and cancelled tasks.
+    pub async fn retry(&self, id: JobId) -> Result<Unfinished> {
+        let ended = self.job(id).await?.ok_or(Error::NoSuchJob(id))?;
+        if !ended.state.has_ended() {
+            return Err(Error::Conflict(format!("job {id} has not ended; wait, or cancel it")));
+        }
+        let remaining = without_result(&self.0.database, &ended, ended.generation + 1).await?;
+        if ended.resolved && remaining.is_empty() {
+            return Err(Error::Conflict(format!("job {id} has no failed or cancelled task")));
+        }
+        let (next, body) = (Progress::retried(&ended, remaining.clone()), self.body(id).await?);
+        let job = next.job.clone();
+        self.enqueue(Write::Retry(next)).await?;
+        Ok(Unfinished { job, body, remaining })
+    }
+
+    /// Deletes a job that has ended, and frees its room.
+    pub async fn delete(&self, id: JobId) -> Result<()> {
+        self.job(id).await?.ok_or(Error::NoSuchJob(id))?;
+        self.enqueue(Write::Delete(id)).await?;
+        if let Err(error) = self.free_room(&[id]).await {
+            tracing::warn!(job = id, "its room will be freed later: {error}");
+        }
+        Ok(())
+    }
+
+    /// A job that has not ended.
+    pub fn active(&self, id: JobId) -> Option<Arc<JobRecord>> {
+        self.0.active.read().get(&id).map(|progress| progress.job.clone())
+    }
+
+    /// Oldest first.
+    pub fn active_jobs(&self) -> Vec<Arc<JobRecord>> {
+        self.0.active.read().values().map(|progress| progress.job.clone()).collect()
+    }
+
+    pub async fn job(&self, id: JobId) -> Result<Option<Arc<JobRecord>>> {
+        if let Some(job) = self.active(id) {
+            return Ok(Some(job));
+        }
+        let query = sql("SELECT record FROM jobs WHERE id = ?").bind(id);
+        let row = self.0.database.first::<(Vec<u8>,)>(query).await?;
+        row.map(|(record,)| unseal(&record)).transpose()
+    }
+
+    /// Newest first.
+    pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<Arc<JobRecord>>> {
+        let before = filter.before.unwrap_or(JobId::MAX);
+        if let Some(state) = filter.state.filter(|state| !state.has_ended()) {
+            let active = self.0.active.read();
+            let jobs = active.range(..before).rev().map(|(_, progress)| &progress.job);
+            let wanted = jobs.filter(|job| {
+                job.state == state
+                    && filter.user.as_ref().is_none_or(|user| *user == job.about.user)
+                    && filter.queue.as_ref().is_none_or(|queue| *queue == job.about.queue)
+            });
+            return Ok(wanted.take(filter.limit as usize).cloned().collect());
+        }
+        let mut query = sql("SELECT record FROM jobs WHERE id < ?").bind(before);
+        for (condition, value) in [
+            (" AND state = ?", &filter.state.map(|state| state.to_string())),
+            (" AND user_name = ?", &filter.user),
+            (" AND queue = ?", &filter.queue),
+        ] {
+            if let Some(value) = value {
+                query = query.then(sql(condition).bind(value.as_str()));
+            }
+        }
+        let query = query.then(sql(" ORDER BY id DESC LIMIT ?").bind(filter.limit));
+        let rows = self.0.database.all::<(Vec<u8>,)>(query).await?;
+        rows.iter().map(|(record,)| Ok(self.freshen(unseal(record)?))).collect()
+    }
+
+    pub async fn body(&self, id: JobId) -> Result<Body> {
+        let query = sql("SELECT body FROM submissions WHERE job = ?").bind(id);
+        let row = self.0.database.first::<(Vec<u8>,)>(query).await?;
+        row.map(|(body,)| Body(body.into())).ok_or(Error::NoSuchJob(id))
+    }
+
+    /// What a scheduler that has just started has to take up, oldest first.
+    pub async fn unfinished(&self) -> Result<Vec<Unfinished>> {
+        let active = Vec::from_iter(self.0.active.read().values().cloned());
+        let mut unfinished = Vec::with_capacity(active.len());
+        for page in active.chunks(PAGE_JOBS as usize) {
+            let mut query = sql("SELECT job, body FROM submissions WHERE job IN (0");
+            for progress in page {
+                query = query.then(sql(",?").bind(progress.job.id));
+            }
+            let rows = self.0.database.all::<(i64, Vec<u8>)>(query.then(sql(")"))).await?;
+            let mut bodies = BTreeMap::from_iter(rows);
+            unfinished.extend(page.iter().filter_map(|Progress { job, remaining }| {
+                let body = Body(bodies.remove(&job.id.cast_signed())?.into());
+                Some(Unfinished { job: job.clone(), body, remaining: TaskSet::clone(remaining) })
+            }));
+        }
+        Ok(unfinished)
+    }
+
+    /// The latest jobs with what they run, newest first.
+    pub async fn recent(&self, limit: u32) -> Result<Vec<(Arc<JobRecord>, Body)>> {
+        let query = sql("SELECT record, body FROM jobs JOIN submissions ON job = id
+                         ORDER BY id DESC LIMIT ?");
+        let rows = self.0.database.all::<(Vec<u8>, Vec<u8>)>(query.bind(limit)).await?;
+        let rows = rows.into_iter();
+        rows.map(|(record, body)| Ok((self.freshen(unseal(&record)?), Body(body.into())))).collect()
+    }
+
+    /// A job and its tasks that have no result, as of one commit.
+    pub(super) async fn progress(&self, id: JobId) -> Result<Progress> {
+        if let Some(progress) = self.0.active.read().get(&id) {
+            return Ok(progress.clone());
+        }
+        let query = sql("SELECT record, remaining FROM jobs WHERE id = ?").bind(id);
+        let row = self.0.database.first::<(Vec<u8>, Option<Vec<u8>>)>(query).await?;
+        let (record, remaining) = row.ok_or(Error::NoSuchJob(id))?;
+        let job: Arc<JobRecord> = unseal(&record)?;
+        let remaining = match remaining {
+            Some(remaining) => unseal(&remaining)?,
+            None if job.state.has_ended() => TaskSet::new(),
+            // It was submitted or retried a moment ago, and is not yet in memory.
+            None => without_result(&self.0.database, &job, job.generation).await?,
+        };
+        Ok(Progress { job, remaining: Arc::new(remaining) })
+    }
+
+    /// Shows readers what a commit did.
+    pub(super) fn publish(&self, jobs: BTreeMap<JobId, Option<Progress>>) {
+        let mut active = self.0.active.write();
+        for (id, progress) in jobs {
+            match progress.filter(|progress| !progress.job.state.has_ended()) {
+                Some(progress) => active.insert(id, progress),
+                None => active.remove(&id),
+            };
+        }
+    }
+
+    /// Only memory knows that a job without results has started.
+    fn freshen(&self, stored: Arc<JobRecord>) -> Arc<JobRecord> {
+        let pending = stored.state == JobState::Pending;
+        pending.then(|| self.active(stored.id)).flatten().unwrap_or(stored)
+    }
+
+    /// Names the missing blob behind a broken constraint, if that is what `error` is.
+    async fn blame_blobs(&self, error: Error, blobs: &[Digest]) -> Error {
+        for digest in blobs.iter().filter(|_| matches!(error, Error::Conflict(_))) {
+            if self.blobs().is_listed(*digest).await == Ok(false) {
+                return Error::MissingBlob(*digest);
+            }
+        }
+        error
+    }
+}
+
+pub fn key_hash(user: &str, key: &IdempotencyKey) -> Digest {
+    Digest::of(&seal_compact(&(user, &key.key)))
+}
+
+/// The jobs that have not ended, read at start-up.
+pub async fn load_active(database: &Database) -> Result<BTreeMap<JobId, Progress>> {
+    let mut active = BTreeMap::new();
+    for state in ["pending", "running"] {
+        let mut after: JobId = 0;
+        loop {
+            let query =
+                sql("SELECT record FROM jobs WHERE state = ? AND id > ? ORDER BY id LIMIT ?");
+            let query = query.bind(state).bind(after).bind(PAGE_JOBS);
+            let rows = database.all::<(Vec<u8>,)>(query).await?;
+            if rows.is_empty() {
+                break;
+            }
+            for (record,) in rows {
+                let job: Arc<JobRecord> = unseal(&record)?;
+                let remaining = Arc::new(without_result(database, &job, job.generation).await?);
+                after = job.id;
+                active.insert(job.id, Progress { job, remaining });
+            }
+        }
+    }
+    Ok(active)
+}
+
+/// The tasks for which no row counts in `generation`.
+async fn without_result(database: &Database, job: &JobRecord, generation: u32) -> Result<TaskSet> {
+    let mut remaining = first_tasks(job.tasks.total);
+    if job.tasks.ended() == 0 {
+        return Ok(remaining);
+    }
+    for from in (0..job.tasks.total).step_by(PAGE_TASKS as usize) {
+        let query = sql("SELECT generation, tasks FROM batches
+                         WHERE job = ? AND first_task >= ? AND first_task < ?");
+        let query = query.bind(job.id).bind(from).bind(from + PAGE_TASKS);
+        for (row_generation, tally) in database.all::<(i64, Vec<u8>)>(query).await? {
+            remaining -= unseal::<Tally>(&tally)?.counted_in(generation, row_generation).all();
+        }
+    }
+    remaining.optimize();
+    Ok(remaining)
+}

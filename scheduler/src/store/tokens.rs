@@ -1,0 +1,97 @@
+//! Tokens. Only a hash of each secret is kept, and all of them are in memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kernq_jobs::api::{NewToken, Token};
+use kernq_jobs::digest::Digest;
+
+use super::database::Database;
+use super::seal::{seal, unseal};
+use super::sql::sql;
+use super::{Error, Result, Store, WhenFull};
+
+/// Lets people and secret scanners tell a token for what it is.
+const SECRET_PREFIX: &str = "kq_";
+
+#[derive(Default)]
+pub struct Tokens {
+    /// A secret is random and long, so a plain hash is as good as a slow one.
+    by_hash: HashMap<Vec<u8>, Arc<Token>>,
+    last_id: u64,
+}
+
+impl Tokens {
+    pub async fn load(database: &Database) -> Result<Self> {
+        let mut tokens = Self::default();
+        let query = sql("SELECT id, secret_hash, record FROM tokens ORDER BY id");
+        for (id, hash, record) in database.all::<(i64, Option<Vec<u8>>, Vec<u8>)>(query).await? {
+            tokens.last_id = id.cast_unsigned();
+            if let Some(hash) = hash {
+                tokens.by_hash.insert(hash, unseal(&record)?);
+            }
+        }
+        Ok(tokens)
+    }
+}
+
+/// Hex digits for `N` bytes from the system's generator.
+pub fn random_hex<const N: usize>() -> Result<String> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| Error::Internal(error.to_string()))?;
+    Ok(hex::encode(bytes))
+}
+
+impl Store {
+    /// The token with this secret, unless it has expired or been revoked.
+    pub fn authenticate(&self, secret: &str) -> Option<Arc<Token>> {
+        let hash = Digest::of(secret.as_bytes());
+        let token = self.0.tokens.read().by_hash.get(hash.0.as_slice())?.clone();
+        token.expires_at.is_none_or(|end| Timestamp::now() < end).then_some(token)
+    }
+
+    /// The token that this returns is the only one to carry the secret.
+    pub async fn create_token(&self, new: &NewToken) -> Result<Token> {
+        let secret = format!("{SECRET_PREFIX}{}", random_hex::<32>()?);
+        let (hash, now) = (Digest::of(secret.as_bytes()), Timestamp::now());
+        let id = {
+            let mut tokens = self.0.tokens.write();
+            tokens.last_id += 1;
+            tokens.last_id
+        };
+        let token = Token {
+            id,
+            user: new.user.clone(),
+            role: new.role,
+            created_at: now,
+            expires_at: new.expires_in.map(|term| now.checked_add(term).unwrap_or(Timestamp::MAX)),
+            token: None,
+        };
+        let insert = sql("INSERT INTO tokens VALUES (?, ?, ?)").bind(id).bind(hash);
+        self.write(WhenFull::Refuse, [insert.bind(seal(&token))]).await?;
+        self.0.tokens.write().by_hash.insert(hash.0.to_vec(), Arc::new(token.clone()));
+        Ok(Token { token: Some(secret), ..token })
+    }
+
+    /// Those that have not been revoked, oldest first.
+    pub fn tokens(&self) -> Vec<Token> {
+        let tokens = self.0.tokens.read();
+        let mut list = Vec::from_iter(tokens.by_hash.values().map(|token| Token::clone(token)));
+        list.sort_by_key(|token| token.id);
+        list
+    }
+
+    /// Whether there was such a token.
+    pub async fn revoke_token(&self, id: u64) -> Result<bool> {
+        // Out of memory first, so that it takes hold even if the caller stops waiting.
+        let revoked = self.0.tokens.write().by_hash.extract_if(|_, token| token.id == id).next();
+        let Some((hash, token)) = revoked else { return Ok(false) };
+        let update = sql("UPDATE tokens SET secret_hash = NULL WHERE id = ?").bind(id);
+        let result = self.write(WhenFull::UseReserve, [update]).await;
+        if result.is_err() {
+            self.0.tokens.write().by_hash.insert(hash, token);
+        }
+        result.map(|()| true)
+    }
+}

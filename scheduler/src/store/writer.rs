@@ -1,0 +1,317 @@
+//! The one task that writes.
+//!
+//! It commits whatever arrived during its last commit, as a group: a lone write waits for nothing,
+//! and a busy store syncs once for many. It has a timer only while writes wait for room.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all};
+use jiff::Timestamp;
+use kernq_jobs::fault::Fault;
+use kernq_jobs::link::Results;
+use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use super::group::{Group, Plan, Segment};
+use super::job::{Contents, NewJob, Outcome, Progress};
+use super::reserve::Reserve;
+use super::sql::Sql;
+use super::transaction::Committer;
+use super::{Error, Result, Store};
+
+const MAX_GROUP_WRITES: usize = 4096;
+const MAX_GROUP_BYTES: usize = 8 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+pub enum Write {
+    Submit(Box<NewJob>, Timestamp),
+    Resolve {
+        id: JobId,
+        contents: Contents,
+        warnings: Vec<Fault>,
+    },
+    Start(JobId),
+    Record {
+        results: Results,
+        counted: TaskSet,
+        node: String,
+    },
+    Fail {
+        job: JobKey,
+        tasks: Option<TaskSet>,
+        error: TaskError,
+    },
+    Cancel(JobId),
+    Retry(Progress),
+    Delete(JobId),
+    Statements(Vec<Sql>, WhenFull),
+    /// Empties SQLite's log after the commit.
+    Checkpoint,
+}
+
+/// What becomes of a write while the disk is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Refuse,
+    /// It waits its turn, through an outage too: the core has already acted on it.
+    Wait,
+    /// It is small, and it frees room or stops something.
+    UseReserve,
+}
+
+impl Write {
+    fn when_full(&self) -> WhenFull {
+        match self {
+            Self::Submit(..) | Self::Retry(_) => WhenFull::Refuse,
+            Self::Resolve { .. } | Self::Record { .. } | Self::Fail { .. } => WhenFull::Wait,
+            Self::Start(_) | Self::Cancel(_) | Self::Delete(_) | Self::Checkpoint => {
+                WhenFull::UseReserve
+            }
+            Self::Statements(_, when_full) => *when_full,
+        }
+    }
+
+    /// Roughly what it adds to a commit.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Submit(job, _) => job.contents.body.0.len(),
+            Self::Resolve { contents, .. } => contents.body.0.len(),
+            Self::Record { results: Results { batch, .. }, .. } => {
+                let records = batch.records.iter().map(|it| size_of_val(it) + it.log.len());
+                batch.payload.len() + records.sum::<usize>()
+            }
+            _ => 0,
+        }
+    }
+}
+
+pub struct Request {
+    write: Write,
+    reply: oneshot::Sender<Result<Outcome>>,
+}
+
+impl Request {
+    fn answer(self, outcome: Result<Outcome>) {
+        // The caller is free not to listen.
+        drop(self.reply.send(outcome));
+    }
+}
+
+/// A write that is already in line. Awaiting it tells that it is on disk; dropping it changes
+/// nothing.
+pub struct Commit<T>(BoxFuture<'static, Result<T>>);
+
+impl<T> Commit<T> {
+    pub(super) fn new(done: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+        Self(Box::pin(done))
+    }
+}
+
+impl<T> Future for Commit<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<T>> {
+        self.0.as_mut().poll(context)
+    }
+}
+
+impl Store {
+    /// The line has no bound of its own: agents' credits and the limit on connections give it one.
+    pub(super) fn enqueue(&self, write: Write) -> Commit<Outcome> {
+        let (reply, answer) = oneshot::channel();
+        // A request that the writer never sees is dropped, which is an answer too.
+        drop(self.0.line.send(Request { write, reply }));
+        Commit::new(async { answer.await.unwrap_or(Err(Error::Closed)) })
+    }
+
+    /// Commits these statements, all or none.
+    pub(crate) fn write(&self, when_full: WhenFull, statements: impl Into<Vec<Sql>>) -> Commit<()> {
+        let commit = self.enqueue(Write::Statements(statements.into(), when_full));
+        Commit::new(async { commit.await.map(drop) })
+    }
+}
+
+pub struct Writer {
+    store: Store,
+    committer: Committer,
+    reserve: Option<Reserve>,
+    /// The writes that wait for room, or for an outage to end.
+    parked: VecDeque<Request>,
+    parked_by: Option<Error>,
+    groups: u64,
+}
+
+impl Writer {
+    pub fn new(store: Store, committer: Committer, reserve: Option<Reserve>) -> Self {
+        Self { store, committer, reserve, parked: VecDeque::new(), parked_by: None, groups: 0 }
+    }
+
+    /// Runs until the store closes, and finishes the writes that were in line by then.
+    pub async fn run(mut self, mut line: mpsc::UnboundedReceiver<Request>) {
+        let closing = self.store.0.closing.clone();
+        let mut retry_at = Instant::now();
+        loop {
+            let held_up = self.report_hold_up();
+            tokio::select! {
+                first = line.recv() => {
+                    let Some(first) = first else { break };
+                    let more = std::iter::from_fn(|| line.try_recv().ok());
+                    self.process(take_group(std::iter::once(first).chain(more))).await;
+                }
+                () = sleep_until(retry_at), if held_up => {
+                    self.retry_parked().await;
+                    retry_at = Instant::now() + RETRY_PAUSE;
+                }
+                () = closing.cancelled(), if !line.is_closed() => line.close(),
+            }
+        }
+        // The last connection to close folds SQLite's log into the database.
+        self.store.0.database.close().await;
+        self.committer.close().await;
+    }
+
+    fn reserve_is_spent(&self) -> bool {
+        self.reserve.as_ref().is_some_and(|reserve| !reserve.is_whole())
+    }
+
+    /// Whether there is anything to try again later.
+    fn report_hold_up(&mut self) -> bool {
+        if self.parked.is_empty() && self.parked_by.take().is_some() {
+            tracing::info!("results are being stored again");
+        }
+        let full = self.reserve_is_spent() || self.parked_by == Some(Error::DiskFull);
+        self.store.0.full.store(full, Ordering::Relaxed);
+        full || !self.parked.is_empty()
+    }
+
+    async fn retry_parked(&mut self) {
+        if let Some(reserve) = &mut self.reserve {
+            reserve.refill();
+        }
+        let mut waiting = std::mem::take(&mut self.parked).into_iter();
+        while waiting.len() > 0 {
+            self.process(take_group(&mut waiting)).await;
+        }
+    }
+
+    /// Answers or parks each request. A group that fails is halved until the cause is alone.
+    async fn process(&mut self, requests: Vec<Request>) {
+        let mut groups = vec![requests];
+        while let Some(group) = groups.pop() {
+            let mut group = self.admit(group);
+            let error = match self.commit(&group).await {
+                Ok(outcomes) => {
+                    group.into_iter().zip(outcomes).for_each(|(it, outcome)| it.answer(outcome));
+                    continue;
+                }
+                Err(error) => error,
+            };
+            let any = |when_full| group.iter().any(|it| it.write.when_full() == when_full);
+            if error.may_pass() && any(WhenFull::Wait) {
+                groups.push(self.park(group, error));
+            } else if group.len() > 1 && error != Error::Deposed {
+                let later = group.split_off(group.len() / 2);
+                groups.extend([later, group]);
+            } else if error == Error::DiskFull && any(WhenFull::UseReserve) && self.spend() {
+                groups.push(group);
+            } else {
+                group.into_iter().for_each(|request| request.answer(Err(error.clone())));
+            }
+        }
+    }
+
+    fn spend(&mut self) -> bool {
+        // Uploads must stop before they take the room.
+        self.store.0.full.store(true, Ordering::Relaxed);
+        self.reserve.as_mut().is_some_and(Reserve::spend)
+    }
+
+    /// The requests that may go ahead now. Room taken from the reserve is not for the others.
+    fn admit(&mut self, requests: Vec<Request>) -> Vec<Request> {
+        let spent = self.reserve_is_spent();
+        let mut admitted = Vec::with_capacity(requests.len());
+        for request in requests {
+            match request.write.when_full() {
+                WhenFull::Wait if spent || !self.parked.is_empty() => {
+                    self.parked.push_back(request)
+                }
+                WhenFull::Refuse if spent => request.answer(Err(Error::DiskFull)),
+                _ => admitted.push(request),
+            }
+        }
+        admitted
+    }
+
+    /// Returns the requests that can't wait.
+    fn park(&mut self, group: Vec<Request>, error: Error) -> Vec<Request> {
+        if self.parked_by.is_none() {
+            tracing::warn!("results have to wait: {error}");
+        }
+        self.parked_by = Some(error);
+        let (parked, rest): (Vec<_>, _) =
+            group.into_iter().partition(|request| request.write.when_full() == WhenFull::Wait);
+        self.parked.extend(parked);
+        rest
+    }
+
+    async fn commit(&mut self, requests: &[Request]) -> Result<Vec<Result<Outcome>>> {
+        if self.store.0.deposed.is_cancelled() {
+            return Err(Error::Deposed);
+        }
+        let began = Instant::now();
+        let mut group = Group::new(&self.store);
+        let mut outcomes = Vec::with_capacity(requests.len());
+        for request in requests {
+            outcomes.push(group.add(&request.write).await);
+        }
+        self.groups += 1;
+        let name = format!("{}-{}", self.store.epoch(), self.groups);
+        let Plan { segments, statements, jobs } = group.plan(&name);
+        if !statements.is_empty() {
+            self.persist(&segments, statements).await?;
+            self.store.0.on_commit.read().iter().for_each(|observe| observe(began.elapsed()));
+        }
+        self.store.publish(jobs);
+        if requests.iter().any(|request| matches!(request.write, Write::Checkpoint))
+            && let Err(error) = self.committer.checkpoint().await
+        {
+            tracing::debug!("the log stays as it is for now: {error}");
+        }
+        Ok(outcomes)
+    }
+
+    /// Segments are synced before the rows that name them.
+    async fn persist(&mut self, segments: &[Segment], statements: Vec<Sql>) -> Result<()> {
+        let objects = &self.store.0.objects;
+        let puts = segments.iter().map(|it| objects.put_segment(it.job, &it.name, &it.pieces));
+        let written = join_all(puts).await;
+        let result = match written.iter().find_map(|written| written.clone().err()) {
+            Some(error) => Err(error),
+            None => self.committer.commit(statements).await,
+        };
+        if result.as_ref().is_err_and(|error| *error != Error::Deposed) {
+            for (segment, _) in segments.iter().zip(written).filter(|(_, it)| it.is_ok()) {
+                // One that is left behind goes with its job.
+                drop(objects.remove_segment(segment.job, &segment.name).await);
+            }
+        }
+        result
+    }
+}
+
+fn take_group(requests: impl Iterator<Item = Request>) -> Vec<Request> {
+    let (mut group, mut bytes) = (Vec::new(), 0);
+    for request in requests {
+        bytes += request.write.bytes();
+        group.push(request);
+        if group.len() >= MAX_GROUP_WRITES || bytes >= MAX_GROUP_BYTES {
+            break;
+        }
+    }
+    group
+}
