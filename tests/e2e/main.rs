@@ -1,1 +1,4 @@
 //! End-to-end tests of the real binary. They share one executable, which keeps builds short.
+
+mod examples;
+mod format;

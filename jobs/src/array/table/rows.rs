@@ -103,7 +103,7 @@ fn score(text: &str, separator: char) -> (usize, usize) {
         rows(text, separator).take(SAMPLE).fold((0, 0), |(clean, length), row| {
             let cells = || row.cells().skip_while(|cell| cell.is_empty()).take(SAMPLE);
             let found = || cells().filter(|cell| is_number(cell));
-let is_clean = cells().next().is_some() && found().count() == cells().count();
+            let is_clean = cells().next().is_some() && found().count() == cells().count();
             (clean + usize::from(is_clean), length + found().map(str::len).sum::<usize>())
         });
     (clean, if clean == 0 { length } else { 0 })
