@@ -44,3 +44,13 @@ pub struct Token {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
 }
+
+/// Something that an admin did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AdminAction {
+    pub id: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub user: String,
+    pub action: String,
+}

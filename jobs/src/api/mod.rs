@@ -13,7 +13,7 @@ mod task;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::access::{NewToken, Role, Token};
+pub use self::access::{AdminAction, NewToken, Role, Token};
 pub use self::explain::{Explanation, LaneVerdict, Verdict};
 pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningTask};
 pub use self::job::{JobCheck, JobState, JobStatus, TaskCounts};

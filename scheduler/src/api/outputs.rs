@@ -1,0 +1,123 @@
+//! The routes that download outputs.
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use kernq_jobs::api::{OutputsQuery, StackQuery};
+use kernq_jobs::array::npy_header;
+use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
+
+use super::access::Caller;
+use super::extract::{Path, Query};
+use super::refusal::{Refused, Result};
+use super::{body, tasks};
+use crate::outputs::{self, Folders, Sink, Stack};
+use crate::store::{Content, JobRecord};
+
+pub const BYTES: &str = "application/octet-stream";
+
+/// Download one output of a task
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/tasks/{n}/outputs/{*name}", tag = "outputs",
+    security(("token" = ["admin", "user"])),
+    params(("id" = u64, Path), ("n" = u32, Path), ("name" = String, Path)),
+    responses((status = 200, description = "A .npy file, or a command's file", content_type = BYTES)),
+)]
+pub async fn get_output(
+    caller: Caller,
+    Path((id, n, name)): Path<(JobId, TaskIndex, String)>,
+) -> Result<Response> {
+    caller.job(id).await?;
+    let store = caller.hub.store.clone();
+    let (mut reader, task) = tasks::find(&caller.hub, id, n, TaskSet::new()).await?;
+    let none = || format!("task {n} of job {id} has no outputs: it is {}", task.state);
+    let run = task.run.as_ref().ok_or_else(|| Refused::not_found(none()))?;
+    let output = outputs::named(id, run, &name)?;
+    let (start, bytes) = (outputs::file_header(output), output.bytes);
+    let length = bytes.saturating_add(start.len() as u64);
+    let body = match reader.output(run, output).await? {
+        Content::Packed(packed) => [start, packed].concat().into(),
+        blob => body::streamed(caller, |mut reply| async move {
+            reply.put(start).await?;
+            outputs::pour(&store, blob, bytes, &mut reply).await.map(|()| reply)
+        }),
+    };
+    Ok(file(length, body))
+}
+
+/// Download one output of all succeeded tasks, stacked
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/outputs/{name}", tag = "outputs",
+    security(("token" = ["admin", "user"])),
+    params(("id" = u64, Path), ("name" = String, Path), StackQuery),
+    responses((status = 200, description = "A .npy file with a row per task", content_type = BYTES)),
+)]
+pub async fn get_stacked_output(
+    caller: Caller,
+    Path((id, name)): Path<(JobId, String)>,
+    Query(query): Query<StackQuery>,
+) -> Result<Response> {
+    caller.job(id).await?;
+    let store = caller.hub.store.clone();
+    let stack = Stack::survey(&store, id, Some(&name)).await?;
+    let layout = if query.tasks { stack.numbers_layout() } else { stack.layout(&name)? };
+    let start = npy_header(&layout);
+    let length = layout.bytes().saturating_add(start.len() as u64);
+    let body = body::streamed(caller, |mut reply| async move {
+        reply.put(start.into()).await?;
+        if query.tasks {
+            stack.pour_numbers(&mut reply).await?;
+        } else {
+            stack.pour(&store, &name, &mut reply).await?;
+        }
+        Ok(reply)
+    });
+    Ok(file(length, body))
+}
+
+/// Download all outputs of a job
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/outputs", tag = "outputs", security(("token" = ["admin", "user"])),
+    params(("id" = u64, Path), OutputsQuery),
+    responses((
+        status = 200, description = "Laid out as `kernq fetch` saves them",
+        content_type = "application/x-tar",
+    )),
+)]
+pub async fn get_outputs(
+    caller: Caller,
+    Path(id): Path<JobId>,
+    Query(query): Query<OutputsQuery>,
+) -> Result<Response> {
+    if query.stack && query.name_by.is_some() {
+        return Err(Refused::bad_request("a stack has no folders: give `stack` or `name_by`"));
+    }
+    let job = caller.job(id).await?;
+    let store = caller.hub.store.clone();
+    let body = if query.stack {
+        let stack = Stack::survey(&store, id, None).await?;
+        stack.check_archivable()?;
+        body::streamed(caller, |mut reply| async move {
+            outputs::stacked_archive(&store, &job, &stack, &mut reply).await.map(|()| reply)
+        })
+    } else {
+        let folders = folders(&caller, &job, query.name_by).await?;
+        body::streamed(caller, |mut reply| async move {
+            outputs::archive(&store, &job, &folders, &mut reply).await.map(|()| reply)
+        })
+    };
+    Ok(([(header::CONTENT_TYPE, "application/x-tar")], body).into_response())
+}
+
+async fn folders(caller: &Caller, record: &JobRecord, axis: Option<String>) -> Result<Folders> {
+    let Some(axis) = axis else {
+        return Ok(if record.tasks.total == 1 { Folders::None } else { Folders::ByNumber });
+    };
+    let Some(job) = caller.hub.definition(record.id).await? else { return Ok(Folders::ByNumber) };
+    let name = move || Ok(Folders::by_axis(&job, tasks::plan_of(&job)?, &axis)?);
+    caller.hub.turns.take(&caller.token.user, name).await?
+}
+
+pub fn file(length: u64, body: Body) -> Response {
+    ([(header::CONTENT_TYPE, BYTES)], [(header::CONTENT_LENGTH, length)], body).into_response()
+}

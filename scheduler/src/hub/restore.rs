@@ -1,0 +1,101 @@
+//! Begins a term from what the store holds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use kernq_config::SchedulerSettings;
+use kernq_config::policy::Policy;
+use kernq_jobs::fault;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::jobs::Arrival;
+use super::nodes::KnownNode;
+use super::{Hub, State};
+use crate::core::{Core, Now, Options};
+use crate::events::Events;
+use crate::intake::Turns;
+use crate::metrics::Metrics;
+use crate::policy_file::PolicyFile;
+use crate::store::Store;
+
+impl Hub {
+    /// Every job is back before this returns, since the core drops held work that it doesn't know.
+    pub async fn open(settings: &SchedulerSettings, store: Store) -> anyhow::Result<Arc<Self>> {
+        let (file, policy) = match settings.policy.as_deref().map(PolicyFile::open).transpose()? {
+            Some((file, policy)) => (Some(file), policy),
+            None => (None, stored_policy(&store).await?),
+        };
+        let began = Instant::now();
+        let state = State::restore(settings, &store, Arc::new(policy)).await?;
+        let hub = Arc::new(Self {
+            store,
+            metrics: Metrics::default(),
+            events: Events::default(),
+            turns: Turns::default(),
+            policy_file: settings.policy.clone(),
+            stop: CancellationToken::new(),
+            has_fleet: watch::Sender::new(!settings.serverless),
+            revoked: watch::Sender::default(),
+            state: Mutex::new(state),
+            pass_due: Notify::new(),
+            began,
+        });
+        let commit_seconds = hub.metrics.commit_seconds.clone();
+        hub.store.on_commit(move |took| commit_seconds.observe(took.as_secs_f64()));
+
+        for unfinished in hub.store.unfinished().await? {
+            hub.reopen(unfinished, Arrival::Restored);
+        }
+        hub.spawn(hub.clone().keep_placing());
+        hub.spawn(hub.clone().keep_learned());
+        if let Some(file) = file {
+            hub.spawn(file.follow(hub.clone()));
+        }
+        Ok(hub)
+    }
+}
+
+impl State {
+    async fn restore(
+        settings: &SchedulerSettings,
+        store: &Store,
+        policy: Arc<Policy>,
+    ) -> anyhow::Result<Self> {
+        let now = Now { elapsed: Default::default(), wall: Timestamp::now() };
+        let options =
+            Options { fail_unplaceable: settings.serverless, timezone: TimeZone::system() };
+        let mut core = Core::new(policy.clone(), options, now);
+        core.restore_learned(store.learned().await?);
+
+        let records = store.nodes().await?;
+        core.expect_nodes(records.iter().map(|record| record.node.name.clone()));
+        for record in &records {
+            let name = &record.node.name;
+            if record.drained {
+                core.on_drain(name, None, true, now);
+            }
+            for device in &record.drained_devices {
+                core.on_drain(name, Some(device), true, now);
+            }
+        }
+        let nodes = records
+            .into_iter()
+            .map(|record| (record.node.name.as_str().into(), KnownNode { record, link: None }))
+            .collect();
+        Ok(Self { core, policy, jobs: HashMap::new(), jobs_per_user: HashMap::new(), nodes })
+    }
+}
+
+async fn stored_policy(store: &Store) -> anyhow::Result<Policy> {
+    let Some(text) = store.policy().await? else { return Ok(Policy::built_in()) };
+    Policy::parse(text.as_bytes()).map_err(|faults| {
+        let faults = fault::render(&faults, "the stored policy", text.as_bytes(), false);
+        anyhow!("{faults}\nStart with --policy FILE to use another.")
+    })
+}

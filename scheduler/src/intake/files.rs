@@ -1,0 +1,245 @@
+//! The files that a job names, as the scheduler has them: its blobs, and other jobs' outputs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{Cursor, Read, Seek, Write};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use kernq_jobs::digest::Digest;
+use kernq_jobs::fault::Fault;
+use kernq_jobs::job::Input;
+use kernq_jobs::limits::{MAX_INPUTS, MAX_PROGRAM_BYTES};
+use kernq_jobs::task::{JobId, TaskIndex};
+use kernq_jobs::{Files, Submission, array};
+
+use super::Intake;
+use crate::blobs::{Blobs, Owner, Spool};
+use crate::outputs::{self, Stack};
+use crate::store::{self, Content};
+
+/// Small outputs are packed into blobs of about this size, so a node fetches few that it won't use.
+const PACK_BYTES: u64 = 16 << 20;
+
+const LOOKUPS_AT_ONCE: usize = 8;
+
+pub trait ReadSeek: Read + Seek {}
+
+impl<T: Read + Seek> ReadSeek for T {}
+
+pub struct JobFiles<'a> {
+    intake: &'a Intake,
+    blobs: Blobs,
+    owner: Owner,
+    /// Only blobs that the user has a right to.
+    names: BTreeMap<String, Digest>,
+    at_hand: HashMap<Digest, Bytes>,
+    /// [`Files`] has only words for errors, and a full disk must not pass for a fault of the job.
+    trouble: Option<store::Error>,
+}
+
+impl<'a> JobFiles<'a> {
+    pub(super) fn new(
+        intake: &'a Intake,
+        names: BTreeMap<String, Digest>,
+        at_hand: HashMap<Digest, Bytes>,
+    ) -> Self {
+        let (blobs, owner) = (intake.hub.store.blobs(), Owner::User(intake.user.clone()));
+        Self { intake, blobs, owner, names, at_hand, trouble: None }
+    }
+
+    /// Adds files that were uploaded before. A file that came with the job goes first.
+    pub fn claim(
+        &mut self,
+        claims: impl Iterator<Item = (String, Digest)>,
+    ) -> store::Result<Vec<Fault>> {
+        let (blobs, owner) = (&self.blobs, &self.owner);
+        let lookups = stream::iter(claims.filter(|(name, _)| !self.names.contains_key(name)))
+            .map(|(name, digest)| async move {
+                blobs.find(owner, digest).await.map(|found| (name, digest, found.is_some()))
+            })
+            .buffered(LOOKUPS_AT_ONCE);
+        let found: Vec<_> = self.intake.runtime.block_on(lookups.try_collect())?;
+        let mut faults = Vec::new();
+        for (name, digest, is_there) in found {
+            if is_there {
+                self.names.insert(name, digest);
+            } else if faults.len() < kernq_jobs::limits::MAX_FAULTS {
+                let message =
+                    format!("`{name}` is not uploaded: PUT it at /v1/blobs/{digest} first");
+                faults.push(Fault::new("blobs", message));
+            }
+        }
+        Ok(faults)
+    }
+
+    /// The files that a job lacks, found without resolving it.
+    pub fn missing(&mut self, submission: &Submission) -> Vec<Fault> {
+        match submission.file_names(self) {
+            Ok(names) => {
+                let errors = names.iter().filter_map(|name| self.digest(name).err());
+                errors.map(|message| Fault::new("", message)).collect()
+            }
+            Err(faults) => faults,
+        }
+    }
+
+    pub fn check_store(&mut self) -> store::Result<()> {
+        self.trouble.take().map_or(Ok(()), Err)
+    }
+
+    pub fn into_names(self) -> BTreeMap<String, Digest> {
+        self.names
+    }
+
+    pub fn open(&mut self, digest: Digest) -> Result<Box<dyn ReadSeek>, String> {
+        if let Some(bytes) = self.at_hand.get(&digest) {
+            return Ok(Box::new(Cursor::new(bytes.clone())));
+        }
+        let opened = self.intake.runtime.block_on(self.blobs.open(digest));
+        Ok(Box::new(opened.map_err(|error| self.blame(error))?))
+    }
+
+    fn digest(&self, name: &str) -> Result<Digest, String> {
+        let digest = self.names.get(name).or_else(|| self.names.get(name.strip_prefix("./")?));
+        digest.copied().ok_or_else(|| {
+            format!("`{name}` did not come with the job: send it as a part of that name, or list it in [blobs]")
+        })
+    }
+
+    fn keep(&self, spool: Spool) -> impl Future<Output = store::Result<Digest>> {
+        async { Ok(self.blobs.keep(&self.owner, spool).await?.digest) }
+    }
+
+    fn blame(&mut self, error: impl Into<outputs::Error>) -> String {
+        let error = error.into();
+        let message = error.to_string();
+        match error {
+            outputs::Error::Store(store::Error::NoSuchJob(_)) | outputs::Error::Unfit(_) => {}
+            outputs::Error::Missing(_) | outputs::Error::Gone => {}
+            outputs::Error::Store(error) => self.trouble = Some(error),
+        }
+        message
+    }
+
+    async fn each_output(
+        &self,
+        job: JobId,
+        name: &str,
+    ) -> outputs::Result<Vec<(TaskIndex, Input)>> {
+        let mut tasks = outputs::succeeded(&self.intake.hub.store, job).await?;
+        if tasks.job().tasks.succeeded > MAX_INPUTS as u64 {
+            let why =
+                format!("job {job} has more than {MAX_INPUTS} outputs: take them with `gather`");
+            return Err(outputs::Error::Unfit(why));
+        }
+        let mut inputs: Vec<(TaskIndex, Input)> = Vec::new();
+        let mut pack = Pack::default();
+        while let Some(task) = tasks.next().await? {
+            let Some(run) = &task.run else { continue };
+            let (output, layout) = outputs::array_named(job, run, name)?;
+            let (blob, offset) = match tasks.output(run, output).await? {
+                Content::Blob(digest) => (digest, 0),
+                Content::Packed(bytes) => {
+                    let offset = pack.add(&self.blobs, &bytes, inputs.len())?;
+                    (Digest([0; 32]), offset)
+                }
+            };
+            inputs.push((task.index, Input { blob, offset, layout: layout.clone() }));
+            if pack.bytes >= PACK_BYTES {
+                self.close(std::mem::take(&mut pack), &mut inputs).await?;
+            }
+        }
+        self.close(pack, &mut inputs).await?;
+        Ok(inputs)
+    }
+
+    /// Stores a pack, and gives its digest to the inputs that lie in it.
+    async fn close(&self, pack: Pack, inputs: &mut [(TaskIndex, Input)]) -> store::Result<()> {
+        let Some(spool) = pack.spool else { return Ok(()) };
+        let digest = self.keep(spool).await?;
+        pack.members.into_iter().for_each(|member| inputs[member].1.blob = digest);
+        Ok(())
+    }
+
+    async fn stacked(&self, job: JobId, name: &str) -> outputs::Result<Input> {
+        let store = &self.intake.hub.store;
+        let stack = Stack::survey(store, job, Some(name)).await?;
+        let layout = stack.layout(name)?;
+        let mut spool = self.blobs.spool()?;
+        stack.pour(store, name, &mut spool).await?;
+        Ok(Input { blob: self.keep(spool).await?, offset: 0, layout })
+    }
+}
+
+/// Small outputs on their way into one blob.
+#[derive(Default)]
+struct Pack {
+    spool: Option<Spool>,
+    bytes: u64,
+    /// Their positions in the list of inputs.
+    members: Vec<usize>,
+}
+
+impl Pack {
+    /// Returns the offset of `bytes`.
+    fn add(&mut self, blobs: &Blobs, bytes: &[u8], member: usize) -> store::Result<u64> {
+        let spool = match &mut self.spool {
+            Some(spool) => spool,
+            none => none.insert(blobs.spool()?),
+        };
+        spool.write_all(bytes)?;
+        self.members.push(member);
+        let offset = self.bytes;
+        self.bytes += bytes.len() as u64;
+        Ok(offset)
+    }
+}
+
+impl Files for JobFiles<'_> {
+    fn list(&mut self, _pattern: &str) -> Result<Vec<String>, String> {
+        Ok(self.names.keys().cloned().collect())
+    }
+
+    fn has(&mut self, name: &str) -> bool {
+        self.digest(name).is_ok()
+    }
+
+    fn read(&mut self, name: &str) -> Result<Vec<u8>, String> {
+        let mut bytes = Vec::new();
+        // One byte past the limit is enough for the caller to refuse it.
+        let mut file = self.open(self.digest(name)?)?.take(MAX_PROGRAM_BYTES as u64 + 1);
+        file.read_to_end(&mut bytes).map_err(|error| self.blame(store::Error::from(error)))?;
+        Ok(bytes)
+    }
+
+    fn array(&mut self, name: &str, options: &array::Options) -> Result<Input, String> {
+        let blob = self.digest(name)?;
+        let file = self.open(blob)?;
+        let decode = || {
+            let decoded = array::open(file, name, options)?;
+            let layout = decoded.layout.clone();
+            if let Some(offset) = decoded.offset {
+                return Ok(Input { blob, offset, layout });
+            }
+            let mut spool = self.blobs.spool()?;
+            decoded.write_to(&mut spool)?;
+            let blob = self.intake.runtime.block_on(self.keep(spool))?;
+            outputs::Result::Ok(Input { blob, offset: 0, layout })
+        };
+        decode().map_err(|error| self.blame(error))
+    }
+
+    fn blob(&mut self, name: &str) -> Result<Digest, String> {
+        self.digest(name)
+    }
+
+    fn outputs(&mut self, job: JobId, output: &str) -> Result<Vec<(TaskIndex, Input)>, String> {
+        let inputs = self.intake.runtime.block_on(self.each_output(job, output));
+        inputs.map_err(|error| self.blame(error))
+    }
+
+    fn gather(&mut self, job: JobId, output: &str) -> Result<Input, String> {
+        let input = self.intake.runtime.block_on(self.stacked(job, output));
+        input.map_err(|error| self.blame(error))
+    }
+}

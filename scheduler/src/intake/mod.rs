@@ -1,0 +1,258 @@
+//! Makes a job of a submission: reads it, finds its files, and holds it against the policy.
+//!
+//! All of it runs on blocking threads, since a file can take long to decode.
+
+mod files;
+mod stored;
+mod warnings;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kernq_jobs::api::{JobState, Role, Token};
+use kernq_jobs::digest::{Digest, Hasher};
+use kernq_jobs::fault::Fault;
+use kernq_jobs::job::Job;
+use kernq_jobs::task::JobId;
+use kernq_jobs::{Overrides, Plan, Submission, Syntax};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use self::files::JobFiles;
+pub use self::stored::{Stage, StoredJob, Waiting};
+use crate::core::Profile;
+use crate::hub::Hub;
+use crate::limits;
+use crate::store::{self, About, Body, Contents};
+
+/// A submission as it came. Its files are blobs by now.
+pub struct Upload {
+    pub document: Bytes,
+    pub syntax: Syntax,
+    pub overrides: Overrides,
+    /// The files that came with it, by name.
+    pub files: BTreeMap<String, Digest>,
+    /// Files that it names as uploaded before, which may or may not be so.
+    pub claimed: BTreeMap<String, Digest>,
+    /// The contents of small files, to save reading them back.
+    pub at_hand: HashMap<Digest, Bytes>,
+}
+
+impl Upload {
+    /// One with no files.
+    pub fn new(document: Bytes, syntax: Syntax, overrides: Overrides) -> Self {
+        let (files, claimed, at_hand) = Default::default();
+        Self { document, syntax, overrides, files, claimed, at_hand }
+    }
+
+    /// Equal for two sendings of one submission, whatever the order and boundaries of its parts.
+    pub fn fingerprint(&self) -> Digest {
+        let mut names = self.claimed.clone();
+        names.extend(self.files.clone());
+        let whole = (&self.document, self.overrides.to_query(), names);
+        let mut hasher = Hasher::default();
+        rmp_serde::encode::write(&mut hasher, &whole).expect("a hasher takes any bytes");
+        hasher.finish()
+    }
+}
+
+/// A job without faults, in the forms that the store and the core take.
+pub struct Accepted {
+    pub about: About,
+    pub contents: Contents,
+    pub stage: Stage,
+    /// Its dependencies, unless all have succeeded.
+    pub awaits: Vec<JobId>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{}", .0.iter().map(describe).collect::<Vec<_>>().join("; "))]
+    Faults(Vec<Fault>),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+impl From<Vec<Fault>> for Refusal {
+    fn from(faults: Vec<Fault>) -> Self {
+        Self::Faults(faults)
+    }
+}
+
+fn describe(fault: &Fault) -> String {
+    match fault.line {
+        Some(line) => format!("line {line}: {}", fault.message),
+        None => fault.message.clone(),
+    }
+}
+
+/// Lets each user have a few submissions read at once, so that one user's can't hold up another's.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<String, Arc<Semaphore>>>);
+
+impl Turns {
+    /// Runs `work` on a blocking thread when it is this user's turn.
+    pub async fn take<T: Send + 'static>(
+        &self,
+        user: &str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> store::Result<T> {
+        let fresh = || Arc::new(Semaphore::new(limits::DECODINGS_PER_USER));
+        let turns = self.0.lock().entry(user.into()).or_insert_with(fresh).clone();
+        let turn = turns.acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await;
+        done.map_err(|error| store::Error::Internal(error.to_string()))
+    }
+}
+
+pub async fn accept(hub: &Arc<Hub>, token: &Token, upload: Upload) -> Result<Accepted, Refusal> {
+    hub.fleet_known().await;
+    let intake = Intake::new(hub, &token.user, token.role == Role::Admin);
+    hub.turns.take(&token.user, move || intake.accept(upload)).await?
+}
+
+/// Resolves a job whose dependencies have now succeeded.
+pub async fn resume(hub: &Arc<Hub>, waiting: Arc<Waiting>) -> Result<Accepted, Refusal> {
+    let intake = Intake::new(hub, &waiting.user, waiting.is_admin);
+    let user = waiting.user.clone();
+    let work = move || {
+        let mut files = JobFiles::new(&intake, waiting.files.clone(), HashMap::new());
+        let resolved = kernq_jobs::resolve(&waiting.submission, &mut files);
+        files.check_store()?;
+        let job = Job { timeout: Some(waiting.timeout), ..resolved? };
+        intake.ready(&waiting.submission, job, &mut files, Vec::new())
+    };
+    hub.turns.take(&user, work).await?
+}
+
+struct Intake {
+    hub: Arc<Hub>,
+    runtime: Handle,
+    user: String,
+    is_admin: bool,
+}
+
+impl Intake {
+    fn new(hub: &Arc<Hub>, user: &str, is_admin: bool) -> Self {
+        Self { hub: hub.clone(), runtime: Handle::current(), user: user.into(), is_admin }
+    }
+
+    fn accept(&self, upload: Upload) -> Result<Accepted, Refusal> {
+        let submission = kernq_jobs::parse(&upload.document, upload.syntax, &upload.overrides)?;
+        let outline = submission.outline();
+        let mut faults = Vec::new();
+
+        let mut files = JobFiles::new(self, upload.files, upload.at_hand);
+        faults
+            .extend(files.claim(submission.spec.blobs.clone().into_iter().chain(upload.claimed))?);
+        let awaits = self.dependencies(&submission, &mut faults)?;
+        // Resolving would only say the same again, less clearly.
+        let can_resolve = faults.is_empty();
+        let admitted = self.hub.policy().admit(&outline.queue, &self.user, outline.timeout);
+        let timeout = admitted.map_err(|fault| faults.push(fault)).unwrap_or_default();
+
+        let mut job = None;
+        if submission.reads_jobs() && !awaits.is_empty() {
+            faults.extend(files.missing(&submission));
+        } else if can_resolve {
+            job = kernq_jobs::resolve(&submission, &mut files).map_err(|f| faults.extend(f)).ok();
+        }
+        files.check_store()?;
+        if !faults.is_empty() {
+            return Err(submission.locate(faults).into());
+        }
+        if let Some(job) = job {
+            return self.ready(
+                &submission,
+                Job { timeout: Some(timeout), ..job },
+                &mut files,
+                awaits,
+            );
+        }
+        let about = self.about(&outline, &submission, Vec::new());
+        let (user, is_admin, files) = (self.user.clone(), self.is_admin, files.into_names());
+        let blobs = files.values().copied().collect();
+        let waiting = Arc::new(Waiting { submission, files, timeout, user, is_admin });
+        let body = Body::encode(&StoredJob::Waiting(waiting.clone()));
+        let contents = Contents { body, tasks: None, blobs };
+        Ok(Accepted { about, contents, stage: Stage::Waiting(waiting), awaits })
+    }
+
+    /// The jobs to wait for: none if all have succeeded. Another user's job reads as no job.
+    fn dependencies(
+        &self,
+        submission: &Submission,
+        faults: &mut Vec<Fault>,
+    ) -> store::Result<Vec<JobId>> {
+        let mut ids = submission.dependencies();
+        let mut are_met = true;
+        for id in &ids {
+            let record = self.runtime.block_on(self.hub.store.job(*id))?;
+            match record.filter(|record| self.is_admin || record.about.user == self.user) {
+                Some(record) => are_met &= record.state == JobState::Succeeded,
+                None => {
+                    let path = if submission.spec.after.contains(id) { "after" } else { "buffers" };
+                    faults.push(Fault::new(path, format!("you have no job {id}")));
+                }
+            }
+        }
+        if are_met {
+            ids.clear();
+        }
+        Ok(ids)
+    }
+
+    fn ready(
+        &self,
+        submission: &Submission,
+        mut job: Job,
+        files: &mut JobFiles,
+        awaits: Vec<JobId>,
+    ) -> Result<Accepted, Refusal> {
+        let located = |faults| Refusal::Faults(submission.locate(faults));
+        if job.each.is_some() {
+            self.fix_targets(&mut job).map_err(located)?;
+        }
+        let plan = Plan::new(&job).map_err(located)?;
+        let profile = Profile::new(&job, &self.user, self.is_admin).map_err(located)?;
+        let warnings = submission.locate(warnings::of(&job, &plan, files));
+        let about = self.about(&job, submission, warnings);
+        let job = Arc::new(job);
+        let contents = Contents {
+            body: Body::encode(&StoredJob::Ready { job: job.clone(), is_admin: self.is_admin }),
+            tasks: Some(plan.task_count().into()),
+            blobs: job.blobs(),
+        };
+        Ok(Accepted { about, contents, stage: Stage::Ready(job, profile), awaits })
+    }
+
+    fn fix_targets(&self, job: &mut Job) -> Result<(), Vec<Fault>> {
+        let Some(each) = job.each else { return Ok(()) };
+        let profile = Profile::new(job, &self.user, self.is_admin)?;
+        job.targets = self.hub.ask(|core, _| core.targets(&profile, each));
+        let (found, wanted) = (job.targets.len(), job.min_targets.max(1) as usize);
+        if found >= wanted {
+            return Ok(());
+        }
+        let why = self.hub.ask(|core, now| core.explain_profile(&profile, now)).summary;
+        let message = format!(
+            "the devices that are online give `each` {found} targets, and `min_targets` asks for \
+             {wanted} ({why})"
+        );
+        Err(vec![Fault::new("each", message)])
+    }
+
+    fn about(&self, job: &Job, submission: &Submission, warnings: Vec<Fault>) -> About {
+        About {
+            name: job.name.clone(),
+            user: self.user.clone(),
+            queue: job.queue.clone(),
+            priority: job.priority.into(),
+            labels: job.labels.clone(),
+            warnings,
+            after: submission.dependencies(),
+        }
+    }
+}

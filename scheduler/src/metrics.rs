@@ -1,0 +1,101 @@
+//! What the scheduler counts, in the text that Prometheus reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::encoding::text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::hub::Hub;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+/// What is counted as it happens. Levels are read from the hub when they are asked for.
+pub struct Metrics {
+    pub jobs_submitted: Counter,
+    pub jobs_ended: Family<Labels<2>, Counter>,
+    pub tasks_ended: Family<[(&'static str, &'static str); 1], Counter>,
+    pub wait_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    pub busy_seconds: Family<Labels<1>, Counter<f64, AtomicU64>>,
+    pub commit_seconds: Histogram,
+    pub policy_rejections: Counter,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            jobs_submitted: Counter::default(),
+            jobs_ended: Family::default(),
+            tasks_ended: Family::default(),
+            wait_seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(1e-3, 4.0, 14))
+            }),
+            busy_seconds: Family::default(),
+            commit_seconds: Histogram::new(exponential_buckets(1e-4, 2.0, 16)),
+            policy_rejections: Counter::default(),
+        }
+    }
+}
+
+pub fn render(hub: &Hub) -> Result<String, fmt::Error> {
+    let mut registry = Registry::with_prefix("kernq");
+    register_counts(&mut registry, &hub.metrics);
+    register_queues(&mut registry, hub);
+    register_fleet(&mut registry, hub);
+    let mut page = String::new();
+    text::encode(&mut page, &registry)?;
+    Ok(page)
+}
+
+fn register_counts(registry: &mut Registry, counts: &Metrics) {
+    registry.register("jobs_submitted", "Jobs accepted", counts.jobs_submitted.clone());
+    registry.register("jobs_ended", "Jobs ended, by queue and state", counts.jobs_ended.clone());
+    registry.register("tasks_ended", "Results of tasks, by state", counts.tasks_ended.clone());
+    let help = "From a job's submission to its first placement";
+    registry.register("job_wait_seconds", help, counts.wait_seconds.clone());
+    let help = "Time that finished tasks held each device";
+    registry.register("device_busy_seconds", help, counts.busy_seconds.clone());
+    let help = "How long the store takes for a commit";
+    registry.register("commit_seconds", help, counts.commit_seconds.clone());
+    let help = "Saves of the policy file that could not be applied";
+    registry.register("policy_rejections", help, counts.policy_rejections.clone());
+}
+
+fn register_queues(registry: &mut Registry, hub: &Hub) {
+    let active = hub.store.active_jobs();
+    let mut depths = BTreeMap::from([("default", (0, 0))]);
+    for job in &active {
+        let (jobs, tasks) = depths.entry(&job.about.queue).or_default();
+        *jobs += 1;
+        *tasks += job.tasks.pending as i64;
+    }
+    let [jobs, tasks] = [(); 2].map(|()| Family::<Labels<1>, Gauge>::default());
+    for (queue, depth) in depths {
+        let labels = [("queue", queue.to_owned())];
+        jobs.get_or_create(&labels).set(depth.0);
+        tasks.get_or_create(&labels).set(depth.1);
+    }
+    registry.register("queue_jobs", "Jobs that have not ended", jobs);
+    registry.register("queue_tasks", "Tasks that have no result yet", tasks);
+    let is_full = ConstGauge::new(i64::from(hub.store.is_full()));
+    registry.register("disk_full", "1 while the store has no room", is_full);
+}
+
+fn register_fleet(registry: &mut Registry, hub: &Hub) {
+    let [nodes, devices] = [(); 2].map(|()| Family::<Labels<1>, Gauge>::default());
+    for node in hub.nodes(None, usize::MAX) {
+        nodes.get_or_create(&[("state", node.state.to_string())]).inc();
+    }
+    for state in hub.device_states() {
+        devices.get_or_create(&[("state", state.to_string())]).inc();
+    }
+    registry.register("nodes", "Nodes, by state", nodes);
+    registry.register("devices", "Devices, by state", devices);
+}

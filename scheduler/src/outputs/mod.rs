@@ -1,0 +1,103 @@
+//! Streams a job's outputs, one, stacked or as an archive, in constant memory.
+
+mod archive;
+mod folders;
+mod stack;
+
+use std::io::Write;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use kernq_jobs::array;
+use kernq_jobs::dtype::Layout;
+use kernq_jobs::results::Output;
+use kernq_jobs::task::{JobId, TaskState};
+
+pub use self::archive::{archive, stacked_archive};
+pub use self::folders::Folders;
+pub use self::stack::Stack;
+use crate::blobs::Spool;
+use crate::store::{self, Content, Run, Store, TaskFilter, TaskReader};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Missing(String),
+    /// The data is there, but can't take the form that was asked for.
+    #[error("{0}")]
+    Unfit(String),
+    #[error("the reader has left")]
+    Gone,
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+impl From<array::Error> for Error {
+    fn from(error: array::Error) -> Self {
+        match error {
+            array::Error::Invalid(message) => Self::Unfit(message),
+            array::Error::Io(error) => Self::Store(error.into()),
+        }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Where a stream goes.
+pub trait Sink: Send {
+    fn put(&mut self, bytes: Bytes) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// This blocks, so it is for threads that may.
+impl Sink for Spool {
+    async fn put(&mut self, bytes: Bytes) -> Result<()> {
+        Ok(self.write_all(&bytes).map_err(store::Error::from)?)
+    }
+}
+
+pub async fn succeeded(store: &Store, job: JobId) -> store::Result<TaskReader> {
+    let filter = TaskFilter { state: Some(TaskState::Succeeded), ..TaskFilter::default() };
+    store.tasks(job, filter).await
+}
+
+pub fn named<'a>(job: JobId, run: &'a Run, name: &str) -> Result<&'a Output> {
+    let found = run.outputs.iter().find(|output| output.name == name);
+    found.ok_or_else(|| missing(job, name, run.outputs.iter().map(|output| &output.name)))
+}
+
+pub fn array_named<'a>(job: JobId, run: &'a Run, name: &str) -> Result<(&'a Output, &'a Layout)> {
+    let output = named(job, run, name)?;
+    Ok((output, layout_of(output)?))
+}
+
+fn layout_of(output: &Output) -> Result<&Layout> {
+    let why = || format!("`{}` is a command's file, not an array", output.name);
+    output.layout.as_ref().ok_or_else(|| Error::Unfit(why()))
+}
+
+fn missing<'a>(job: JobId, name: &str, present: impl Iterator<Item = &'a String>) -> Error {
+    let present: Vec<_> = present.take(20).map(|name| format!("`{name}`")).collect();
+    let present = if present.is_empty() { "none".into() } else { present.join(", ") };
+    Error::Missing(format!("job {job} has no output `{name}`; it has {present}"))
+}
+
+/// What goes before an output's bare bytes to make its file.
+pub fn file_header(output: &Output) -> Bytes {
+    output.layout.as_ref().map(array::npy_header).unwrap_or_default().into()
+}
+
+/// Writes an output's bare bytes, which must be as many as its record says.
+pub async fn pour(store: &Store, content: Content, bytes: u64, sink: &mut impl Sink) -> Result<()> {
+    let digest = match content {
+        Content::Packed(packed) => return sink.put(packed).await,
+        Content::Blob(digest) => digest,
+    };
+    let wrong_size = || store::Error::Corrupt(format!("the output {digest} is not {bytes} bytes"));
+    let mut pieces = store.blobs().read(digest).await?;
+    let mut left = bytes;
+    while let Some(piece) = pieces.try_next().await? {
+        left = left.checked_sub(piece.len() as u64).ok_or_else(wrong_size)?;
+        sink.put(piece).await?;
+    }
+    if left == 0 { Ok(()) } else { Err(wrong_size().into()) }
+}

@@ -1,0 +1,199 @@
+//! Starts and stops the scheduler.
+//!
+//! Listening and leading are apart. The listener lasts as long as the process, and answers 503
+//! while there is no hub. A hub lasts for one term: as long as this process holds the store.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use kernq_config::SchedulerSettings;
+use kernq_jobs::api::{NewToken, Role};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use crate::api::{self, Leader};
+use crate::hub::Hub;
+use crate::listener::{CA_FILE, Listener};
+use crate::policy_file::PolicyFile;
+use crate::secrets;
+use crate::store::{self, Store};
+
+/// How long a start waits for a shared database's lease before it listens as a standby.
+const LEASE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A scheduler that is bound to its address, and serves once it is told to.
+pub struct Scheduler {
+    settings: SchedulerSettings,
+    listener: Listener,
+    first_term: BoxFuture<'static, anyhow::Result<Arc<Hub>>>,
+    is_first_start: bool,
+}
+
+impl Scheduler {
+    pub async fn start(settings: &SchedulerSettings) -> anyhow::Result<Self> {
+        let settings = settings.clone();
+        if let Some(path) = &settings.policy {
+            PolicyFile::open(path)?;
+        }
+        let mut opening = open_store(&settings);
+        let store = match settings.database {
+            Some(_) => timeout(LEASE_PATIENCE, &mut opening).await.ok().transpose()?,
+            None => Some((&mut opening).await?),
+        };
+        let listener = Listener::bind(&settings, &settings.data_folder())?;
+        let is_first_start = store.as_ref().is_some_and(|store| store.tokens().is_empty());
+        let first_term = match store {
+            Some(store) => {
+                let hub = begin_term(&settings, store).await?;
+                std::future::ready(Ok(hub)).boxed()
+            }
+            None => await_term(settings.clone(), opening).boxed(),
+        };
+        Ok(Self { settings, listener, first_term, is_first_start })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.listener.address()
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.listener.scheme(), self.address())
+    }
+
+    /// Where a client on this machine reaches the scheduler, and the authority to trust there.
+    pub fn local_url(&self) -> (Url, Option<PathBuf>) {
+        let address = self.address();
+        let ip = match address.ip() {
+            IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(ip) if ip.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
+            ip => ip,
+        };
+        let url = format!("{}://{}", self.listener.scheme(), SocketAddr::new(ip, address.port()));
+        (url.parse().expect("an address and a port make a URL"), self.ca_file())
+    }
+
+    pub fn admin_token_file(&self) -> PathBuf {
+        token_file(&self.settings, Role::Admin)
+    }
+
+    pub fn agent_token_file(&self) -> PathBuf {
+        token_file(&self.settings, Role::Agent)
+    }
+
+    /// The authority that clients must trust, with `--tls-auto`.
+    fn ca_file(&self) -> Option<PathBuf> {
+        (!self.settings.tls_auto.is_empty()).then(|| self.settings.data_folder().join(CA_FILE))
+    }
+
+    /// How to join a node, on the first start alone.
+    pub fn join_hint(&self) -> Option<String> {
+        let (scheme, address) = (self.listener.scheme(), self.address());
+        let url = match self.settings.tls_auto.first() {
+            Some(name) if name.contains(':') => format!("{scheme}://[{name}]:{}", address.port()),
+            Some(name) => format!("{scheme}://{name}:{}", address.port()),
+            None if address.ip().is_unspecified() => format!("{scheme}://HOST:{}", address.port()),
+            None => self.url(),
+        };
+        let token = self.agent_token_file();
+        let ca = self.ca_file().map(|ca| format!(" --ca {}", ca.display())).unwrap_or_default();
+        let elsewhere = if address.ip().is_loopback() {
+            "For nodes on other machines, start with --listen 0.0.0.0:7410 --tls-auto THIS-HOST."
+        } else {
+            "On another machine, copy the files that this names there first."
+        };
+        self.is_first_start.then(|| {
+            format!(
+                "The admin's token is in {}. To join a node, run:\n\n    \
+                 kernq agent --server {url} --token-file {}{ca}\n\n{elsewhere}",
+                self.admin_token_file().display(),
+                token.display(),
+            )
+        })
+    }
+
+    /// Serves until `shutdown`. All that was acknowledged is on disk at any moment.
+    pub async fn serve(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let Self { settings, listener, first_term, .. } = self;
+        let leader = Leader::default();
+        let stop = CancellationToken::new();
+        let leading = async {
+            let ended = tokio::select! {
+                biased;
+                () = shutdown => Ok(()),
+                failed = lead(&settings, first_term, &leader) => failed,
+            };
+            if let Some(hub) = leader.get() {
+                hub.stop.cancel();
+            }
+            stop.cancel();
+            ended
+        };
+        let listening = listener.serve(api::router(leader.clone()), stop.clone());
+        // The first term is in place before the first connection is accepted.
+        let (ended, ()) = tokio::join!(biased; leading, listening);
+        if let Some(hub) = leader.replace(None) {
+            hub.close().await;
+        }
+        ended
+    }
+}
+
+/// Leads term after term. It returns only with an error.
+async fn lead(
+    settings: &SchedulerSettings,
+    first_term: BoxFuture<'static, anyhow::Result<Arc<Hub>>>,
+    leader: &Leader,
+) -> anyhow::Result<()> {
+    let mut hub = first_term.await?;
+    loop {
+        leader.replace(Some(hub.clone()));
+        hub.store.deposed().await;
+        tracing::warn!("this scheduler has lost the lead, and stands by");
+        leader.replace(None);
+        hub.close().await;
+        hub = await_term(settings.clone(), open_store(settings)).await?;
+    }
+}
+
+type Opening = BoxFuture<'static, store::Result<Store>>;
+
+fn open_store(settings: &SchedulerSettings) -> Opening {
+    let settings = settings.clone();
+    async move { Store::open(&settings).await }.boxed()
+}
+
+async fn await_term(settings: SchedulerSettings, opening: Opening) -> anyhow::Result<Arc<Hub>> {
+    let hub = begin_term(&settings, opening.await?).await?;
+    tracing::info!(epoch = hub.store.epoch(), "this scheduler leads");
+    Ok(hub)
+}
+
+async fn begin_term(settings: &SchedulerSettings, store: Store) -> anyhow::Result<Arc<Hub>> {
+    write_token_files(settings, &store).await?;
+    Hub::open(settings, store).await
+}
+
+/// Removing a token's file and starting again is how an operator who is locked out gets back in.
+async fn write_token_files(settings: &SchedulerSettings, store: &Store) -> anyhow::Result<()> {
+    let is_new_store = store.tokens().is_empty();
+    for role in [Role::Admin, Role::Agent] {
+        let path = token_file(settings, role);
+        if is_new_store || !path.exists() {
+            let request = NewToken { user: role.to_string(), role, expires_in: None };
+            let secret = store.create_token(&request).await?.token.unwrap_or_default();
+            secrets::save(&path, &format!("{secret}\n"))
+                .with_context(|| format!("can't write {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn token_file(settings: &SchedulerSettings, role: Role) -> PathBuf {
+    settings.data_folder().join(format!("{role}.token"))
+}
