@@ -10,35 +10,30 @@ use crate::array::{Error, Result, invalid};
 const MAX_HEADING_ROWS: usize = 100;
 
 /// Words that stand for a missing value, and so name no column.
-const MISSING: [&str; 6] = ["na", "n/a", "#n/a", "null", "none", "missing"];
+const MISSING: [&str; 5] = ["na", "n/a", "null", "none", "missing"];
 
 /// The first row of numbers, after checking that every row above it is a title or a header.
 pub(super) fn first_row<'a>(rows: impl Iterator<Item = Row<'a>>) -> Result<Row<'a>> {
     let top: Vec<_> = rows.take(MAX_HEADING_ROWS + 1).collect();
-    let start =
-        top.iter().position(|row| filled(*row).next().is_some() && filled(*row).all(is_number));
+    let start = top.iter().position(|row| row.is_numbers());
     let (heading, body) = top.split_at(start.unwrap_or(top.len()));
     let Some(&first) = body.first() else {
-        let row = heading.iter().rev().take_while(|row| !is_text(**row)).last().or(heading.last());
+        let row = heading.iter().rev().take_while(|row| !is_text(**row)).last();
         return Err(row.map_or_else(|| invalid("it holds no numbers"), |row| first_fault(*row)));
     };
-    let width = filled(first).count();
+    let width = first.filled().count();
     // Whatever stands above a row of column names is a title.
-    let header =
-        heading.iter().rposition(|row| is_text(*row) && filled(*row).count() >= width.min(2));
+    let header = heading.iter().rposition(|row| is_header(*row, width));
     let below = &heading[header.map_or(0, |at| at + 1)..];
-    if let Some(row) = below.iter().find(|row| !is_title(**row, width)) {
+    let is_left_out = |row| is_rule(row) || is_title(row, width, header.is_some());
+    if let Some(row) = below.iter().find(|row| !is_left_out(**row)) {
         return Err(first_fault(*row));
     }
     match heading.last() {
-        Some(&header) => check_row_numbers(header, first)?,
+        Some(&header) => check_names(header, first)?,
         None => check_column_numbers(first, body.get(1).copied())?,
     }
     Ok(first)
-}
-
-fn filled(row: Row<'_>) -> impl Iterator<Item = &str> {
-    row.cells().skip_while(|cell| cell.is_empty())
 }
 
 /// Text that is neither a mistyped number nor a missing one.
@@ -54,14 +49,27 @@ fn is_text(row: Row) -> bool {
     row.cells().any(is_name) && !row.cells().any(is_number)
 }
 
-/// Such as `Run, 12`, `2024 survey` or `-----`: rows that differ from the table's in form.
-fn is_title(row: Row, width: usize) -> bool {
-    let rule = row.cells().all(|cell| cell.chars().all(|c| "-=_*".contains(c)) && cell.len() > 2);
-    let words = || filled(row).flat_map(str::split_whitespace);
-    let worded =
-        words().next().is_some_and(is_name) || words().count() > 1 && !row.cells().any(is_number);
-    let phrase = words().take(2).filter(|word| is_name(word)).count() == 2;
-    is_text(row) || rule || phrase || (worded && filled(row).count() != width)
+/// Above a single column, `Sensor 2` is a name but `about 2.5` is a value.
+fn is_header(row: Row, width: usize) -> bool {
+    let fraction = |word: &str| is_number(word) && word.contains(['.', ',']);
+    is_text(row) && if width == 1 { !words(row).any(fraction) } else { row.filled().count() > 1 }
+}
+
+fn is_rule(row: Row) -> bool {
+    row.cells().all(|cell| cell.len() > 2 && cell.chars().all(|c| "-=_*".contains(c)))
+}
+
+/// Such as `Run, 12` or `2024 survey`: words, in another form than the table's rows.
+fn is_title(row: Row, width: usize, under_header: bool) -> bool {
+    let starts_with_names =
+        |count| row.filled().take(count).filter(|cell| is_name(cell)).count() == count;
+    let worded = starts_with_names(1) || row.is_one_cell() && words(row).count() > 1;
+    let unlike = row.filled().count() != width || starts_with_names(2) && !under_header;
+    worded && unlike && row.cells().filter(|cell| is_number(cell)).count() < width
+}
+
+fn words(row: Row<'_>) -> impl Iterator<Item = &str> {
+    row.cells().flat_map(str::split_whitespace)
 }
 
 fn first_fault(row: Row) -> Error {
@@ -70,21 +78,25 @@ fn first_fault(row: Row) -> Error {
 }
 
 /// pandas and R number the rows in a first column with no name.
-fn check_row_numbers(header: Row, first: Row) -> Result<()> {
+fn check_names(header: Row, first: Row) -> Result<()> {
+    let (names, values) = (header.cells().count(), first.cells().count());
     let unnamed = |row: Row| row.cells().next() == Some("");
-    if unnamed(header) && !unnamed(first) && header.cells().count() == first.cells().count() {
+    if unnamed(header) && !unnamed(first) && names == values {
         return Err(fault(
             header,
             "the first column has no name, so it may hold row numbers and not data; remove it \
              (in pandas, `index=False`) or name it",
         ));
     }
+    if names > values && first.ends_in_empty_cell() {
+        return Err(Cell { row: first, column: values + 1, text: "" }.not_a_number());
+    }
     Ok(())
 }
 
 /// pandas names columns 0, 1, 2 when they have no names.
 fn check_column_numbers(first: Row, second: Option<Row>) -> Result<()> {
-    let counts = filled(first).enumerate().all(|(column, cell)| cell.parse() == Ok(column));
+    let counts = first.filled().enumerate().all(|(column, cell)| cell.parse() == Ok(column));
     let indexed = first.cells().next() == Some("");
     let differs = second.is_some_and(|second| match indexed {
         true => second.cells().next() != Some(""),

@@ -6,9 +6,9 @@ use super::number::is_number;
 use crate::array::Format;
 
 /// The separator that stands for any run of spaces and tabs.
-pub(super) const BLANKS: char = ' ';
+const BLANKS: char = ' ';
 
-/// The separator is chosen from this many rows, and this many cells of each.
+/// The separator is chosen from this many rows.
 const SAMPLE: usize = 200;
 
 /// What spreadsheets write for a failed formula. These start like comments, but are lost values.
@@ -21,6 +21,8 @@ pub(super) struct Row<'a> {
     /// Counted from 1 over all lines, as an editor or a spreadsheet shows it.
     pub number: usize,
     text: &'a str,
+    /// The empty cells and padding after `text`.
+    end: &'a str,
     separator: char,
 }
 
@@ -35,6 +37,19 @@ impl<'a> Row<'a> {
         };
         let cells = self.text.split(separates).filter(move |cell| !(blanks && cell.is_empty()));
         cells.map(|cell| cell.trim().trim_matches('"').trim())
+    }
+
+    /// The cells from the first that is not empty.
+    pub fn filled(self) -> impl Iterator<Item = &'a str> {
+        self.cells().skip_while(|cell| cell.is_empty())
+    }
+
+    pub fn is_numbers(self) -> bool {
+        self.filled().next().is_some() && self.filled().all(is_number)
+    }
+
+    pub fn ends_in_empty_cell(self) -> bool {
+        self.separator != BLANKS && self.end.contains(self.separator)
     }
 
     pub fn is_one_cell(self) -> bool {
@@ -53,10 +68,10 @@ impl<'a> Row<'a> {
 pub(super) fn rows(text: &str, separator: char) -> impl Iterator<Item = Row<'_>> + Clone {
     let lines = text.lines().flat_map(|line| line.split('\r'));
     (1..).zip(lines).filter_map(move |(number, line)| {
-        let text = without_empty_end(without_comment(line), separator);
+        let line = without_comment(line);
         // pandas writes a missing value in a table of one column as a lone `""`.
-        let text = if line == "\"\"" { line } else { text };
-        (!text.is_empty()).then_some(Row { number, text, separator })
+        let text = if line == "\"\"" { line } else { without_empty_end(line, separator) };
+        (!text.is_empty()).then_some(Row { number, text, end: &line[text.len()..], separator })
     })
 }
 
@@ -101,10 +116,8 @@ pub(super) fn likely_separator(text: &str, format: Format) -> char {
 fn score(text: &str, separator: char) -> (usize, usize) {
     let (clean, length) =
         rows(text, separator).take(SAMPLE).fold((0, 0), |(clean, length), row| {
-            let cells = || row.cells().skip_while(|cell| cell.is_empty()).take(SAMPLE);
-            let found = || cells().filter(|cell| is_number(cell));
-            let is_clean = cells().next().is_some() && found().count() == cells().count();
-            (clean + usize::from(is_clean), length + found().map(str::len).sum::<usize>())
+            let numbers = row.cells().filter(|cell| is_number(cell));
+            (clean + usize::from(row.is_numbers()), length + numbers.map(str::len).sum::<usize>())
         });
     (clean, if clean == 0 { length } else { 0 })
 }

@@ -23,6 +23,7 @@ fn every_spelling_gives_the_same_array() {
         "1,-2.5,3000\r4,5,0.25\r",
         "x,y,z\n1,-2.5,3000\n4,5,0.25\n",
         "Run 7, 2024,,\n,,\nx,y,z\n(m),(m),(s)\n1,-2.5,3000\n,,\n\n4,5,0.25\n,,\n",
+        "Device,XR\nSamples,2\n[Data]\n1,-2.5,3000\n4,5,0.25\n",
         "Results of 3 May\n1,-2.5,3000\n4,5,0.25\n",
         "Date,2024,5\n\"x, left\",\"y\n(m)\",z\n1,-2.5,3000\n4,5,0.25\n",
         "# a \"comment, 1\n1, -2.5, 3000 # too\n  % MATLAB\n// C\n4 ,5 ,.25\n",
@@ -83,6 +84,7 @@ fn whole_numbers_keep_every_digit() {
 fn faults_and_doubts_name_the_row_and_the_cause() {
     for (text, cause) in [
         ("", "holds no numbers"),
+        ("x,y\n", "holds no numbers"),
         ("1,2,3\r\n\r\n4,5\r\n", "row 3: it has 2 values and row 1 has 3"),
         ("1,2,3\n4,,6\n", "row 2, column 2: the cell is empty"),
         ("1,,3\n4,5,6\n", "row 1, column 2: the cell is empty"),
@@ -91,6 +93,11 @@ fn faults_and_doubts_name_the_row_and_the_cause() {
         ("1,2,3\n4,5,six\n", "row 2, column 3: `six` is not a number"),
         ("1,2,e\n4,5,6\n", "row 1, column 3: `e` is not a number"),
         ("x,y\nNA,NA\n4,5\n", "row 2, column 1: `NA` is not a number"),
+        ("x,y,z\nlow,high,3\n4,5,6\n", "row 2, column 1: `low` is not a number"),
+        ("not measured,2,3\n4,5,6\n", "row 1, column 1: `not measured` is not a number"),
+        ("about 1.5 2\n3 4\n", "row 1, column 1: `about` is not a number"),
+        ("x\nabout 1.5\n2\n", "row 2, column 1: `about 1.5` is not a number"),
+        ("x,y,z\n1,2,\n4,5,\n", "row 2, column 3: the cell is empty"),
         ("1.2.3\n4.5\n", "row 1, column 1: `1.2.3` is not a number"),
         ("12 kg\n4.5\n", "row 1, column 1: `12 kg` is not a number"),
         ("1,2\n#N/A,4\n", "row 2, column 1: `#N/A` is not a number"),
