@@ -8,6 +8,7 @@ mod daemon;
 mod npy;
 mod outcome;
 mod site;
+mod standin;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

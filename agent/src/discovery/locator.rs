@@ -130,8 +130,9 @@ impl Locator {
     /// The folders of a driver that is installed away from the system's libraries.
     pub fn libraries(&self) -> Vec<PathBuf> {
         let library = self.driver.iter().map(|driver| Path::new(&driver.library));
-        let file = library.filter(|file| file.is_absolute()).flat_map(Path::canonicalize);
-        file.filter_map(|file| Some(file.parent()?.to_owned())).collect()
+        let named = library.filter(|file| file.is_absolute() && file.exists());
+        let files = named.flat_map(|file| file.canonicalize().into_iter().chain([file.into()]));
+        files.filter_map(|file| Some(file.parent()?.to_owned())).collect()
     }
 
     /// Loads the driver into this process, and finds the device.
@@ -164,6 +165,50 @@ impl Locator {
             Key::Pci(pci) => view.pci == Some(*pci),
             Key::Position(position, name) => view.position == *position && view.name == *name,
             Key::Only => view.position.of == 1,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::merge::merge;
+    use super::*;
+
+    fn card(bus: Option<u32>, index: usize, of: usize) -> View {
+        View {
+            name: "gfx1030".into(),
+            pci: bus.and_then(|bus| Pci::new(None, bus, 0, 0)),
+            position: Position { platform: 0, index, of },
+            ..View::default()
+        }
+    }
+
+    /// Where the first view of `before` is found, when the driver lists `after`.
+    fn found_again(before: Vec<View>, after: Vec<View>) -> Option<usize> {
+        let first = before[0].clone();
+        let merged = merge(before);
+        let mut members = merged.groups.iter().flat_map(|group| &group.members);
+        let member = members.find(|member| member.view == first).unwrap();
+        let locator = Locator::new(Backend::Opencl, member, Variables::new());
+        let handles = (0..after.len()).collect();
+        locator.pick((handles, probe::Report { views: after, ..Default::default() })).ok()
+    }
+
+    #[test]
+    fn a_key_finds_its_device_in_any_order() {
+        let before = vec![card(Some(7), 0, 2), card(Some(9), 1, 2)];
+        let swapped = vec![card(Some(9), 0, 2), card(Some(7), 1, 2)];
+        assert_eq!(found_again(before.clone(), swapped), Some(1));
+        assert_eq!(found_again(before, vec![card(Some(9), 0, 1)]), None);
+    }
+
+    #[test]
+    fn a_twin_never_stands_in_for_one_that_is_gone() {
+        for bus in [None, Some(7)] {
+            let twins = vec![card(bus, 1, 3), card(bus, 0, 3), card(bus, 2, 3)];
+            let same = (0..3).map(|index| card(bus, index, 3)).collect();
+            assert_eq!(found_again(twins.clone(), same), Some(1));
+            assert_eq!(found_again(twins, vec![card(bus, 0, 2), card(bus, 1, 2)]), None);
         }
     }
 }

@@ -189,8 +189,10 @@ impl Group {
         apart
             || self.is_beside(other)
             || self.any_pair(other, |a, b| {
-                // Two stacks can give one GPU different UUIDs.
-                let uuids = a.uuid.zip(b.uuid).filter(|_| a.view.platform == b.view.platform);
+                // Two stacks, or two releases of one, can give one GPU different UUIDs.
+                let alike = a.view.platform == b.view.platform
+                    && a.view.driver_version == b.view.driver_version;
+                let uuids = a.uuid.zip(b.uuid).filter(|_| alike);
                 uuids.is_some_and(|(a, b)| a != b)
                     || a.luid.zip(b.luid).is_some_and(|(a, b)| a != b)
             })

@@ -15,6 +15,8 @@ mod merge;
 mod options;
 mod os;
 mod probe;
+#[cfg(test)]
+mod properties;
 mod view;
 mod visibility;
 mod watch;
