@@ -1,9 +1,223 @@
 //! A job as it is stored and sent to agents.
+//!
+//! Everything that a submission only names is settled here: globs are expanded, sources are text,
+//! and data files are bare bytes in blobs. Expressions stay text; a [`Plan`](crate::Plan)
+//! compiles them.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+use crate::device::Backend;
+use crate::digest::Digest;
+use crate::dtype::{DType, Layout};
+use crate::expr::Value;
+use crate::spec::{Compiler, Each, Formula, Formulas, Measure, Step};
+use crate::task::{ErrorKind, JobId};
+
+/// The newest form of [`Job`] that this release understands.
+pub const VERSION: u32 = 1;
+
+/// The running time allowed to a task when neither its job nor its queue sets one.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Store it as MessagePack with named fields: JSON would lose NaN and the infinities.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Job {
     pub version: u32,
     pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub queue: String,
+    pub priority: i32,
+    /// Where the user gave none, the scheduler fills it in from the queue.
+    pub timeout: Option<Duration>,
+    pub pending_timeout: Option<Duration>,
+    pub retries: u32,
+    pub require: Option<String>,
+    pub prefer: Option<String>,
+    pub each: Option<Each>,
+    pub min_targets: u32,
+    /// Set by the scheduler when `each` is. Task `i` runs on target `i % targets.len()`.
+    pub targets: Vec<Target>,
+    /// Includes the jobs that buffers read with `from`.
+    pub after: Vec<JobId>,
+    pub params: BTreeMap<String, Value>,
+    /// Those of `[sweep]`, and one for each buffer that has several inputs, under its name.
+    pub axes: BTreeMap<String, Axis>,
+    pub zip: Vec<Vec<String>>,
+    /// The job's `where`.
+    pub filter: Option<String>,
+    pub skip_on: Vec<ErrorKind>,
+    pub defines: Vec<String>,
+    pub measure: Option<Measure>,
+    pub opencl: Option<Arc<Program>>,
+    pub cuda: Option<Arc<Program>>,
+    /// Sorted by name. A plan refers to a buffer by its position here.
+    pub buffers: Vec<Buffer>,
+    pub steps: Vec<Step>,
+    pub command: Option<Arc<Command>>,
+}
+
+impl Job {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    /// The backends that the job can run on.
+    pub fn backends(&self) -> Vec<Backend> {
+        let cuda = self.cuda.as_ref().map(|_| Backend::Cuda);
+        let opencl = self.opencl.as_ref().map(|_| Backend::Opencl);
+        let command = self.command.as_ref().map(|_| Backend::Command);
+        [cuda, opencl, command].into_iter().flatten().collect()
+    }
+
+    /// Every blob that some task reads, each once, sorted.
+    pub fn blobs(&self) -> Vec<Digest> {
+        let arrays = self.buffers.iter().flat_map(|buffer| {
+            let expected = buffer.expect.iter().map(|expect| &expect.input);
+            buffer.contents.inputs().iter().chain(expected).map(|input| input.blob)
+        });
+        let files = self.command.iter().flat_map(|command| &command.inputs).map(|file| file.blob);
+        let mut blobs: Vec<_> = arrays.chain(files).collect();
+        blobs.sort_unstable();
+        blobs.dedup();
+        blobs
+    }
+}
+
+/// Where the tasks of an `each` job run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Target {
+    pub model: String,
+    /// The device's id, with `each = "device"`.
+    pub device: Option<String>,
+    pub backend: Backend,
+}
+
+/// The values of one axis of a sweep.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Axis {
+    Range { start: i64, step: i64, count: u64 },
+    List(Arc<[Value]>),
+}
+
+impl Axis {
+    pub(crate) fn count(&self) -> u64 {
+        match self {
+            Self::Range { count, .. } => *count,
+            Self::List(values) => values.len() as u64,
+        }
+    }
+
+    /// The value at a position below `count`.
+    pub(crate) fn get(&self, position: u32) -> Value {
+        match self {
+            Self::Range { start, step, .. } => {
+                Value::Int(i128::from(*start) + i128::from(*step) * i128::from(position))
+            }
+            Self::List(values) => values[position as usize].clone(),
+        }
+    }
+}
+
+/// The code for one backend.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Program {
+    /// Compiled in order, as one unit. Empty where there is a `binary`.
+    pub sources: Vec<Source>,
+    /// By the names that `#include` uses, which are relative and never leave their folder.
+    pub headers: Vec<Source>,
+    pub options: Vec<String>,
+    pub compiler: Compiler,
+    /// A `.ptx` or `.cubin` file, to be loaded as it is.
+    pub binary: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+    /// The line of the file `name` on which the text starts: 1, except for a job's own `code`.
+    pub first_line: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Buffer {
+    pub name: String,
+    pub dtype: Option<DType>,
+    pub shape: Option<Vec<Formula>>,
+    pub like: Option<String>,
+    pub contents: Contents,
+    pub output: bool,
+    pub expect: Option<Expect>,
+    pub symbol: Option<String>,
+    pub image: bool,
+}
+
+/// What a buffer holds when a task starts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Contents {
+    #[default]
+    Zeros,
+    /// One for all tasks, or one for each value of the axis that has the buffer's name.
+    Inputs(Arc<[Input]>),
+    Data(Formulas),
+    Fill(Formulas),
+    Random {
+        seed: Formula,
+        low: Option<Formula>,
+        high: Option<Formula>,
+    },
+}
+
+impl Contents {
+    pub fn inputs(&self) -> &[Input] {
+        match self {
+            Self::Inputs(inputs) => inputs,
+            _ => &[],
+        }
+    }
+}
+
+/// An array as `layout.bytes()` bare bytes, little-endian and row-major, inside a blob.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Input {
+    pub blob: Digest,
+    pub offset: u64,
+    pub layout: Layout,
+}
+
+/// What a buffer must hold when a task ends. Its dtype may differ from the buffer's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expect {
+    pub input: Input,
+    pub rtol: Option<Formula>,
+    pub atol: Option<Formula>,
+}
+
+/// A host program that stands in place of programs, buffers and steps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Command {
+    pub words: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub inputs: Vec<CommandInput>,
+    /// Files or globs, relative to the task's folder and inside it.
+    pub outputs: Vec<String>,
+}
+
+/// A whole blob, to be copied into a command's folder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommandInput {
+    /// Relative, with `/` between its parts, and never leaving the folder.
+    pub path: String,
+    pub blob: Digest,
 }

@@ -1,0 +1,48 @@
+//! The bounds on jobs and policies. Each is far above real use, and keeps bad input cheap.
+
+/// The size of a job or policy document.
+pub const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+
+/// How deeply a document's tables and lists nest.
+pub const MAX_NESTING: usize = 40;
+
+/// Readers stop after this many faults.
+pub const MAX_FAULTS: usize = 100;
+
+pub const MAX_EXPRESSION_BYTES: usize = 2048;
+
+/// How deeply an expression's operators and calls nest.
+pub const MAX_EXPRESSION_DEPTH: usize = 64;
+
+/// The bytes of a text, or the items of a list, that an expression makes with `+`.
+pub const MAX_JOINED_LENGTH: usize = 1024;
+
+pub const MAX_TASKS: u32 = 1_000_000_000;
+
+/// The number of buffers; of params; of axes; of labels; of jobs in `after`.
+pub const MAX_NAMES: usize = 1024;
+
+/// The length of a name or a label's value.
+pub const MAX_NAME_BYTES: usize = 255;
+
+/// The expressions of a job, all together.
+pub const MAX_EXPRESSION_TOTAL_BYTES: usize = 1 << 20;
+
+/// Steps as written, however often loops repeat them.
+pub const MAX_STEPS: usize = 10_000;
+
+pub const MAX_DIMENSIONS: usize = 32;
+
+/// The sources and headers of one backend together.
+pub const MAX_PROGRAM_BYTES: usize = 16 << 20;
+
+/// The number of sources and headers of one backend.
+pub const MAX_PROGRAM_FILES: usize = 1024;
+
+/// The arrays and command inputs of a job together. The stored job lists each.
+pub const MAX_INPUTS: usize = 100_000;
+
+pub const MAX_RETRIES: u32 = 100;
+
+/// For `runs` and for `warmup`.
+pub const MAX_MEASURED_RUNS: u32 = 100_000;

@@ -1,0 +1,172 @@
+//! Kernel arguments, and how each backend lays out those that are passed by value.
+
+use std::ops::Range;
+
+use super::Failure;
+use super::compiler::{Compiler, ElementTerm, Term, is_complex};
+use super::scope::Slot;
+use crate::device::Backend;
+use crate::dtype::DType;
+use crate::expr::Env;
+use crate::spec::{self, Formulas};
+
+/// One argument of a launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Arg {
+    /// An allocation, from `offset` bytes on. `cast` waives the check of its dtype.
+    Buffer {
+        buffer: usize,
+        offset: u64,
+        cast: bool,
+    },
+    /// Its bytes lie in the launch's `values`, laid out for the backend.
+    Value {
+        kind: ValueKind,
+        bytes: Range<usize>,
+    },
+    /// Bytes of local memory. On CUDA it is no parameter.
+    Local(u64),
+    Null,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ValueKind {
+    Scalar(DType),
+    /// With the number of components.
+    Vector(DType, usize),
+    Struct,
+}
+
+#[derive(Debug)]
+pub(super) enum ArgPlan {
+    Buffer { buffer: usize, offset: Option<Term>, cast: bool },
+    Value(ValuePlan),
+    Local(Term),
+    Null,
+}
+
+#[derive(Debug)]
+pub(super) enum ValuePlan {
+    /// A scalar if there is one.
+    Components(DType, Vec<ElementTerm>),
+    Struct(Vec<ValuePlan>),
+}
+
+pub(super) fn compile(args: &[spec::Arg], step: &str, compiler: &mut Compiler) -> Vec<ArgPlan> {
+    let compiled = args.iter().enumerate().map(|(position, arg)| {
+        let path = format!("{step}.args[{position}]");
+        match arg {
+            spec::Arg::Buffer { name, offset, cast } => ArgPlan::Buffer {
+                buffer: buffer(name, &path, compiler),
+                offset: offset.as_ref().map(|offset| compiler.size(offset, &path, ".offset")),
+                cast: *cast,
+            },
+            spec::Arg::LocalBytes(bytes) => ArgPlan::Local(compiler.size(bytes, &path, "")),
+            spec::Arg::Null => ArgPlan::Null,
+            value => ArgPlan::Value(ValuePlan::new(value, &path, compiler)),
+        }
+    });
+    compiled.collect()
+}
+
+fn buffer(name: &str, path: &str, compiler: &mut Compiler) -> usize {
+    let names = &compiler.names;
+    let mut values = names.counters.iter().copied().chain(names.sweep.names());
+    if names.find_buffer(name).is_none() && (name.contains('.') || values.any(|it| it == name)) {
+        let remedy = format!("pass a value with its type, as in `{{ i32 = \"{name}\" }}`");
+        compiler.fault(path, format!("`{name}` is not a buffer; {remedy}"));
+        return 0;
+    }
+    compiler.buffer(name, path, "")
+}
+
+impl ValuePlan {
+    fn new(arg: &spec::Arg, path: &str, compiler: &mut Compiler) -> Self {
+        let value = match arg {
+            spec::Arg::Typed(dtype, value) => {
+                let components = match value {
+                    Formulas::Many(parts) if !is_complex(*dtype) || is_nested(parts) => parts,
+                    scalar => std::slice::from_ref(scalar),
+                };
+                let each =
+                    components.iter().map(|it| compiler.element(it, Some(*dtype), path.into()));
+                Self::Components(*dtype, each.collect())
+            }
+            spec::Arg::Struct(fields) => {
+                let each = fields.iter().enumerate().map(|(position, field)| {
+                    Self::new(field, &format!("{path}.struct[{position}]"), compiler)
+                });
+                Self::Struct(each.collect())
+            }
+            _ => {
+                compiler.fault(path, "a struct holds scalars, vectors and structs");
+                return Self::Struct(Vec::new());
+            }
+        };
+        match &value {
+            Self::Components(_, parts) if parts.is_empty() => {
+                compiler.fault(path, "the vector is empty")
+            }
+            Self::Struct(fields) if fields.is_empty() => {
+                compiler.fault(path, "the struct is empty")
+            }
+            _ => {}
+        }
+        value
+    }
+
+    pub(super) fn kind(&self) -> ValueKind {
+        match self {
+            Self::Components(dtype, parts) if parts.len() == 1 => ValueKind::Scalar(*dtype),
+            Self::Components(dtype, parts) => ValueKind::Vector(*dtype, parts.len()),
+            Self::Struct(_) => ValueKind::Struct,
+        }
+    }
+
+    /// A count that the backend has no vector type for is laid out as an array.
+    fn alignment(&self, backend: Backend) -> usize {
+        match self {
+            Self::Components(dtype, parts) => match (backend, parts.len()) {
+                _ if is_complex(*dtype) || *dtype == DType::Bool => dtype.size(),
+                (Backend::Cuda, count @ (2 | 4)) => (count * dtype.size()).min(16),
+                (Backend::Opencl, count @ (2 | 3 | 4 | 8 | 16)) => {
+                    count.next_power_of_two() * dtype.size()
+                }
+                _ => dtype.size(),
+            },
+            Self::Struct(fields) => {
+                fields.iter().map(|it| it.alignment(backend)).max().unwrap_or(1)
+            }
+        }
+    }
+
+    /// Appends the value, padded on both sides to its alignment as C does, and says where it lies.
+    pub(super) fn pack(
+        &self,
+        env: &mut dyn Env<Slot>,
+        backend: Backend,
+        bytes: &mut Vec<u8>,
+    ) -> Result<Range<usize>, Failure> {
+        let alignment = self.alignment(backend);
+        let start = bytes.len().next_multiple_of(alignment);
+        bytes.resize(start, 0);
+        match self {
+            Self::Components(dtype, parts) => {
+                for part in parts {
+                    bytes.extend_from_slice(&part.encode(env, *dtype)?);
+                }
+            }
+            Self::Struct(fields) => {
+                for field in fields {
+                    field.pack(env, backend, bytes)?;
+                }
+            }
+        }
+        bytes.resize(bytes.len().next_multiple_of(alignment), 0);
+        Ok(start..bytes.len())
+    }
+}
+
+fn is_nested(parts: &[Formulas]) -> bool {
+    parts.iter().any(|part| matches!(part, Formulas::Many(_)))
+}

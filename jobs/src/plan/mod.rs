@@ -1,0 +1,178 @@
+//! A job compiled for running: what each of its tasks is, at a cost of about a microsecond.
+//!
+//! A plan's size and the time to make it follow the job's text, never its number of tasks.
+
+mod args;
+mod buffers;
+mod build;
+mod compiler;
+mod scope;
+mod steps;
+mod sweep;
+mod task;
+#[cfg(test)]
+mod tests;
+mod trial;
+mod walk;
+
+use std::sync::Arc;
+
+pub use self::args::{Arg, ValueKind};
+use self::buffers::BufferPlan;
+pub use self::build::{Build, Invocation};
+pub(crate) use self::compiler::constant;
+use self::compiler::{Compiler, Term};
+use self::scope::Slot;
+use self::steps::Step;
+use self::sweep::Sweep;
+pub use self::task::{Expected, Initial, Task, TaskBuffer};
+pub use self::trial::Memory;
+pub use self::walk::{Launch, Runner, Span};
+use crate::dtype::DType;
+use crate::expr::{Type, Value};
+use crate::fault::Fault;
+use crate::job::{Command, Job, Program, Target, VERSION};
+use crate::spec;
+use crate::task::{ErrorKind, TaskError, TaskIndex};
+
+/// Methods that take a task's index expect it below [`Plan::task_count`].
+#[derive(Debug)]
+pub struct Plan {
+    sweep: Sweep,
+    targets: Vec<Target>,
+    filter: Option<Term>,
+    /// Whether `where` reads a buffer's shape, and so has to wait for the shapes.
+    filter_reads_buffers: bool,
+    skip_on: Vec<ErrorKind>,
+    buffers: Vec<BufferPlan>,
+    /// The buffers, each after those that its shape depends on.
+    buffer_order: Vec<usize>,
+    steps: Vec<Step>,
+    swaps: bool,
+    /// What the steps launch, on OpenCL and on CUDA.
+    kernels: [Vec<String>; 2],
+    defines: Vec<String>,
+    opencl: Option<Arc<Program>>,
+    cuda: Option<Arc<Program>>,
+    command: Option<Arc<Command>>,
+    needs: Needs,
+}
+
+/// What a job asks of a lane without saying so.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct Needs {
+    pub fp64: bool,
+    pub fp16: bool,
+    /// Of OpenCL lanes only.
+    pub images: bool,
+    /// Of CUDA lanes only.
+    pub nvcc: bool,
+}
+
+impl Plan {
+    /// Faults have paths but no lines. A job that [`resolve`](crate::resolve) made has none, unless
+    /// its targets take it past the limit on tasks.
+    pub fn new(job: &Job) -> Result<Self, Vec<Fault>> {
+        if job.version > VERSION {
+            let message = format!("a newer kernq wrote this job (format {}); upgrade", job.version);
+            return Err(vec![Fault::new("", message)]);
+        }
+        let mut faults = Vec::new();
+        let sweep = Sweep::new(job, &mut faults);
+        build::check_defines(job, &mut faults);
+        let mut compiler = Compiler::new(job, &sweep, faults);
+        let (buffers, buffer_order) = buffers::compile(&mut compiler);
+        let filter = job
+            .filter
+            .as_deref()
+            .map(|text| compiler.term(&text.into(), Type::Bool, "where".into()));
+        let steps::Compiled { steps, swaps, kernels } = steps::compile(&mut compiler);
+        if !compiler.faults.is_empty() {
+            return Err(compiler.faults);
+        }
+        let slots = filter.iter().flat_map(Term::slots);
+        Ok(Self {
+            filter_reads_buffers: slots.into_iter().any(|slot| matches!(slot, Slot::Buffer(..))),
+            sweep,
+            targets: job.targets.clone(),
+            filter,
+            skip_on: job.skip_on.clone(),
+            buffers,
+            buffer_order,
+            steps,
+            swaps,
+            kernels,
+            defines: job.defines.clone(),
+            opencl: job.opencl.clone(),
+            cuda: job.cuda.clone(),
+            command: job.command.clone(),
+            needs: needs(job),
+        })
+    }
+
+    /// The points of the sweep, times the targets of `each`.
+    pub fn task_count(&self) -> u32 {
+        self.sweep.task_count()
+    }
+
+    pub fn points(&self) -> u32 {
+        self.sweep.points()
+    }
+
+    pub fn target(&self, index: TaskIndex) -> Option<&Target> {
+        self.targets.get((index as usize).checked_rem(self.targets.len())?)
+    }
+
+    /// Sorted.
+    pub fn axis_names(&self) -> Vec<&str> {
+        self.sweep.axis_names().collect()
+    }
+
+    /// The params and axes of a task, sorted by name.
+    pub fn params(&self, index: TaskIndex) -> Vec<(&str, Value)> {
+        self.sweep.values(index)
+    }
+
+    pub fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    /// The task's buffers, ready for its steps; `None` where `where` is false.
+    pub fn task(&self, index: TaskIndex) -> Result<Option<Task<'_>>, TaskError> {
+        Ok(Task::new(self, index)?)
+    }
+}
+
+fn needs(job: &Job) -> Needs {
+    let holds = |wanted: &[DType]| {
+        job.buffers.iter().any(|buffer| {
+            let read = buffer.contents.inputs().iter().map(|input| input.layout.dtype);
+            read.chain(buffer.dtype).any(|dtype| wanted.contains(&dtype))
+        })
+    };
+    let compiled = job.cuda.as_ref().filter(|program| program.binary.is_none());
+    Needs {
+        fp64: holds(&[DType::F64, DType::C128]),
+        fp16: holds(&[DType::F16]),
+        images: job.buffers.iter().any(|buffer| buffer.image),
+        nvcc: compiled.is_some_and(|program| program.compiler == spec::Compiler::Nvcc),
+    }
+}
+
+/// Why a task can't go on, and the key of the job that is to blame.
+#[derive(Debug)]
+struct Failure(ErrorKind, Box<Fault>);
+
+impl Failure {
+    fn new(kind: ErrorKind, path: &str, message: impl Into<String>) -> Self {
+        Self(kind, Box::new(Fault::new(path, message)))
+    }
+}
+
+impl From<Failure> for TaskError {
+    fn from(Failure(kind, fault): Failure) -> Self {
+        Self::new(kind, fault.to_string())
+    }
+}

@@ -1,0 +1,121 @@
+//! The names in a job's expressions, and their values in a task.
+
+use super::sweep::Sweep;
+use super::task::TaskBuffer;
+use crate::document::suggest;
+use crate::dtype::Layout;
+use crate::expr::{Binding, Env, Scope, Type, Value};
+use crate::job::Buffer;
+use crate::task::TaskIndex;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Slot {
+    Task,
+    Axis(usize),
+    /// By the depth of its loop.
+    Counter(usize),
+    Buffer(usize, Fact),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fact {
+    Shape,
+    Size,
+    Bytes,
+}
+
+const FACTS: [(&str, Fact); 3] =
+    [("size", Fact::Size), ("shape", Fact::Shape), ("bytes", Fact::Bytes)];
+
+impl Fact {
+    pub(super) fn of(self, layout: &Layout) -> Value {
+        match self {
+            Self::Shape => Value::List(layout.shape.iter().map(|side| (*side).into()).collect()),
+            Self::Size => layout.elements().into(),
+            Self::Bytes => layout.bytes().into(),
+        }
+    }
+}
+
+/// What is in scope at one place in a job.
+pub(super) struct Names<'a> {
+    pub(super) sweep: &'a Sweep,
+    pub(super) buffers: &'a [Buffer],
+    /// For each buffer, its layout if that is the same in every task and at every step.
+    pub(super) layouts: Vec<Option<Layout>>,
+    /// Those of the enclosing loops, the outermost first.
+    pub(super) counters: Vec<&'a str>,
+    pub(super) in_steps: bool,
+}
+
+impl Names<'_> {
+    pub(super) fn find_buffer(&self, name: &str) -> Option<usize> {
+        self.buffers.binary_search_by(|buffer| buffer.name.as_str().cmp(name)).ok()
+    }
+
+    pub(super) fn buffer(&self, name: &str) -> Result<usize, String> {
+        self.find_buffer(name).ok_or_else(|| {
+            let known = self.buffers.iter().map(|buffer| buffer.name.as_str());
+            format!("unknown buffer `{name}`{}", suggest(name, known))
+        })
+    }
+}
+
+impl Scope for Names<'_> {
+    type Slot = Slot;
+
+    fn look_up(&self, name: &str, field: Option<&str>) -> Option<Binding<Slot>> {
+        if let Some(field) = field {
+            let (_, fact) = FACTS.into_iter().find(|(known, _)| *known == field)?;
+            let buffer = self.find_buffer(name)?;
+            let kind = if fact == Fact::Shape { Type::List } else { Type::Number };
+            return Some(match &self.layouts[buffer] {
+                Some(layout) => Binding::Constant(fact.of(layout)),
+                None => Binding::Slot(Slot::Buffer(buffer, fact), kind),
+            });
+        }
+        if let Some(depth) = self.counters.iter().position(|counter| *counter == name) {
+            Some(Binding::Slot(Slot::Counter(depth), Type::Number))
+        } else if let Some(value) = self.sweep.params.get(name) {
+            Some(Binding::Constant(value.clone()))
+        } else if let Some(axis) = self.sweep.axis(name) {
+            Some(Binding::Slot(Slot::Axis(axis), self.sweep.kind(axis)))
+        } else {
+            (name == "task").then_some(Binding::Slot(Slot::Task, Type::Number))
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        let plain = self.counters.iter().copied().chain(self.sweep.names()).chain(["task"]);
+        let facts = self
+            .buffers
+            .iter()
+            .flat_map(|buffer| FACTS.iter().map(|(fact, _)| format!("{}.{fact}", buffer.name)));
+        plain.map(String::from).chain(facts).collect()
+    }
+
+    fn readable(&self, name: &str) -> Result<usize, String> {
+        match self.in_steps {
+            true => self.buffer(name),
+            false => Err(format!("`{name}.at` reads the device, so it works only inside steps")),
+        }
+    }
+}
+
+/// A task before its first step.
+pub(super) struct Point<'a> {
+    pub(super) sweep: &'a Sweep,
+    pub(super) index: TaskIndex,
+    pub(super) buffers: &'a [TaskBuffer<'a>],
+}
+
+impl Env<Slot> for Point<'_> {
+    fn get(&self, slot: Slot) -> Value {
+        match slot {
+            Slot::Task => Value::Int(self.index.into()),
+            Slot::Axis(axis) => self.sweep.value(axis, self.index),
+            Slot::Buffer(buffer, fact) => fact.of(&self.buffers[buffer].layout),
+            Slot::Counter(_) => unreachable!("counters are in scope only inside steps"),
+        }
+    }
+}

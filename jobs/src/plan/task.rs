@@ -1,0 +1,121 @@
+//! One point of a sweep, with its buffers worked out.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+
+use super::scope::Point;
+use super::{Failure, Plan};
+use crate::array::{Element, Random, Tolerance};
+use crate::digest::Digest;
+use crate::dtype::{DType, Layout};
+use crate::expr::Value;
+use crate::job::Input;
+use crate::task::TaskIndex;
+
+/// Each buffer of the job is one allocation, which keeps its position through every swap.
+#[derive(Debug)]
+pub struct Task<'p> {
+    pub(super) plan: &'p Plan,
+    pub(super) index: TaskIndex,
+    pub(super) buffers: Vec<TaskBuffer<'p>>,
+    /// The allocation that each name holds now. Empty if the job never swaps.
+    pub(super) holders: Vec<Cell<usize>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TaskBuffer<'p> {
+    pub layout: Cow<'p, Layout>,
+    pub initial: Initial<'p>,
+    /// Applies to what the buffer's name holds at the end; see [`Task::holder`].
+    pub expect: Option<Expected<'p>>,
+}
+
+/// What a buffer holds before the first step.
+#[derive(Clone, Debug)]
+pub enum Initial<'p> {
+    Zeros,
+    /// As many bytes as the buffer has, though its shape may differ.
+    Input(&'p Input),
+    Data(Cow<'p, [u8]>),
+    Fill(Element),
+    Random(Random),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Expected<'p> {
+    pub input: &'p Input,
+    pub tolerance: Tolerance,
+}
+
+impl<'p> Task<'p> {
+    pub(super) fn new(plan: &'p Plan, index: TaskIndex) -> Result<Option<Self>, Failure> {
+        static PENDING: Layout = Layout { dtype: DType::U8, shape: Vec::new() };
+        let mut task = Self { plan, index, buffers: Vec::new(), holders: Vec::new() };
+        // `where` goes first if it can, since it may be there to guard the shapes.
+        if !plan.filter_reads_buffers && !task.passes()? {
+            return Ok(None);
+        }
+        let layout = Cow::Borrowed(&PENDING);
+        task.buffers.resize(
+            plan.buffers.len(),
+            TaskBuffer { layout, initial: Initial::Zeros, expect: None },
+        );
+        for &position in &plan.buffer_order {
+            task.buffers[position].layout = plan.buffers[position].layout(&mut task.point())?;
+        }
+        if plan.filter_reads_buffers && !task.passes()? {
+            return Ok(None);
+        }
+        for (position, buffer) in plan.buffers.iter().enumerate() {
+            let dtype = task.buffers[position].layout.dtype;
+            task.buffers[position].initial = buffer.initial(&mut task.point(), dtype)?;
+            task.buffers[position].expect = buffer.expected(&mut task.point())?;
+        }
+        if plan.swaps {
+            task.holders = (0..plan.buffers.len()).map(Cell::new).collect();
+        }
+        Ok(Some(task))
+    }
+
+    fn passes(&self) -> Result<bool, Failure> {
+        let filter = self.plan.filter.as_ref();
+        filter.map_or(Ok(true), |filter| filter.to(&mut self.point(), Value::to_bool))
+    }
+
+    pub(super) fn point(&self) -> Point<'_> {
+        Point { sweep: &self.plan.sweep, index: self.index, buffers: &self.buffers }
+    }
+
+    pub fn index(&self) -> TaskIndex {
+        self.index
+    }
+
+    /// In the order of the job's buffers.
+    pub fn buffers(&self) -> &[TaskBuffer<'p>] {
+        &self.buffers
+    }
+
+    /// The bytes of all buffers.
+    pub fn memory(&self) -> u64 {
+        self.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.layout.bytes()))
+    }
+
+    /// The arrays that the task reads, as contents or to compare with.
+    pub fn inputs(&self) -> impl Iterator<Item = &'p Input> {
+        self.buffers.iter().flat_map(|buffer| {
+            let contents =
+                if let Initial::Input(input) = buffer.initial { Some(input) } else { None };
+            contents.into_iter().chain(buffer.expect.map(|expected| expected.input))
+        })
+    }
+
+    /// The blobs of [`Self::inputs`]. One may come twice.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        self.inputs().map(|input| input.blob)
+    }
+
+    /// The allocation that a buffer's name holds, after the swaps of the latest walk.
+    pub fn holder(&self, buffer: usize) -> usize {
+        self.holders.get(buffer).map_or(buffer, Cell::get)
+    }
+}

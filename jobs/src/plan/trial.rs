@@ -1,0 +1,180 @@
+//! What a few sample tasks tell of a job before it runs: its memory, and errors in its expressions.
+
+use super::steps::{Action, Step};
+use super::walk::{Stop, Walker};
+use super::{Failure, Launch, Plan, Runner, Span, Task};
+use crate::device::Backend;
+use crate::fault::Fault;
+use crate::limits::MAX_FAULTS;
+use crate::task::{TaskError, TaskIndex};
+
+/// How many points to look at: from each end for one that `where` keeps, and across for memory.
+const SAMPLES: u32 = 32;
+
+/// The bytes of one task's buffers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    pub least: u64,
+    pub most: u64,
+    /// Whether all tasks need the same. If not, the bounds come from a sample, and some task may
+    /// lie outside them.
+    pub uniform: bool,
+}
+
+impl Plan {
+    pub fn memory(&self) -> Memory {
+        let fixed = self.buffers.iter().try_fold(0_u64, |sum, buffer| {
+            Some(sum.saturating_add(buffer.fixed.as_ref()?.bytes()))
+        });
+        if let Some(bytes) = fixed {
+            return Memory { least: bytes, most: bytes, uniform: true };
+        }
+        let (points, samples) = (u64::from(self.points()), self.points().min(SAMPLES));
+        let spread =
+            (0..samples).map(|n| u64::from(n) * (points - 1) / u64::from(samples.max(2) - 1));
+        let tasks = spread.map(|point| self.sweep.task_at(point as u32)).chain(self.ends());
+        let sizes: Vec<_> =
+            tasks.filter_map(|it| Some(Task::new(self, it).ok()??.memory())).collect();
+        let (least, most) = (sizes.iter().min(), sizes.iter().max());
+        let uniform = self.task_count() == 1;
+        Memory { least: *least.unwrap_or(&0), most: *most.unwrap_or(&0), uniform }
+    }
+
+    /// The faults of the task at one end of the sweep, where the job is still worth running.
+    pub fn warnings(&self) -> Vec<Fault> {
+        let each = self.ends().into_iter().map(|index| self.faults_of(index));
+        each.flatten().collect()
+    }
+
+    /// The faults of the first task, if the last one fails too: then the job itself is at fault.
+    pub(crate) fn certain_faults(&self) -> Vec<Fault> {
+        let mut each = self.ends().into_iter().map(|index| self.faults_of(index));
+        let first = each.next().unwrap_or_default();
+        if first.is_empty() || each.all(|faults| !faults.is_empty()) { first } else { Vec::new() }
+    }
+
+    /// The first task and the last that `where` keeps, if they are near the ends.
+    fn ends(&self) -> Vec<TaskIndex> {
+        let tasks = (0..self.points()).map(|point| self.sweep.task_at(point));
+        let kept = |index: &TaskIndex| {
+            self.filter.is_none() || !matches!(Task::new(self, *index), Ok(None))
+        };
+        let first = tasks.clone().take(SAMPLES as usize).find(kept);
+        let last = tasks.rev().take(SAMPLES as usize).find(kept);
+        first.into_iter().chain(last.filter(|last| Some(*last) != first)).collect()
+    }
+
+    fn faults_of(&self, index: TaskIndex) -> Vec<Fault> {
+        let mut failures = Vec::new();
+        match Task::new(self, index) {
+            Err(failure) => failures.push(failure),
+            Ok(None) => {}
+            Ok(Some(task)) => {
+                for backend in [Backend::Opencl, Backend::Cuda] {
+                    if self.program(backend).is_some() {
+                        let idle = &mut Idle;
+                        let walker = Walker::new(&task, backend, idle);
+                        Trial { task: &task, backend, walker, failures: &mut failures }
+                            .steps(&self.steps);
+                    }
+                }
+            }
+        }
+        let mut faults = Vec::new();
+        for Failure(kind, mut fault) in failures.into_iter().take(MAX_FAULTS) {
+            if self.points() > 1 {
+                let axes = self.sweep.axis_names().filter_map(|name| {
+                    Some(format!("{name} = {}", self.sweep.named(name, index)?))
+                });
+                fault.message += &format!(" (where {})", axes.collect::<Vec<_>>().join(", "));
+            }
+            if !self.skip_on.contains(&kind) && !faults.contains(&*fault) {
+                faults.push(*fault);
+            }
+        }
+        faults
+    }
+}
+
+/// Goes through each step once, as a real walk would first reach it, and past every failure.
+struct Trial<'a, 'f> {
+    task: &'a Task<'a>,
+    backend: Backend,
+    walker: Walker<'a, Idle>,
+    failures: &'f mut Vec<Failure>,
+}
+
+impl Trial<'_, '_> {
+    /// `None` once shapes depend on how often a loop has run.
+    fn steps(&mut self, steps: &[Step]) -> Option<()> {
+        for step in steps {
+            match &step.action {
+                _ if step.backend.is_some_and(|only| only != self.backend) => {}
+                Action::Swap(a, b)
+                    if self.task.buffers[*a].layout != self.task.buffers[*b].layout =>
+                {
+                    return None;
+                }
+                Action::Loop(plan) => {
+                    let rounds = self.walker.evaluate(|walker| walker.rounds(plan));
+                    match self.note(rounds).map(|mut rounds| rounds.next()) {
+                        Some(Some(counter)) => {
+                            self.walker.counters.push(counter);
+                            self.steps(&plan.body)?;
+                            let converged = self.walker.converged(plan);
+                            self.note(converged);
+                            self.walker.counters.pop();
+                        }
+                        None if self.task.plan.swaps => return None,
+                        _ => {}
+                    }
+                }
+                _ => {
+                    let done = self.walker.step(step);
+                    self.note(done);
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn note<T>(&mut self, outcome: Result<T, Stop<NeedsDevice>>) -> Option<T> {
+        match outcome {
+            Ok(value) => return Some(value),
+            Err(Stop::Failed(failure)) => self.failures.push(failure),
+            Err(Stop::Runner(NeedsDevice)) => {}
+        }
+        None
+    }
+}
+
+/// A runner with no device.
+struct Idle;
+
+struct NeedsDevice;
+
+impl From<TaskError> for NeedsDevice {
+    fn from(_: TaskError) -> Self {
+        Self
+    }
+}
+
+impl Runner for Idle {
+    type Error = NeedsDevice;
+
+    fn launch(&mut self, _: &Launch) -> Result<(), NeedsDevice> {
+        Ok(())
+    }
+
+    fn set(&mut self, _: usize, _: &[u8]) -> Result<(), NeedsDevice> {
+        Ok(())
+    }
+
+    fn copy(&mut self, _: usize, _: usize, _: Span) -> Result<(), NeedsDevice> {
+        Ok(())
+    }
+
+    fn read(&mut self, _: usize, _: u64, _: &mut [u8]) -> Result<(), NeedsDevice> {
+        Err(NeedsDevice)
+    }
+}

@@ -1,0 +1,335 @@
+//! Runs a task's steps. Loops, swaps and expressions happen here; a [`Runner`] does the rest.
+
+use super::args::{Arg, ArgPlan};
+use super::compiler::{Term, maybe};
+use super::scope::Slot;
+use super::steps::{Action, CopyPlan, LaunchPlan, LoopPlan, Step};
+use super::{Failure, Task};
+use crate::array::Scalar;
+use crate::device::Backend;
+use crate::dtype::Layout;
+use crate::expr::{Env, Value};
+use crate::task::{ErrorKind, TaskError};
+
+/// The device's side of a task. Buffers are allocations, by their positions in
+/// [`Task::buffers`], and every range is inside its buffer.
+pub trait Runner {
+    type Error: From<TaskError>;
+
+    /// The grid is never empty.
+    fn launch(&mut self, launch: &Launch) -> Result<(), Self::Error>;
+
+    /// Fills a buffer, which is not empty, with one element.
+    fn set(&mut self, buffer: usize, element: &[u8]) -> Result<(), Self::Error>;
+
+    /// The span is not empty, and does not overlap itself.
+    fn copy(&mut self, from: usize, to: usize, span: Span) -> Result<(), Self::Error>;
+
+    /// Waits for the steps so far, then reads from `offset` bytes on.
+    fn read(&mut self, buffer: usize, offset: u64, into: &mut [u8]) -> Result<(), Self::Error>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// The step's path in the job, for messages.
+    pub step: &'a str,
+    /// Numbers the job's launch steps from 0.
+    pub id: usize,
+    pub kernel: &'a str,
+    /// From 1 to 3. Sizes past it are 1.
+    pub dimensions: usize,
+    /// In work-items; a multiple of `local` on each axis.
+    pub global: [u64; 3],
+    pub local: Option<[u64; 3]>,
+    /// The sum of the [`Arg::Local`] arguments.
+    pub local_bytes: u64,
+    pub args: &'a [Arg],
+    pub values: &'a [u8],
+}
+
+/// A copy's place and length, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub from_offset: u64,
+    pub to_offset: u64,
+    pub bytes: u64,
+}
+
+impl Task<'_> {
+    /// Runs the steps from the start, in constant memory.
+    pub fn walk<R: Runner>(&self, backend: Backend, runner: &mut R) -> Result<(), R::Error> {
+        let mut walker = Walker::new(self, backend, runner);
+        walker.steps(&self.plan.steps).map_err(|stop| match stop {
+            Stop::Failed(failure) => TaskError::from(failure).into(),
+            Stop::Runner(error) => error,
+        })
+    }
+}
+
+pub(super) enum Stop<E> {
+    Failed(Failure),
+    Runner(E),
+}
+
+pub(super) struct Walker<'a, R: Runner> {
+    task: &'a Task<'a>,
+    backend: Backend,
+    runner: &'a mut R,
+    pub(super) counters: Vec<i128>,
+    /// Reused by every launch.
+    args: Vec<Arg>,
+    values: Vec<u8>,
+    /// The runner's error from within an expression, which can carry only text.
+    read_error: Option<R::Error>,
+}
+
+impl<'a, R: Runner> Walker<'a, R> {
+    pub(super) fn new(task: &'a Task<'a>, backend: Backend, runner: &'a mut R) -> Self {
+        task.holders.iter().enumerate().for_each(|(buffer, holder)| holder.set(buffer));
+        let (counters, args, values) = Default::default();
+        Self { task, backend, runner, counters, args, values, read_error: None }
+    }
+
+    /// Evaluates a step's terms. If reading the device failed, that error is the one that counts.
+    pub(super) fn evaluate<T>(
+        &mut self,
+        terms: impl FnOnce(&mut Self) -> Result<T, Failure>,
+    ) -> Result<T, Stop<R::Error>> {
+        let evaluated = terms(self).map_err(Stop::Failed);
+        self.read_error.take().map_or(evaluated, |error| Err(Stop::Runner(error)))
+    }
+
+    fn layout(&self, name: usize) -> &'a Layout {
+        &self.task.buffers[self.task.holder(name)].layout
+    }
+
+    fn describe(&self, name: usize) -> String {
+        format!("`{}` ({})", self.task.plan.buffers[name].name, self.layout(name))
+    }
+
+    fn steps(&mut self, steps: &[Step]) -> Result<(), Stop<R::Error>> {
+        steps.iter().try_for_each(|step| self.step(step))
+    }
+
+    pub(super) fn step(&mut self, step: &Step) -> Result<(), Stop<R::Error>> {
+        let task = self.task;
+        let done = match &step.action {
+            _ if step.backend.is_some_and(|only| only != self.backend) => Ok(()),
+            Action::Launch(plan) => return self.launch(plan, &step.path),
+            Action::Loop(plan) => return self.repeat(plan, &step.path),
+            Action::Swap(a, b) => {
+                task.holders[*a].swap(&task.holders[*b]);
+                Ok(())
+            }
+            Action::Set(name, value) => {
+                let layout = self.layout(*name);
+                let element = self.evaluate(|env| value.encode(env, layout.dtype))?;
+                if layout.elements() == 0 {
+                    Ok(())
+                } else {
+                    self.runner.set(task.holder(*name), &element)
+                }
+            }
+            Action::Copy(plan) => match self.evaluate(|walker| walker.span(plan, &step.path))? {
+                Span { bytes: 0, .. } => Ok(()),
+                span => self.runner.copy(task.holder(plan.from), task.holder(plan.to), span),
+            },
+        };
+        done.map_err(Stop::Runner)
+    }
+
+    /// The counter's values. The bounds are evaluated once, before the first round.
+    pub(super) fn rounds(
+        &mut self,
+        plan: &LoopPlan,
+    ) -> Result<impl Iterator<Item = i128> + use<R>, Failure> {
+        let int = |value: &Value| Value::checked(Some(value.to_int()?))?.to_int();
+        let nonzero = |value: &Value| match int(value)? {
+            0 => Err("a step of 0 never ends".into()),
+            step => Ok(step),
+        };
+        let start = maybe(&plan.start, self, int)?.unwrap_or(0);
+        let end = plan.end.to(self, int)?;
+        let step = maybe(&plan.step, self, nonzero)?.unwrap_or(1);
+        let counters = std::iter::successors(Some(start), move |counter| Some(counter + step));
+        Ok(counters
+            .take_while(move |counter| if step > 0 { *counter < end } else { *counter > end }))
+    }
+
+    pub(super) fn converged(&mut self, plan: &LoopPlan) -> Result<bool, Stop<R::Error>> {
+        Ok(self.evaluate(|env| maybe(&plan.until, env, Value::to_bool))?.unwrap_or(false))
+    }
+
+    fn repeat(&mut self, plan: &LoopPlan, path: &str) -> Result<(), Stop<R::Error>> {
+        let mut rounds = 0_u64;
+        for counter in self.evaluate(|walker| walker.rounds(plan))? {
+            self.counters.push(counter);
+            self.steps(&plan.body)?;
+            let converged = self.converged(plan)?;
+            self.counters.pop();
+            if converged {
+                return Ok(());
+            }
+            rounds += 1;
+        }
+        if plan.until.is_some() {
+            let message = format!("`until` is still false after {rounds} rounds; raise `end`");
+            return Err(Stop::Failed(Failure::new(ErrorKind::NotConverged, path, message)));
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, plan: &LaunchPlan, path: &str) -> Result<(), Stop<R::Error>> {
+        let Some((global, local)) = self.evaluate(|walker| walker.grid(plan, path))? else {
+            return Ok(());
+        };
+        let local_bytes = self.evaluate(|walker| walker.pack(&plan.args))?;
+        let launch = Launch {
+            step: path,
+            id: plan.id,
+            kernel: &plan.kernel,
+            dimensions: plan.grid.len().max(plan.local.as_ref().map_or(0, Vec::len)),
+            global,
+            local,
+            local_bytes,
+            args: &self.args,
+            values: &self.values,
+        };
+        self.runner.launch(&launch).map_err(Stop::Runner)
+    }
+
+    fn sizes(&mut self, terms: &[Term]) -> Result<[u64; 3], Failure> {
+        let mut sizes = [1; 3];
+        for (size, term) in sizes.iter_mut().zip(terms) {
+            *size = term.size(self)?;
+        }
+        Ok(sizes)
+    }
+
+    /// The global and local sizes; `None` for an empty grid.
+    fn grid(&mut self, plan: &LaunchPlan, path: &str) -> Result<Option<Grid>, Failure> {
+        let mut global = self.sizes(&plan.grid)?;
+        if global.contains(&0) {
+            return Ok(None);
+        }
+        let Some(terms) = &plan.local else { return Ok(Some((global, None))) };
+        let local = self.sizes(terms)?;
+        for (axis, (items, group)) in global.iter_mut().zip(local).enumerate() {
+            if group == 0 {
+                return Err(terms[axis].failure("a group's size is at least 1"));
+            } else if plan.in_groups {
+                let huge = || Failure::new(ErrorKind::Limit, path, "the grid has over 2^64 items");
+                *items = items.checked_mul(group).ok_or_else(huge)?;
+            } else if *items % group != 0 {
+                let message = format!(
+                    "`global` size {items} is not a multiple of `local` size {group}; use \
+                     `round_up(n, {group})` if the kernel checks its bounds, or leave `local` out"
+                );
+                return Err(Failure::new(ErrorKind::Argument, path, message));
+            }
+        }
+        Ok(Some((global, Some(local))))
+    }
+
+    /// Fills `args` and `values`, and returns the bytes of local memory.
+    fn pack(&mut self, plans: &[ArgPlan]) -> Result<u64, Failure> {
+        let (mut values, mut local_bytes) = (std::mem::take(&mut self.values), 0_u64);
+        values.clear();
+        self.args.clear();
+        self.args.reserve(plans.len());
+        for plan in plans {
+            let arg = match plan {
+                ArgPlan::Buffer { buffer, offset, cast } => {
+                    let offset =
+                        offset.as_ref().map_or(Ok(0), |term| self.offset(*buffer, term))?;
+                    Arg::Buffer { buffer: self.task.holder(*buffer), offset, cast: *cast }
+                }
+                ArgPlan::Value(value) => {
+                    let backend = self.backend;
+                    Arg::Value {
+                        kind: value.kind(),
+                        bytes: value.pack(self, backend, &mut values)?,
+                    }
+                }
+                ArgPlan::Local(term) => {
+                    let bytes = term.size(self)?;
+                    local_bytes = local_bytes.saturating_add(bytes);
+                    Arg::Local(bytes)
+                }
+                ArgPlan::Null => Arg::Null,
+            };
+            self.args.push(arg);
+        }
+        self.values = values;
+        Ok(local_bytes)
+    }
+
+    /// A position in elements as one in bytes. It may be the buffer's very end.
+    fn offset(&mut self, name: usize, term: &Term) -> Result<u64, Failure> {
+        let (offset, layout) = (term.size(self)?, self.layout(name));
+        if offset > layout.elements() {
+            let Failure(_, fault) =
+                term.failure(format!("{offset} is past {}", self.describe(name)));
+            return Err(Failure(ErrorKind::Argument, fault));
+        }
+        Ok(offset.saturating_mul(layout.dtype.size() as u64))
+    }
+
+    fn span(&mut self, plan: &CopyPlan, path: &str) -> Result<Span, Failure> {
+        let (from, to) = (self.layout(plan.from), self.layout(plan.to));
+        let from_offset = plan.offset.as_ref().map_or(Ok(0), |it| self.offset(plan.from, it))?;
+        let to_offset = plan.to_offset.as_ref().map_or(Ok(0), |it| self.offset(plan.to, it))?;
+        let size = from.dtype.size() as u64;
+        let rest = from.bytes() - from_offset;
+        let bytes =
+            maybe(&plan.count, self, Value::to_size)?.map_or(rest, |it| it.saturating_mul(size));
+        let cause = if from.dtype != to.dtype {
+            "their dtypes differ"
+        } else if bytes > rest {
+            "that reads past the end"
+        } else if bytes > to.bytes() - to_offset {
+            "that writes past the end"
+        } else if plan.from == plan.to && from_offset.abs_diff(to_offset) < bytes {
+            "the two ranges overlap"
+        } else {
+            return Ok(Span { from_offset, to_offset, bytes });
+        };
+        let (count, from, to) = (bytes / size, self.describe(plan.from), self.describe(plan.to));
+        let message = format!("cannot copy {count} elements from {from} to {to}: {cause}");
+        Err(Failure::new(ErrorKind::Argument, path, message))
+    }
+}
+
+type Grid = ([u64; 3], Option<[u64; 3]>);
+
+impl<R: Runner> Env<Slot> for Walker<'_, R> {
+    fn get(&self, slot: Slot) -> Value {
+        match slot {
+            Slot::Counter(depth) => Value::Int(self.counters[depth]),
+            Slot::Buffer(name, fact) => fact.of(self.layout(name)),
+            Slot::Task | Slot::Axis(_) => self.task.point().get(slot),
+        }
+    }
+
+    fn element(&mut self, name: usize, index: &Value) -> Result<Value, String> {
+        let layout = self.layout(name);
+        let index = u64::try_from(index.to_int()?)
+            .ok()
+            .filter(|it| *it < layout.elements())
+            .ok_or_else(|| format!("{} has no element {index}", self.describe(name)))?;
+        let bytes = &mut [0; 16][..layout.dtype.size()];
+        let offset = index.saturating_mul(bytes.len() as u64);
+        if let Err(error) = self.runner.read(self.task.holder(name), offset, bytes) {
+            self.read_error.get_or_insert(error);
+            return Err("the device could not be read".into());
+        }
+        Ok(match Scalar::decode(layout.dtype, bytes) {
+            Scalar::Bool(flag) => Value::Bool(flag),
+            Scalar::Int(int) => Value::Int(int),
+            Scalar::Float(float) => Value::Float(float),
+            Scalar::Complex(real, imaginary) => {
+                Value::List([real, imaginary].map(Value::Float).into())
+            }
+        })
+    }
+}

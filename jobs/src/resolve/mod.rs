@@ -1,0 +1,161 @@
+//! From a job's text to the stored [`Job`], in two stages.
+//!
+//! [`parse`] finds every fault that the text alone can show. [`resolve`] then reads the files and
+//! the other jobs' outputs that the job names, which may be much later.
+
+mod arrays;
+mod buffers;
+mod command;
+mod names;
+mod outline;
+mod overrides;
+mod program;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::overrides::Overrides;
+use crate::array;
+use crate::device::Backend;
+use crate::digest::Digest;
+use crate::document::{self, Document, Syntax};
+use crate::fault::Fault;
+use crate::job::{Input, Job};
+use crate::plan::Plan;
+use crate::spec::JobSpec;
+use crate::task::{JobId, TaskIndex};
+
+/// The files that come with a job, and the outputs of earlier jobs.
+///
+/// Names are passed as the job spells them, so they may be absolute or hold `..`. A server must
+/// treat them as keys, never as paths. An error is a message for the user.
+pub trait Files {
+    /// The names that match a glob, in any order. Others may be among them.
+    fn list(&mut self, pattern: &str) -> Result<Vec<String>, String>;
+
+    fn has(&mut self, name: &str) -> bool;
+
+    /// A source file or header.
+    fn read(&mut self, name: &str) -> Result<Vec<u8>, String>;
+
+    /// A data file, as bare bytes in a blob.
+    fn array(&mut self, name: &str, options: &array::Options) -> Result<Input, String>;
+
+    /// A command's input, as it is.
+    fn blob(&mut self, name: &str) -> Result<Digest, String>;
+
+    /// An output of each succeeded task of a finished job, in task order.
+    fn outputs(&mut self, job: JobId, output: &str) -> Result<Vec<(TaskIndex, Input)>, String>;
+
+    /// The same outputs as one array of shape `[tasks, …]`.
+    fn gather(&mut self, job: JobId, output: &str) -> Result<Input, String>;
+}
+
+/// A job that is sound as far as its text shows. Store it as MessagePack, like a [`Job`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    /// With the overrides applied.
+    pub spec: JobSpec,
+    /// Zipped axes to narrow to one value, once their files are known.
+    pins: Vec<(String, String)>,
+    /// Kept so that later faults get their lines.
+    text: String,
+    syntax: Syntax,
+    /// Where each backend's `code` stands, for build logs: a file's name and a line.
+    code_places: Vec<(Backend, String, u32)>,
+}
+
+/// Reads and checks a job, reporting all faults at once.
+pub fn parse(
+    bytes: &[u8],
+    syntax: Syntax,
+    overrides: &Overrides,
+) -> Result<Submission, Vec<Fault>> {
+    let text = document::decode(bytes)?;
+    let document = Document::parse(&text, syntax)?;
+    let mut pins = Vec::new();
+    let spec: JobSpec = document.read(|spec, faults| {
+        pins = overrides.apply(spec, faults);
+        let job = outline::outline(spec, faults);
+        faults.extend(Plan::new(&job).err().into_iter().flatten());
+    })?;
+    let inline = program::specs(&spec).filter(|(_, program)| program.code.is_some());
+    let code_places = inline.map(|(backend, _)| match syntax {
+        Syntax::Toml => {
+            let file = overrides.file.as_deref().map_or("job.toml", names::base);
+            (backend, file.to_owned(), document.first_line_of(&format!("{backend}.code")))
+        }
+        Syntax::Json => (backend, format!("{backend}.code"), 1),
+    });
+    let code_places = code_places.collect();
+    Ok(Submission { spec, pins, text: text.to_string(), syntax, code_places })
+}
+
+/// Reads what the job names, and tries the tasks at both ends of its sweep.
+pub fn resolve(submission: &Submission, files: &mut impl Files) -> Result<Job, Vec<Fault>> {
+    let (spec, mut faults) = (&submission.spec, Vec::new());
+    let mut job = submission.outline();
+    program::load(submission, files, &mut job, &mut faults);
+    arrays::load(spec, files, &mut job, &mut faults);
+    command::load(spec, files, &mut job, &mut faults);
+    if faults.is_empty() {
+        for (axis, value) in &submission.pins {
+            faults.extend(overrides::pin(&mut job, axis, value).err());
+        }
+    }
+    if faults.is_empty() {
+        faults = Plan::new(&job).map_or_else(|faults| faults, |plan| plan.certain_faults());
+    }
+    if faults.is_empty() { Ok(job) } else { Err(submission.locate(faults)) }
+}
+
+impl Submission {
+    /// The job without the contents of its files. It tells the name, queue, limits and backends,
+    /// but it cannot run.
+    pub fn outline(&self) -> Job {
+        outline::outline(&self.spec, &mut Vec::new())
+    }
+
+    /// The jobs that must succeed first, from `after` and `from`.
+    pub fn dependencies(&self) -> Vec<JobId> {
+        outline::dependencies(&self.spec)
+    }
+
+    /// Whether a buffer has `from`, so that [`resolve`] must wait for the dependencies.
+    pub fn reads_jobs(&self) -> bool {
+        self.spec.buffers.values().any(|buffer| buffer.from.is_some())
+    }
+
+    /// Gives faults the lines of their paths in the job's text.
+    pub fn locate(&self, faults: Vec<Fault>) -> Vec<Fault> {
+        if faults.is_empty() {
+            return faults;
+        }
+        document::locate(self.text.as_bytes(), self.syntax, faults)
+    }
+
+    /// Every file that must come with the job, less those in its `blobs`. Only sources are read.
+    pub fn file_names(&self, files: &mut impl Files) -> Result<Vec<String>, Vec<Fault>> {
+        let (spec, mut faults) = (&self.spec, Vec::new());
+        let mut wanted = BTreeSet::new();
+        for (path, pattern, is_glob) in arrays::references(spec).chain(command::references(spec)) {
+            let uploaded = |name: &String| names::matches(pattern, name);
+            if spec.blobs.contains_key(pattern) || (is_glob && spec.blobs.keys().any(uploaded)) {
+                continue;
+            }
+            let found = match is_glob {
+                true => names::expand(pattern, files),
+                false => names::require(pattern, files).map(|()| vec![pattern.to_owned()]),
+            };
+            match found {
+                Ok(found) => wanted.extend(found),
+                Err(message) => faults.push(Fault::new(path, message)),
+            }
+        }
+        wanted.extend(program::file_names(self, files, &mut faults));
+        if faults.is_empty() { Ok(wanted.into_iter().collect()) } else { Err(self.locate(faults)) }
+    }
+}

@@ -1,0 +1,86 @@
+//! File names as jobs spell them: globs, and forms that are safe inside a folder.
+//!
+//! This is text work only. Both `/` and `\` separate parts, whatever system it runs on.
+
+use glob::{MatchOptions, Pattern};
+
+use super::Files;
+
+const SEPARATORS: [char; 2] = ['/', '\\'];
+
+pub(super) fn base(name: &str) -> &str {
+    name.rsplit(SEPARATORS).next().unwrap_or(name)
+}
+
+/// All before the base, with its last separator.
+pub(super) fn folder(name: &str) -> &str {
+    &name[..name.len() - base(name).len()]
+}
+
+pub(super) fn is_absolute(name: &str) -> bool {
+    name.starts_with(SEPARATORS) || name.get(1..2) == Some(":")
+}
+
+/// With `/` between the parts, and without `.` parts or `..` parts that undo another.
+pub(super) fn clean(name: &str) -> String {
+    let mut parts = Vec::new();
+    for part in name.split(SEPARATORS).filter(|part| !matches!(*part, "" | ".")) {
+        if part == ".." && parts.last().is_some_and(|last| *last != "..") {
+            parts.pop();
+        } else {
+            parts.push(part);
+        }
+    }
+    let root = if name.starts_with(SEPARATORS) { "/" } else { "" };
+    format!("{root}{}", parts.join("/"))
+}
+
+/// The name as a relative path that stays in its folder on every system. It may be empty.
+pub(super) fn confined(name: &str) -> String {
+    let name = clean(name).replace(|c: char| c.is_control() || ":\"".contains(c), "_");
+    // Windows ignores dots and spaces at the end of a part.
+    let parts = name.split('/').filter(|part| !part.trim_end_matches(['.', ' ']).is_empty());
+    parts.collect::<Vec<_>>().join("/")
+}
+
+fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '['])
+}
+
+fn compile(pattern: &str) -> Result<impl Fn(&str) -> bool, String> {
+    // As in a shell, `*` passes over hidden files, such as those that macOS leaves beside images.
+    const OPTIONS: MatchOptions = MatchOptions {
+        case_sensitive: true,
+        require_literal_separator: true,
+        require_literal_leading_dot: true,
+    };
+    // Matching backtracks, at a cost that multiplies with each star.
+    const MAX_STARS: usize = 6;
+    if pattern.matches('*').count() > MAX_STARS {
+        return Err(format!("a glob holds at most {MAX_STARS} stars"));
+    }
+    let compiled = Pattern::new(&clean(pattern));
+    let compiled = compiled.map_err(|error| format!("bad glob `{pattern}`: {}", error.msg))?;
+    Ok(move |name: &str| compiled.matches_with(&clean(name), OPTIONS))
+}
+
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
+    compile(pattern).is_ok_and(|matches| matches(name))
+}
+
+pub(super) fn require(name: &str, files: &mut dyn Files) -> Result<(), String> {
+    if files.has(name) { Ok(()) } else { Err(format!("the file `{name}` is missing")) }
+}
+
+/// The file of exactly this name, or else all that match it as a glob, sorted.
+pub(super) fn expand(pattern: &str, files: &mut dyn Files) -> Result<Vec<String>, String> {
+    if !is_glob(pattern) || files.has(pattern) {
+        return require(pattern, files).map(|()| vec![pattern.into()]);
+    }
+    let matches = compile(pattern)?;
+    let mut names = files.list(pattern)?;
+    names.retain(|name| matches(name));
+    names.sort_unstable();
+    names.dedup();
+    if names.is_empty() { Err(format!("no file matches `{pattern}`")) } else { Ok(names) }
+}

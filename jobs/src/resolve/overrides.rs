@@ -1,0 +1,204 @@
+//! Changes to a job from the command line. They travel beside its text, which keeps its lines.
+
+use super::names;
+use crate::document::suggest;
+use crate::expr::Value;
+use crate::fault::Fault;
+use crate::job::{Axis, Contents, Job};
+use crate::limits::MAX_NAME_BYTES;
+use crate::spec::{AxisSpec, JobSpec, OneOrMany};
+
+/// The lists hold `NAME=VALUE` as it was typed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overrides {
+    /// Each sets a param, or pins an axis to one value.
+    pub set: Vec<String>,
+    pub labels: Vec<String>,
+    /// Each names the job that a buffer reads.
+    pub from: Vec<String>,
+    pub queue: Option<String>,
+    pub priority: Option<i32>,
+    pub require: Option<String>,
+    /// The name of the job's file, which gives the job's default name and stands in build logs.
+    pub file: Option<String>,
+}
+
+impl Overrides {
+    pub fn to_query(&self) -> Vec<(&'static str, String)> {
+        let lists = [("set", &self.set), ("label", &self.labels), ("from", &self.from)];
+        let lists =
+            lists.into_iter().flat_map(|(key, all)| all.iter().map(move |one| (key, one.clone())));
+        let singles = [
+            ("queue", self.queue.clone()),
+            ("priority", self.priority.map(|priority| priority.to_string())),
+            ("require", self.require.clone()),
+            ("file", self.file.clone()),
+        ];
+        lists.chain(singles.into_iter().filter_map(|(key, value)| Some((key, value?)))).collect()
+    }
+
+    /// Keys that are not overrides are left to the caller.
+    pub fn from_query<'a>(
+        pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, Vec<Fault>> {
+        let mut overrides = Self::default();
+        for (key, value) in pairs {
+            match key {
+                "set" => overrides.set.push(value.into()),
+                "label" => overrides.labels.push(value.into()),
+                "from" => overrides.from.push(value.into()),
+                "queue" => overrides.queue = Some(value.into()),
+                "require" => overrides.require = Some(value.into()),
+                "file" => overrides.file = Some(value.into()),
+                "priority" => {
+                    let fault = || Fault::new("--priority", format!("`{value}` is not an integer"));
+                    overrides.priority = Some(value.parse().map_err(|_| vec![fault()])?);
+                }
+                _ => {}
+            }
+        }
+        Ok(overrides)
+    }
+
+    /// Returns the zipped axes to [`pin`] once the job is resolved.
+    pub(super) fn apply(
+        &self,
+        spec: &mut JobSpec,
+        faults: &mut Vec<Fault>,
+    ) -> Vec<(String, String)> {
+        spec.queue = self.queue.clone().or(spec.queue.take());
+        spec.priority = self.priority.unwrap_or(spec.priority);
+        spec.name = spec.name.take().or_else(|| self.file.as_deref().and_then(stem));
+        if let Some(text) = &self.require {
+            match crate::expr::placement::Predicate::compile(text) {
+                Ok(_) => spec.require = Some(text.clone()),
+                Err(message) => faults.push(Fault::new("--require", message)),
+            }
+        }
+        let mut pins = Vec::new();
+        for (flag, pairs) in
+            [("--set", &self.set), ("--label", &self.labels), ("--from", &self.from)]
+        {
+            for pair in pairs {
+                let applied = match (flag, pair.split_once('=')) {
+                    (_, None | Some(("", _))) => Err(format!("`{pair}` is not NAME=VALUE")),
+                    ("--set", Some((name, text))) => set(spec, name.trim(), text, &mut pins),
+                    ("--from", Some((name, id))) => read_from(spec, name.trim(), id.trim()),
+                    (_, Some((name, text))) => {
+                        spec.labels.insert(name.into(), text.into());
+                        Ok(())
+                    }
+                };
+                faults.extend(applied.err().map(|message| Fault::new(flag, message)));
+            }
+        }
+        pins
+    }
+}
+
+fn stem(file: &str) -> Option<String> {
+    let base = names::base(file);
+    let stem = base.rsplit_once('.').map_or(base, |(stem, _)| stem);
+    (!stem.is_empty()).then(|| stem[..stem.floor_char_boundary(MAX_NAME_BYTES)].into())
+}
+
+fn set(
+    spec: &mut JobSpec,
+    name: &str,
+    text: &str,
+    pins: &mut Vec<(String, String)>,
+) -> Result<(), String> {
+    let buffer = spec.buffers.get_mut(name);
+    let reads_tasks = buffer.as_ref().and_then(|it| it.from.as_ref()).is_some_and(|it| !it.gather);
+    if let Some(value) = spec.params.get_mut(name) {
+        *value = typed_like(std::slice::from_ref(value), text)?;
+    } else if reads_tasks || spec.zip.iter().flatten().any(|axis| axis == name) {
+        pins.retain(|(axis, _)| axis != name);
+        pins.push((name.into(), text.into()));
+    } else if let Some(axis) = spec.sweep.get_mut(name) {
+        let known = if let AxisSpec::List(values) = axis { values } else { &[Value::Int(0)][..] };
+        *axis = AxisSpec::List(vec![typed_like(known, text)?]);
+    } else if let Some(files) = buffer.and_then(|buffer| buffer.files.as_mut()) {
+        *files = OneOrMany(vec![text.into()]);
+    } else {
+        let with_files = spec.buffers.iter().filter(|(_, buffer)| buffer.files.is_some());
+        let known = spec.params.keys().chain(spec.sweep.keys()).chain(with_files.map(|it| it.0));
+        let suggestion = suggest(name, known.map(String::as_str));
+        return Err(format!("the job has no param or axis `{name}`{suggestion}"));
+    }
+    Ok(())
+}
+
+/// Reads `text` as the same sort of value as those that it replaces.
+fn typed_like(known: &[Value], text: &str) -> Result<Value, String> {
+    let all = |is: fn(&Value) -> bool| known.iter().all(is);
+    let word = text.trim().replace('_', "");
+    let int = word.parse().ok().and_then(|int| Value::checked(Some(int)).ok());
+    let float = word.parse().ok().map(Value::Float);
+    let flag = word.to_ascii_lowercase().parse().ok().map(Value::Bool);
+    let (value, wanted) = if all(|value| matches!(value, Value::Text(_))) {
+        (Some(text.into()), "text")
+    } else if all(|value| matches!(value, Value::Bool(_))) {
+        (flag, "true or false")
+    } else if all(|value| matches!(value, Value::Float(_))) {
+        (float, "a number")
+    } else if all(|value| matches!(value, Value::Int(_) | Value::Float(_))) {
+        (int.or(float), "a number")
+    } else {
+        (int.or(float).or(flag).or(Some(text.into())), "a value")
+    };
+    value.ok_or_else(|| format!("`{text}` is not {wanted}"))
+}
+
+fn read_from(spec: &mut JobSpec, name: &str, id: &str) -> Result<(), String> {
+    let id = id.parse().map_err(|_| format!("`{id}` is not a job's id"))?;
+    let Some(buffer) = spec.buffers.get_mut(name) else {
+        let suggestion = suggest(name, spec.buffers.keys().map(String::as_str));
+        return Err(format!("the job has no buffer `{name}`{suggestion}"));
+    };
+    buffer.from.get_or_insert_default().job = Some(id);
+    (buffer.file, buffer.files, buffer.member, buffer.format) = (None, None, None, None);
+    (buffer.data, buffer.fill) = (None, None);
+    (buffer.random, buffer.low, buffer.high) = (None, None, None);
+    Ok(())
+}
+
+/// Narrows an axis, and those zipped with it, to the position of one of its values.
+pub(super) fn pin(job: &mut Job, name: &str, text: &str) -> Result<(), Fault> {
+    let position =
+        job.axes.get(name).and_then(|axis| position_of(axis, text)).ok_or_else(|| {
+            Fault::new("--set", format!("`{text}` is not among the values of the axis `{name}`"))
+        })?;
+    let zipped = job.zip.iter().find(|group| group.iter().any(|axis| axis == name));
+    for name in zipped.cloned().unwrap_or_else(|| vec![name.into()]) {
+        let Some(axis) = job.axes.get_mut(&name).filter(|axis| axis.count() > position.into())
+        else {
+            return Err(Fault::new(
+                "zip",
+                format!("`{name}` is shorter than the axes zipped with it"),
+            ));
+        };
+        *axis = Axis::List([axis.get(position)].into());
+        let buffer = job.buffers.iter_mut().find(|buffer| buffer.name == name);
+        if let Some(buffer) = buffer
+            && let Some(input) = buffer.contents.inputs().get(position as usize)
+        {
+            buffer.contents = Contents::Inputs([input.clone()].into());
+        }
+    }
+    Ok(())
+}
+
+fn position_of(axis: &Axis, text: &str) -> Option<u32> {
+    match axis {
+        Axis::List(values) => {
+            let wanted = typed_like(values, text).ok()?;
+            values.iter().position(|value| value.equals(&wanted))?.try_into().ok()
+        }
+        Axis::Range { start, step, count } => {
+            let distance = i128::from(text.trim().parse::<i64>().ok()?) - i128::from(*start);
+            let position = u32::try_from(distance / i128::from(*step)).ok()?;
+            (distance % i128::from(*step) == 0 && u64::from(position) < *count).then_some(position)
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Programs: their rules, their sources, and the headers that those include.
+//!
+//! Compilers see headers in one flat namespace, with no knowledge of where each file lay. So a
+//! quoted include is looked up here, as a compiler would on the user's machine, and its line is
+//! rewritten where the header has to go by another name.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Files, Submission, names};
+use crate::device::Backend;
+use crate::document;
+use crate::fault::Fault;
+use crate::job::{Job, Program, Source};
+use crate::limits::{MAX_PROGRAM_BYTES, MAX_PROGRAM_FILES};
+use crate::spec::{Headers, JobSpec, ProgramSpec};
+
+pub(super) fn specs(spec: &JobSpec) -> impl Iterator<Item = (Backend, &ProgramSpec)> {
+    let both = [(Backend::Opencl, &spec.opencl), (Backend::Cuda, &spec.cuda)];
+    both.into_iter().filter_map(|(backend, program)| Some((backend, program.as_ref()?)))
+}
+
+fn slot(job: &mut Job, backend: Backend) -> &mut Option<Arc<Program>> {
+    if backend == Backend::Cuda { &mut job.cuda } else { &mut job.opencl }
+}
+
+fn is_binary(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.ends_with(".ptx") || name.ends_with(".cubin")
+}
+
+/// A program with no text yet.
+fn bare(spec: &ProgramSpec) -> Program {
+    // People copy `-D N=4` from a command line; compilers take it as one word without the space.
+    let options = spec.options.iter().map(|option| option.trim().replacen("-D ", "-D", 1));
+    let compiler = spec.compiler.unwrap_or_default();
+    Program { options: options.collect(), compiler, ..Program::default() }
+}
+
+pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
+    for (backend, program) in specs(spec) {
+        let mut fault = |key, message| faults.push(Fault::new(format!("{backend}{key}"), message));
+        match (program.sources.is_empty(), program.code.is_none()) {
+            (true, true) => fault("", "the program needs `sources` or `code`"),
+            (false, false) => fault("", "`sources` and `code` both give the program; keep one"),
+            _ => {}
+        }
+        if backend == Backend::Opencl && program.compiler.is_some() {
+            fault(".compiler", "only CUDA has a choice of compiler");
+        }
+        if program.options.iter().any(|option| option.contains(char::is_control)) {
+            fault(".options", "an option cannot hold a line break or other control character");
+        }
+        if program.sources.iter().any(|source| is_binary(source)) {
+            if backend == Backend::Opencl || program.sources.len() > 1 {
+                fault(".sources", "a `.ptx` or `.cubin` file must be the only source of `[cuda]`");
+            } else if !spec.defines.is_empty() {
+                fault(".sources", "this file is compiled already, so `defines` cannot reach it");
+            }
+        }
+        *slot(job, backend) = Some(Arc::new(bare(program)));
+    }
+}
+
+pub(super) fn load(
+    submission: &Submission,
+    files: &mut dyn Files,
+    job: &mut Job,
+    faults: &mut Vec<Fault>,
+) {
+    for (backend, spec) in specs(&submission.spec) {
+        let program = Loader::new(backend, spec, files, faults).load(submission, |_| false).0;
+        *slot(job, backend) = Some(Arc::new(program));
+    }
+}
+
+/// The sources and headers to send: all but those that the job's `blobs` stand for.
+pub(super) fn file_names(
+    submission: &Submission,
+    files: &mut dyn Files,
+    faults: &mut Vec<Fault>,
+) -> Vec<String> {
+    let uploaded = |name: &str| submission.spec.blobs.contains_key(name);
+    let programs = specs(&submission.spec);
+    programs
+        .flat_map(|(backend, spec)| {
+            Loader::new(backend, spec, files, faults).load(submission, uploaded).1
+        })
+        .collect()
+}
+
+struct Loader<'a> {
+    backend: Backend,
+    spec: &'a ProgramSpec,
+    files: &'a mut dyn Files,
+    faults: &'a mut Vec<Fault>,
+    /// The files that were read, and their total size.
+    read: Vec<String>,
+    bytes: usize,
+    /// Each header's name for the compiler, and its file. It grows as includes are found.
+    headers: Vec<(String, String)>,
+    /// For the names under `headers` in the job, the positions in `headers`.
+    declared: BTreeMap<String, usize>,
+}
+
+impl<'a> Loader<'a> {
+    fn new(
+        backend: Backend,
+        spec: &'a ProgramSpec,
+        files: &'a mut dyn Files,
+        faults: &'a mut Vec<Fault>,
+    ) -> Self {
+        let (read, headers, declared) = Default::default();
+        Self { backend, spec, files, faults, read, bytes: 0, headers, declared }
+    }
+
+    fn load(
+        mut self,
+        submission: &Submission,
+        skip: impl Fn(&str) -> bool,
+    ) -> (Program, Vec<String>) {
+        let (spec, mut program) = (self.spec, bare(self.spec));
+        self.declare_headers();
+        for (position, name) in spec.sources.iter().enumerate().filter(|(_, name)| !skip(name)) {
+            let Some(bytes) = self.read(&format!("sources[{position}]"), name) else { break };
+            if is_binary(name) {
+                program.binary = Some(bytes.into());
+            } else {
+                let text = self.follow_includes(&document::text(&bytes), names::folder(name));
+                program.sources.push(Source { name: name.clone(), text, first_line: 1 });
+            }
+        }
+        let place = submission.code_places.iter().find(|(backend, ..)| *backend == self.backend);
+        if let (Some(code), Some((_, name, first_line))) = (&spec.code, place) {
+            let text = self.follow_includes(code, "");
+            program.sources.push(Source { name: name.clone(), text, first_line: *first_line });
+        }
+        let mut next = 0;
+        while let Some((name, file)) = self.headers.get(next).cloned() {
+            next += 1;
+            if !skip(&file) {
+                let Some(bytes) = self.read("headers", &file) else { break };
+                let text = self.follow_includes(&document::text(&bytes), names::folder(&file));
+                program.headers.push(Source { name, text, first_line: 1 });
+            }
+        }
+        (program, self.read)
+    }
+
+    /// A file that can't be read is a fault and counts as empty. `None` is past the limits.
+    fn read(&mut self, key: &str, name: &str) -> Option<Vec<u8>> {
+        let read = names::require(name, self.files).and_then(|()| self.files.read(name));
+        let mut fault = |message| {
+            self.faults.push(Fault::new(format!("{}.{key}", self.backend), message));
+        };
+        let bytes = read.map_err(&mut fault).unwrap_or_default();
+        self.read.push(name.into());
+        self.bytes += bytes.len();
+        if self.bytes > MAX_PROGRAM_BYTES || self.read.len() > MAX_PROGRAM_FILES {
+            let size = MAX_PROGRAM_BYTES >> 20;
+            fault(format!("a program is limited to {MAX_PROGRAM_FILES} files and {size} MiB"));
+            return None;
+        }
+        Some(bytes)
+    }
+
+    fn declare_headers(&mut self) {
+        let declared: Vec<_> = match &self.spec.headers {
+            Headers::Files(files) => files.iter().map(|file| (file, file)).collect(),
+            Headers::Named(named) => named.iter().collect(),
+        };
+        for &(name, file) in declared.iter().take(MAX_PROGRAM_FILES + 1) {
+            let position = self.add_header(name, file);
+            self.declared.insert(names::clean(name), position);
+        }
+    }
+
+    /// The position of the header, under `name` or as near to it as is safe and free.
+    fn add_header(&mut self, name: &str, file: &str) -> usize {
+        let mut name = names::confined(name);
+        loop {
+            match self.headers.iter().position(|(taken, _)| *taken == name) {
+                Some(known) if names::clean(&self.headers[known].1) == names::clean(file) => {
+                    return known;
+                }
+                None if !name.is_empty() => break,
+                _ => name.insert(0, '_'),
+            }
+        }
+        self.headers.push((name, file.into()));
+        self.headers.len() - 1
+    }
+
+    /// Queues the headers that `text` includes, and returns it with their names as they will be.
+    fn follow_includes(&mut self, text: &str, folder: &str) -> String {
+        let mut rewritten = String::with_capacity(text.len());
+        for line in text.split_inclusive('\n') {
+            let header = included(line).and_then(|span| {
+                let quoted = line[..span.start].ends_with('"');
+                Some((self.find(&line[span.clone()], quoted.then_some(folder))?, span))
+            });
+            match header {
+                Some((position, span)) => {
+                    rewritten.extend([
+                        &line[..span.start],
+                        &self.headers[position].0,
+                        &line[span.end..],
+                    ]);
+                }
+                None => rewritten.push_str(line),
+            }
+        }
+        rewritten
+    }
+
+    /// Looks among the declared headers, beside the includer if quoted, then in the `-I` folders.
+    fn find(&mut self, name: &str, beside: Option<&str>) -> Option<usize> {
+        if let Some(position) = self.declared.get(&names::clean(name)) {
+            return Some(*position);
+        }
+        if self.headers.len() > MAX_PROGRAM_FILES {
+            return None;
+        }
+        let spec = self.spec;
+        let first = spec.sources.first().map_or("", |source| names::folder(source));
+        let near = beside.into_iter().flat_map(|folder| [folder, first, ""]);
+        let file = near.chain(include_folders(&spec.options)).find_map(|folder| {
+            let alone = folder.is_empty() || names::is_absolute(name);
+            let file = names::clean(&if alone { name.into() } else { format!("{folder}/{name}") });
+            self.files.has(&file).then_some(file)
+        })?;
+        Some(self.add_header(&file, &file))
+    }
+}
+
+/// The relative folders of `-Idir` and `-I dir`. An absolute one is the node's, not the user's.
+fn include_folders(options: &[String]) -> impl Iterator<Item = &str> {
+    const MAX_FOLDERS: usize = 16;
+    let folders = options.iter().enumerate().filter_map(|(position, option)| {
+        match option.trim().strip_prefix("-I")? {
+            "" => options.get(position + 1).map(String::as_str),
+            folder => Some(folder.trim()),
+        }
+    });
+    folders.filter(|folder| !names::is_absolute(folder)).take(MAX_FOLDERS)
+}
+
+/// Where the name stands in a line of the form `#include "name"` or `#include <name>`.
+fn included(line: &str) -> Option<Range<usize>> {
+    let rest = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?;
+    let rest = rest.trim_start();
+    let length = match rest.as_bytes().first()? {
+        b'"' => rest[1..].find('"')?,
+        b'<' => rest[1..].find('>')?,
+        _ => return None,
+    };
+    let start = line.len() - rest.len() + 1;
+    Some(start..start + length)
+}

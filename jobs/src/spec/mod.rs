@@ -1,0 +1,245 @@
+//! A job as its user writes it, in TOML or JSON.
+//!
+//! The comments on these types are the descriptions in `schemas/job.schema.json`. Nearly every
+//! field is optional, so that reading can go on past a fault; the rules between fields are checked
+//! when the job is resolved and planned.
+
+mod arg;
+mod forms;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::arg::Arg;
+pub use self::forms::{AxisSpec, Formulas, Headers, OneOrMany, Period, TypeName};
+use crate::array::Format;
+use crate::device::Backend;
+use crate::digest::Digest;
+use crate::expr::Value;
+use crate::task::{ErrorKind, JobId};
+
+/// A number, a boolean, or a string that holds an expression.
+pub type Formula = Value;
+
+/// A kernq job: kernel source, buffers and steps, or else a command.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "kernq job")]
+pub struct JobSpec {
+    /// For editors; kernq ignores it.
+    #[serde(rename = "$schema")]
+    pub schema: Option<String>,
+    /// Free text. The default is the stem of the job's file name.
+    pub name: Option<String>,
+    /// Notes that the policy's rules can read.
+    pub labels: BTreeMap<String, String>,
+    /// A queue of the policy. The default is `default`.
+    pub queue: Option<String>,
+    /// Among one user's jobs, higher goes first.
+    pub priority: i32,
+    /// The running time allowed to each task, without waiting and compiling.
+    pub timeout: Option<Period>,
+    /// Fail after this long with no device that could run the job.
+    pub pending_timeout: Option<Period>,
+    /// Further attempts at a task that fails by its own fault.
+    pub retries: u32,
+    /// An expression that a device and backend must satisfy.
+    pub require: Option<String>,
+    /// An expression that ranks free devices; the highest wins.
+    pub prefer: Option<String>,
+    /// Run every point once per backend and device model, or per backend and device.
+    pub each: Option<Each>,
+    /// Refuse the job if `each` finds fewer targets. The default is 1.
+    pub min_targets: Option<u32>,
+    /// Jobs that must succeed first.
+    pub after: OneOrMany<JobId>,
+    /// Named values for expressions. Strings here are plain text.
+    pub params: BTreeMap<String, Value>,
+    /// Axes. The job has one task for each combination of their values.
+    pub sweep: BTreeMap<String, AxisSpec>,
+    /// Groups of axes of equal length that advance together.
+    pub zip: Vec<Vec<String>>,
+    /// An expression; points where it is false are skipped.
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
+    /// Kinds of error that end a task as skipped rather than failed.
+    pub skip_on: OneOrMany<ErrorKind>,
+    /// Params and axes that become macros in the program.
+    pub defines: OneOrMany<String>,
+    /// Repeat the steps and report their time on the device.
+    pub measure: Option<Measure>,
+    /// Files that were uploaded beforehand: each name with its `sha256:` digest.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub blobs: BTreeMap<String, Digest>,
+    /// The program for OpenCL devices.
+    pub opencl: Option<ProgramSpec>,
+    /// The program for CUDA devices.
+    pub cuda: Option<ProgramSpec>,
+    /// Arrays in device memory, by name.
+    pub buffers: BTreeMap<String, BufferSpec>,
+    /// What each task does, in order.
+    pub steps: Vec<Step>,
+    /// A host program and its arguments, in place of programs, buffers and steps.
+    pub command: Option<Vec<String>>,
+    /// Environment variables for `command`.
+    pub env: BTreeMap<String, String>,
+    /// Files or globs to put in the folder of `command`.
+    pub inputs: OneOrMany<String>,
+    /// Files or globs to keep from the folder of `command`.
+    pub outputs: OneOrMany<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Each {
+    Model,
+    Device,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Measure {
+    /// Timed runs, each from the same initial buffers.
+    pub runs: u32,
+    /// Untimed runs before them.
+    pub warmup: u32,
+}
+
+impl Default for Measure {
+    fn default() -> Self {
+        Self { runs: 1, warmup: 0 }
+    }
+}
+
+/// Integers from `start` up to, but without, `end`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Range {
+    /// The default is 0.
+    pub start: Option<Formula>,
+    pub end: Option<Formula>,
+    /// May be negative. The default is 1.
+    pub step: Option<Formula>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProgramSpec {
+    /// Files, compiled in order as one unit.
+    pub sources: OneOrMany<String>,
+    /// The source text itself, in place of `sources`.
+    pub code: Option<String>,
+    /// Files for `#include`, beyond the quoted ones that lie beside the sources.
+    pub headers: Headers,
+    /// Compiler options, one word each.
+    pub options: OneOrMany<String>,
+    /// For CUDA. Use `nvcc` for sources that hold host code.
+    pub compiler: Option<Compiler>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compiler {
+    #[default]
+    Nvrtc,
+    Nvcc,
+}
+
+/// A buffer with no `file`, `files`, `from`, `data`, `fill` or `random` starts as zeros.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BufferSpec {
+    /// The type of the elements. A file's values are converted to it.
+    pub dtype: Option<TypeName>,
+    /// Row-major: the last axis varies fastest.
+    pub shape: Option<OneOrMany<Formula>>,
+    /// Another buffer, which gives the default `dtype` and `shape`.
+    pub like: Option<String>,
+    /// A data file to start from.
+    pub file: Option<String>,
+    /// Globs or files. They form an axis with the buffer's name.
+    pub files: Option<OneOrMany<String>>,
+    /// The array within a `.npz` file.
+    pub member: Option<String>,
+    /// How to read the file, whatever its ending.
+    pub format: Option<Format>,
+    /// Another job's output to start from.
+    pub from: Option<Upstream>,
+    /// The values themselves, in nested lists.
+    pub data: Option<Formulas>,
+    /// One value for every element.
+    pub fill: Option<Formulas>,
+    /// A seed for uniform values from `low` up to, but without, `high`.
+    pub random: Option<Formula>,
+    pub low: Option<Formula>,
+    pub high: Option<Formula>,
+    /// Keep the final contents.
+    pub output: bool,
+    /// A data file that the final contents must match.
+    pub expect: Option<String>,
+    /// The relative tolerance for `expect`. The default is 0.
+    pub rtol: Option<Formula>,
+    /// The absolute tolerance for `expect`. The default is 0.
+    pub atol: Option<Formula>,
+    /// On CUDA, a `__constant__` or `__device__` variable that also gets the initial contents.
+    pub symbol: Option<String>,
+    /// On OpenCL, pass the buffer as a 2-D or 3-D image of one channel.
+    pub image: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Upstream {
+    /// The job's id. `--from BUFFER=ID` sets it too.
+    pub job: Option<JobId>,
+    /// The default is this buffer's own name.
+    pub output: Option<String>,
+    /// Stack the outputs of all its tasks in one buffer, rather than make them an axis.
+    pub gather: bool,
+}
+
+/// Exactly one of `kernel`, `for`, `swap`, `set` and `copy` says what the step does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    /// Run the step on this backend only.
+    pub backend: Option<Backend>,
+    /// The kernel to launch, by its name in the source.
+    pub kernel: Option<String>,
+    pub args: Option<Vec<Arg>>,
+    /// Work-items along one to three axes, the fastest first.
+    pub global: Option<OneOrMany<Formula>>,
+    /// Work-groups (CUDA's blocks), in place of `global`.
+    pub groups: Option<OneOrMany<Formula>>,
+    /// The size of a work-group.
+    pub local: Option<OneOrMany<Formula>>,
+    /// The name of a loop's counter.
+    #[serde(rename = "for")]
+    pub counter: Option<String>,
+    /// The counter's first value. The default is 0.
+    pub start: Option<Formula>,
+    /// The loop stops before the counter reaches this.
+    pub end: Option<Formula>,
+    /// Added to the counter after each round. The default is 1.
+    pub step: Option<Formula>,
+    /// An expression, tested after each round, that ends the loop. It must hold before `end`.
+    pub until: Option<Formula>,
+    /// The loop's body.
+    pub steps: Option<Vec<Step>>,
+    /// Two buffers that trade names.
+    pub swap: Option<Vec<String>>,
+    /// A buffer to fill with `value`.
+    pub set: Option<String>,
+    pub value: Option<Formulas>,
+    /// A buffer to copy into `to`.
+    pub copy: Option<String>,
+    pub to: Option<String>,
+    /// The first element to copy.
+    pub offset: Option<Formula>,
+    /// The first element to overwrite.
+    pub to_offset: Option<Formula>,
+    /// How many elements to copy. The default is all from `offset` on.
+    pub count: Option<Formula>,
+}
