@@ -1,5 +1,8 @@
-//! The process that owns a device context and runs tasks.
+//! The executor: a child process that owns one device's context and runs one user's tasks on it.
 
-pub fn child_main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
-}
+#[allow(dead_code)]
+pub mod progress;
+pub mod protocol;
+mod toolkit;
+
+pub use self::toolkit::Toolkit;

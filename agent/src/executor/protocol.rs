@@ -1,0 +1,118 @@
+//! What a lane and its executor say to each other.
+//!
+//! Requests arrive on the executor's standard input and replies leave on its standard output, each
+//! a length and then MessagePack. The executor moves that output to a private descriptor before it
+//! loads a driver, so whatever kernels and drivers print lands in [`log_path`] instead. It serves
+//! one request at a time, and exits when its input closes.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kernq_jobs::device::Backend;
+use kernq_jobs::job::Job;
+use kernq_jobs::results::Batch;
+use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Toolkit;
+use crate::discovery::Locator;
+
+/// The hidden subcommand that makes the binary an executor.
+pub const SUBCOMMAND: &str = "__executor";
+
+const MAX_FRAME_BYTES: usize = 128 << 20;
+
+/// All of its paths are absolute.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub backend: Backend,
+    pub locator: Locator,
+    pub toolkit: Toolkit,
+    /// This executor's own folder, which already holds its progress page.
+    pub scratch: PathBuf,
+    /// Holds, each under its `Digest::hex`, the blobs of the tasks that it is asked to run.
+    pub blobs: PathBuf,
+    /// The user's build cache, which executors share. An entry is one file, touched on each use.
+    pub builds: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// The first request, and only the first. Answered by `Ready`.
+    Start(Box<Setup>),
+    /// Precedes a job's other requests. No answer.
+    Define { id: JobId, job: Arc<Job> },
+    /// Runs tasks by rising index. Answered by any number of `Results`, then `Finished`.
+    ///
+    /// With `alone`, each task's result is sent before the next task starts.
+    Run { job: JobId, tasks: TaskSet, alone: bool },
+    /// Puts these tasks' programs in the build cache, and runs nothing. Answered by `Ready`.
+    Compile { job: JobId, tasks: TaskSet },
+    /// No answer. The job's programs and inputs stay warm for later jobs.
+    Forget { job: JobId },
+    /// Runs a small kernel and checks its result. Answered by `Ready`.
+    SelfTest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Ready,
+    /// Each record counts one attempt. An output placed in a blob lies at [`output_path`], for the
+    /// lane to take away.
+    Results(Batch),
+    Finished(Leftover),
+    /// May answer any request: the device can't be opened, or a fault has ruined its context.
+    /// The executor then exits, and leaves its progress page and log as a crash would.
+    Broken(String),
+}
+
+/// The tasks of a `Run` that have no result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Leftover {
+    /// The lane asked for a stop before their turn.
+    pub unstarted: TaskSet,
+    /// Their buffers exceed the device's memory.
+    pub too_big: TaskSet,
+    /// What the largest of `too_big` needs.
+    pub too_big_bytes: u64,
+    /// The disk has no room for some task's files. It and the tasks not yet begun are `unstarted`.
+    pub disk_full: bool,
+}
+
+/// What has been printed since the last task ended: after a crash, the guilty task's log.
+pub fn log_path(scratch: &Path) -> PathBuf {
+    scratch.join("log")
+}
+
+/// The bare bytes of the output at `position` in a task's record.
+pub fn output_path(scratch: &Path, job: JobId, task: TaskIndex, position: usize) -> PathBuf {
+    scratch.join(format!("output-{job}-{task}-{position}"))
+}
+
+pub fn send(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut frame = vec![0; 4];
+    rmp_serde::encode::write_named(&mut frame, message).map_err(io::Error::other)?;
+    let length = checked_length(frame.len() - 4)? as u32;
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    pipe.write_all(&frame)?;
+    pipe.flush()
+}
+
+/// Fails with `UnexpectedEof` once the other side has gone.
+pub fn receive<M: DeserializeOwned>(pipe: &mut impl Read) -> io::Result<M> {
+    let mut length = [0; 4];
+    pipe.read_exact(&mut length)?;
+    let mut frame = vec![0; checked_length(u32::from_le_bytes(length) as usize)?];
+    pipe.read_exact(&mut frame)?;
+    rmp_serde::from_slice(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+fn checked_length(bytes: usize) -> io::Result<usize> {
+    if bytes > MAX_FRAME_BYTES {
+        let message = format!("a message of {bytes} bytes is above the limit of {MAX_FRAME_BYTES}");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    }
+    Ok(bytes)
+}
