@@ -73,11 +73,11 @@ pub struct AgentSettings {
     #[arg(long)]
     pub allow_unconfined: bool,
 
-    /// Where inputs and compiled programs are cached [default: in the data folder]
+    /// Where compiled programs are cached [default: in the data folder]
     #[arg(long, value_name = "DIR")]
     pub cache: Option<PathBuf>,
 
-    /// The size to which the caches are trimmed [default: 20GiB]
+    /// The size to which cached inputs and programs together are trimmed [default: 20GiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub cache_size: Option<String>,
 

@@ -1,5 +1,8 @@
 //! End-to-end tests of the real binary. They share one executable, which keeps builds short.
 
+mod commands;
 mod devices;
 mod examples;
+mod faults;
 mod format;
+mod health;

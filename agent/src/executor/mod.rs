@@ -6,3 +6,7 @@ pub mod protocol;
 mod toolkit;
 
 pub use self::toolkit::Toolkit;
+
+pub fn child_main() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

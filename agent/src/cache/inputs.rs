@@ -1,0 +1,177 @@
+//! The blobs that tasks read, cached for each user apart.
+//!
+//! A file is used only after its digest was checked by this process, and checked again if its
+//! size or time has changed since. So nothing here needs to be synced.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use kernq_jobs::digest::{Digest, Hasher};
+use parking_lot::Mutex;
+
+pub use super::download::{FetchError, fetch};
+
+pub struct InputCache {
+    root: PathBuf,
+    limit_bytes: u64,
+    index: Mutex<Index>,
+}
+
+#[derive(Default)]
+struct Index {
+    entries: HashMap<PathBuf, Entry>,
+    bytes: u64,
+}
+
+struct Entry {
+    bytes: u64,
+    used: SystemTime,
+    slot: Arc<Slot>,
+}
+
+/// Locked by whoever fills or checks the file. It holds what the file was like when it was good.
+type Slot = tokio::sync::Mutex<Option<Stamp>>;
+
+pub(super) type Stamp = (u64, SystemTime);
+
+/// A place in the cache, filled or not, which is not evicted while this exists.
+#[derive(Clone)]
+pub struct Pinned {
+    pub digest: Digest,
+    pub path: PathBuf,
+    pub(super) slot: Arc<Slot>,
+}
+
+impl InputCache {
+    pub fn open(root: PathBuf, limit_bytes: u64) -> io::Result<Self> {
+        let mut index = Index::default();
+        for user in fs::read_dir(&root)? {
+            for file in fs::read_dir(user?.path()).into_iter().flatten() {
+                let path = file?.path();
+                let Some((bytes, used)) = stamp(&path) else { continue };
+                index.entries.insert(path, Entry { bytes, used, slot: Arc::default() });
+                index.bytes += bytes;
+            }
+        }
+        let cache = Self { root, limit_bytes, index: Mutex::new(index) };
+        cache.trim();
+        Ok(cache)
+    }
+
+    pub fn folder(&self, owner: &str) -> PathBuf {
+        self.root.join(owner)
+    }
+
+    pub fn pin(&self, owner: &str, digest: Digest) -> Pinned {
+        let path = self.folder(owner).join(digest.hex());
+        let (mut index, used) = (self.index.lock(), SystemTime::now());
+        let empty = || Entry { bytes: 0, used, slot: Arc::default() };
+        let entry = index.entries.entry(path.clone()).or_insert_with(empty);
+        entry.used = used;
+        Pinned { digest, path, slot: entry.slot.clone() }
+    }
+
+    /// Counts `bytes` for a file that is about to be written, and makes room for them.
+    pub(super) fn reserve(&self, pinned: &Pinned, bytes: u64) {
+        let mut index = self.index.lock();
+        if let Some(entry) = index.entries.get_mut(&pinned.path) {
+            let before = std::mem::replace(&mut entry.bytes, bytes);
+            index.bytes = (index.bytes - before).saturating_add(bytes);
+        }
+        drop(index);
+        self.trim();
+    }
+
+    /// Comes back under the limit, which inputs in use may have pushed it past.
+    pub fn trim(&self) {
+        let mut index = self.index.lock();
+        if index.bytes > self.limit_bytes {
+            // Going a little further spares a sort for each of the next small files.
+            index.shrink_to(self.limit_bytes - self.limit_bytes / 16);
+        }
+    }
+
+    pub fn evict(&self, bytes: u64) {
+        let mut index = self.index.lock();
+        let target = index.bytes.saturating_sub(bytes);
+        index.shrink_to(target);
+    }
+}
+
+impl Index {
+    fn shrink_to(&mut self, bytes: u64) {
+        let free = self.entries.iter().filter(|(_, entry)| Arc::strong_count(&entry.slot) == 1);
+        let mut free: Vec<_> = free.map(|(path, entry)| (entry.used, path.clone())).collect();
+        free.sort_unstable();
+        for (_, path) in free {
+            if self.bytes <= bytes {
+                break;
+            }
+            self.bytes -= self.entries.remove(&path).map_or(0, |entry| entry.bytes);
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl Pinned {
+    /// The quick test, for a file that was good before.
+    pub fn is_ready(&self) -> bool {
+        self.slot.try_lock().is_ok_and(|good| good.is_some() && *good == stamp(&self.path))
+    }
+
+    /// Reads the whole file.
+    pub(super) fn verify(&self) -> Option<Stamp> {
+        let stamp = stamp(&self.path)?;
+        if digest_of(&self.path).is_ok_and(|digest| digest == self.digest) {
+            return Some(stamp);
+        }
+        tracing::warn!("{} is corrupt; fetching it again", self.path.display());
+        let _ = fs::remove_file(&self.path);
+        None
+    }
+}
+
+pub fn digest_of(file: &Path) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    io::copy(&mut BufReader::with_capacity(256 << 10, File::open(file)?), &mut hasher)?;
+    Ok(hasher.finish())
+}
+
+pub(super) fn stamp(file: &Path) -> Option<Stamp> {
+    let metadata = fs::metadata(file).ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(cache: &InputCache, byte: u8) -> Pinned {
+        let pinned = cache.pin("ada", Digest::of(&[byte; 100]));
+        cache.reserve(&pinned, 100);
+        fs::create_dir_all(cache.folder("ada")).unwrap();
+        fs::write(&pinned.path, [byte; 100]).unwrap();
+        pinned
+    }
+
+    #[test]
+    fn the_least_recently_used_go_first_unless_they_are_in_use() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = InputCache::open(root.path().into(), 350).unwrap();
+        let in_use = add(&cache, 0);
+        let (reused, stale) = (add(&cache, 1).path, add(&cache, 2).path);
+        cache.pin("ada", Digest::of(&[1; 100]));
+        let new = add(&cache, 3).path;
+        assert_eq!(
+            [&in_use.path, &reused, &stale, &new].map(|it| it.exists()),
+            [true, true, false, true]
+        );
+
+        InputCache::open(root.path().into(), 150).unwrap();
+        assert_eq!(fs::read_dir(cache.folder("ada")).unwrap().count(), 1);
+    }
+}

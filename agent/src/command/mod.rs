@@ -1,0 +1,221 @@
+//! Runs the tasks of command jobs, each in a fresh folder and under a keeper.
+
+pub mod keeper;
+mod outputs;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, PipeReader, Read};
+use std::net::Shutdown;
+use std::path::{Component, Path};
+use std::time::{Duration, Instant};
+
+use kernq_jobs::job::Command;
+use kernq_jobs::link::Report;
+use kernq_jobs::plan::Invocation;
+use kernq_jobs::results::{BATCH_RECORDS, Batch, MAX_LOG_BYTES};
+use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
+
+use self::keeper::{Charge, Ending};
+use crate::executor::protocol::{receive, send};
+use crate::lane::{Began, Shift, TICK, timed_out};
+use crate::log::Log;
+use crate::process::{Process, clean_environment, os};
+
+/// How long a keeper has to end its tree before it is killed itself.
+const CLEARING_TIME: Duration = Duration::from_secs(10);
+
+/// Output reaches the scheduler at most this often.
+const LIVE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Runs the first of `tasks` that `where` admits. An error is the node's, not the task's.
+pub fn run(shift: &Shift, command: &Command, tasks: &TaskSet) -> io::Result<()> {
+    let began = Began::now();
+    let mut filtered = TaskSet::new();
+    let next = tasks.iter().take(BATCH_RECORDS).find_map(|task| {
+        let invocation =
+            shift.job.plan().and_then(|plan| Ok(plan.task(task)?.and(plan.command(task))));
+        if matches!(invocation, Ok(None)) {
+            filtered.insert(task);
+        }
+        Some((task, invocation.transpose()?))
+    });
+    shift.deliver(Batch { filtered, ..Batch::default() }, Vec::new());
+    match next {
+        Some((task, _)) if shift.take(&TaskSet::from([task]), None).is_empty() => {}
+        Some((task, Ok(invocation))) => return run_task(shift, command, task, invocation),
+        Some((task, Err(error))) => shift.fail(began.record(task, Some(error), String::new())),
+        None => {}
+    }
+    Ok(())
+}
+
+fn run_task(
+    shift: &Shift,
+    command: &Command,
+    task: TaskIndex,
+    invocation: Invocation,
+) -> io::Result<()> {
+    let began = Began::now();
+    let scratch = shift.agent.folders.scratch()?;
+    let charge = charge(shift, task, invocation, scratch.path())?;
+    copy_inputs(shift, command, &charge.folder)?;
+    let (error, log) = supervise(shift, task, &charge)?;
+    if !shift.is_aborted() {
+        let kept =
+            outputs::gather(task, &charge.folder, &command.outputs, &shift.agent.folders.work);
+        let mut record = began.record(task, error.or(kept.error), log);
+        record.outputs = kept.outputs;
+        let batch =
+            Batch { records: vec![record], payload: kept.payload.into(), ..Batch::default() };
+        shift.deliver(batch, kept.files);
+    }
+    Ok(())
+}
+
+fn charge(
+    shift: &Shift,
+    task: TaskIndex,
+    invocation: Invocation,
+    scratch: &Path,
+) -> io::Result<Charge> {
+    let (folder, home) = (scratch.join("task"), scratch.join("home"));
+    fs::create_dir(&folder)?;
+    fs::create_dir(&home)?;
+    let defaults = [
+        ("KERNQ_JOB", shift.job.id.to_string()),
+        ("KERNQ_TASK", task.to_string()),
+        ("KERNQ_DEVICE", shift.lane.device.clone()),
+        ("LANG", "C.UTF-8".into()),
+        // Python holds back what it prints to a pipe, and the log is meant to be live.
+        ("PYTHONUNBUFFERED", "1".into()),
+    ];
+    let mut environment = BTreeMap::<OsString, OsString>::new();
+    environment.extend(defaults.map(|(name, value)| (name.into(), value.into())));
+    environment.extend(invocation.env.into_iter().map(|(name, value)| (name.into(), value.into())));
+    // A job may bring libraries of its own, but not choose another device.
+    for (name, value) in shift.locator.environment(scratch)? {
+        if name != "LD_LIBRARY_PATH" || !environment.contains_key(&name) {
+            environment.insert(name, value);
+        }
+    }
+    let access = shift.agent.command_access.clone().map(|mut access| {
+        access.read.extend(shift.locator.libraries().into_iter().chain([scratch.into()]));
+        access.read.extend(shift.agent.toolkit.folders());
+        access.write.extend([folder.clone(), home.clone()]);
+        access
+    });
+    let environment = environment.into_iter().collect();
+    Ok(Charge { words: invocation.words, environment, folder, home, access })
+}
+
+/// Copies, since the command may change them. Any of them may be a script to run.
+fn copy_inputs(shift: &Shift, command: &Command, folder: &Path) -> io::Result<()> {
+    let cache = shift.agent.inputs.folder(&shift.job.owner);
+    let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    for input in &command.inputs {
+        if !Path::new(&input.path).components().all(stays_inside) {
+            return Err(io::Error::other(format!("the input `{}` leaves its folder", input.path)));
+        }
+        let copy = folder.join(&input.path);
+        copy.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::copy(cache.join(input.blob.hex()), &copy)?;
+        os::make_executable(&copy)?;
+    }
+    Ok(())
+}
+
+/// Gives what went wrong with the command, and its log.
+fn supervise(
+    shift: &Shift,
+    task: TaskIndex,
+    charge: &Charge,
+) -> io::Result<(Option<TaskError>, String)> {
+    let (mut channel, theirs) = os::Channel::pair()?;
+    let (mut output, printing) = io::pipe()?;
+    let mut keeper = crate::discovery::this_program();
+    clean_environment(&mut keeper, &charge.home);
+    keeper.arg(keeper::SUBCOMMAND).stderr(printing);
+    keeper.stdin(os::as_stdio(theirs.try_clone()?)).stdout(os::as_stdio(theirs));
+    let keeper = Process::spawn(keeper)?;
+    channel.set_read_timeout(Some(CLEARING_TIME))?;
+    send(&mut channel, charge)?;
+
+    let mut log = LiveLog::new(shift, task);
+    let (began, timeout) = (Instant::now(), shift.job.job.timeout());
+    let in_time =
+        log.follow(&mut output, &keeper, || began.elapsed() > timeout || shift.is_aborted());
+    if !in_time {
+        channel.shutdown(Shutdown::Write)?;
+        let asked = Instant::now();
+        log.follow(&mut output, &keeper, || asked.elapsed() > CLEARING_TIME);
+        return Ok((Some(timed_out(timeout)), log.whole.finish()));
+    }
+    let error = match receive::<Ending>(&mut channel) {
+        Ok(ending) => ending.err().map(|message| TaskError::new(ErrorKind::Exit, message)),
+        Err(_) => Some(TaskError::new(ErrorKind::Crash, "the command's keeper process was killed")),
+    };
+    Ok((error, log.whole.finish()))
+}
+
+/// A command's output, whose start also goes to the scheduler as it comes.
+struct LiveLog<'a> {
+    shift: &'a Shift<'a>,
+    task: TaskIndex,
+    whole: Log,
+    unsent: String,
+    live_bytes: usize,
+    next_report: Instant,
+}
+
+impl<'a> LiveLog<'a> {
+    fn new(shift: &'a Shift<'a>, task: TaskIndex) -> Self {
+        let (whole, next_report) = (Log::new(), Instant::now());
+        Self { shift, task, whole, unsent: String::new(), live_bytes: 0, next_report }
+    }
+
+    /// Reads to the end, or gives `false` as soon as `must_stop`.
+    fn follow(
+        &mut self,
+        output: &mut PipeReader,
+        keeper: &Process,
+        must_stop: impl Fn() -> bool,
+    ) -> bool {
+        let mut buffer = vec![0; 64 << 10];
+        while !must_stop() {
+            let ended = !keeper.is_alive();
+            if os::is_readable(output, TICK) {
+                match output.read(&mut buffer) {
+                    Ok(0) | Err(_) => return true,
+                    Ok(bytes) => self.push(&buffer[..bytes]),
+                }
+            } else if ended {
+                return true;
+            }
+            self.report();
+        }
+        false
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        let text = self.whole.push(bytes);
+        self.live_bytes += text.len();
+        if self.live_bytes <= MAX_LOG_BYTES {
+            self.unsent.push_str(&text);
+        }
+    }
+
+    fn report(&mut self) {
+        if !self.unsent.is_empty() && Instant::now() >= self.next_report {
+            let text = std::mem::take(&mut self.unsent);
+            self.shift.agent.ledger.lock().say(Report::Log {
+                job: self.shift.key,
+                task: self.task,
+                text,
+            });
+            self.next_report = Instant::now() + LIVE_INTERVAL;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The agent's data folder: its lock, its secret and the places of everything else.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use kernq_jobs::digest::Digest;
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::process::os;
+
+pub struct Folders {
+    /// Inputs, in a folder for each user.
+    pub blobs: PathBuf,
+    /// Compiled programs, in a folder for each user. Other agents may share it.
+    pub builds: PathBuf,
+    /// Whatever lasts no longer than this process: scratch folders and files in transit.
+    pub work: PathBuf,
+    pub secret: String,
+    _lock: File,
+}
+
+impl Folders {
+    pub fn open(data: &Path, cache: &Path) -> anyhow::Result<Self> {
+        let unusable = || format!("can't use {} as the agent's data folder", data.display());
+        let data = private_folder(data).with_context(unusable)?;
+        let lock = File::create(data.join("agent.lock")).with_context(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                bail!("another agent is using {}; give each its own --data", data.display())
+            }
+            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+        }
+        remove_folder(&data.join("work"));
+        Ok(Self {
+            blobs: private_folder(&data.join("inputs")).with_context(unusable)?,
+            work: private_folder(&data.join("work")).with_context(unusable)?,
+            secret: secret(&data).with_context(unusable)?,
+            builds: private_folder(&cache.join("builds"))
+                .with_context(|| format!("can't use {} as the cache", cache.display()))?,
+            _lock: lock,
+        })
+    }
+
+    pub fn scratch(&self) -> io::Result<Scratch> {
+        Ok(Scratch(TempDir::with_prefix_in("", &self.work)?.keep()))
+    }
+}
+
+/// An empty folder for one child process, removed when it is dropped.
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove_folder(&self.0);
+    }
+}
+
+/// The name of a user's folder in each cache. A user's name is any text, so it is hashed.
+pub fn user_folder(user: &str) -> String {
+    hex::encode(&Digest::of(user.as_bytes()).0[..16])
+}
+
+/// Removes a folder that a job wrote in, even if the job made parts of it read-only.
+pub fn remove_folder(folder: &Path) {
+    if fs::remove_dir_all(folder).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+        os::unlock_tree(folder);
+        if let Err(error) = fs::remove_dir_all(folder) {
+            tracing::warn!("can't remove {}: {error}", folder.display());
+        }
+    }
+}
+
+/// The path is absolute, because children run in folders of their own.
+fn private_folder(path: &Path) -> io::Result<PathBuf> {
+    os::create_private_folder(path)?;
+    std::path::absolute(path)
+}
+
+fn secret(data: &Path) -> io::Result<String> {
+    let path = data.join("agent.secret");
+    match fs::read_to_string(&path) {
+        Ok(text) if !text.trim().is_empty() => return Ok(text.trim().into()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(io::Error::other)?;
+    let secret = hex::encode(random);
+    let mut file = NamedTempFile::new_in(data)?;
+    file.write_all(secret.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(secret)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_agent_at_a_time_uses_a_folder_and_finds_its_secret_again() {
+        let data = TempDir::new().unwrap();
+        let open = || Folders::open(data.path(), data.path());
+        let first = open().unwrap();
+        let refusal = open().err().unwrap().to_string();
+        assert!(refusal.contains("another agent is using"), "{refusal}");
+
+        let (secret, leftover) = (first.secret.clone(), first.work.join("leftover"));
+        fs::write(&leftover, "").unwrap();
+        drop(first);
+        assert_eq!(open().unwrap().secret, secret);
+        assert!(!leftover.exists());
+    }
+}

@@ -1,0 +1,245 @@
+//! Finds the one task that is to blame when an executor is lost.
+//!
+//! Tasks that were in flight together run again one by one. A task that takes down an executor in
+//! which others ran before gets one more run in a fresh one. None of that counts as an attempt.
+
+use std::time::Instant;
+
+use kernq_jobs::link::Return;
+use kernq_jobs::results::{BATCH_RECORDS, Batch};
+use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
+
+use super::child::{Executor, Fault};
+use super::{Began, Shift, health, timed_out};
+use crate::cache::disk;
+use crate::executor::progress::{Phase, Progress};
+use crate::process::os::{Death, death};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    Together,
+    OneByOne,
+    /// One task, in an executor that has run no other.
+    Afresh,
+}
+
+pub struct Accident {
+    pub fault: Fault,
+    pub pass: Pass,
+    pub unreported: TaskSet,
+    /// The task that the executor ran first in its life, if that was in this run.
+    pub first_in_executor: Option<TaskIndex>,
+    /// The task that the lane was timing.
+    pub watched: Option<TaskIndex>,
+    pub began: Began,
+}
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Nobody,
+    Guilty(TaskIndex),
+    Again(Pass, TaskSet),
+}
+
+/// Ends the executor, fails the task if it is known, and gives what must run next to know it.
+pub fn settle(
+    shift: &Shift,
+    mut executor: Executor,
+    accident: Accident,
+) -> Option<(Pass, TaskSet)> {
+    executor.process.kill();
+    let progress = executor.stop.progress();
+    let verdict = accident.verdict(&progress);
+    let suspects = match &verdict {
+        Verdict::Nobody => TaskSet::new(),
+        Verdict::Guilty(task) => TaskSet::from([*task]),
+        Verdict::Again(_, tasks) => tasks.clone(),
+    };
+    shift.agent.ledger.lock().end_run(shift.lane, &(&accident.unreported - &suspects));
+    if suspects.is_empty() || shift.is_aborted() {
+        return None;
+    }
+    tracing::debug!(
+        "job {} lost its executor on {}: {}",
+        shift.job.id,
+        shift.lane.device,
+        accident.fault
+    );
+    let record = |task| accident.began.record(task, None, executor.last_words());
+    let mut record = suspects.min().map(record)?;
+    if accident.doubts_driver_cache(progress.phase) {
+        executor.builds.clear_drivers();
+    }
+    // Before the executor's folder goes, and with it whatever filled the disk.
+    let disk_was_full = disk::is_full(shift.agent);
+    drop(executor);
+    if disk_was_full {
+        disk::pause(shift.agent, &std::io::ErrorKind::StorageFull.into(), 0);
+    }
+    if disk_was_full || !health::passes_after_fault(shift) {
+        shift.hand_back(suspects, Return::DeviceLost);
+        return None;
+    }
+    if let Verdict::Again(pass, tasks) = verdict {
+        return Some((pass, tasks));
+    }
+    let error = accident.error(shift, progress.phase);
+    remember(shift, record.index, &error);
+    record.error = Some(error);
+    shift.fail(record);
+    None
+}
+
+impl Accident {
+    fn verdict(&self, progress: &Progress) -> Verdict {
+        let mut suspects = TaskSet::new();
+        if progress.phase != Phase::Idle && !progress.in_flight.is_empty() {
+            suspects.extend(self.unreported.range(progress.in_flight.clone()));
+        }
+        let Some(first) = suspects.min().or(self.unreported.min()) else { return Verdict::Nobody };
+        match self.fault {
+            Fault::Aborted => Verdict::Nobody,
+            // It may have ended in the last moment, and then nobody is to blame.
+            Fault::Timeout | Fault::Overreach(_) => match self.watched.unwrap_or(first) {
+                task if self.unreported.contains(task) => Verdict::Guilty(task),
+                _ => Verdict::Nobody,
+            },
+            _ if suspects.len() > 1 && self.pass == Pass::Together => {
+                Verdict::Again(Pass::OneByOne, suspects)
+            }
+            _ if self.pass == Pass::Afresh => Verdict::Guilty(first),
+            _ if self.first_in_executor == Some(first)
+                && !self.has_other_causes(progress.phase) =>
+            {
+                Verdict::Guilty(first)
+            }
+            _ => Verdict::Again(Pass::Afresh, TaskSet::from([first])),
+        }
+    }
+
+    fn death(&self) -> Option<Death> {
+        match self.fault {
+            Fault::Died(status) => status.map(death),
+            _ => None,
+        }
+    }
+
+    fn has_other_causes(&self, phase: Phase) -> bool {
+        phase != Phase::Running || matches!(self.death(), Some(Death::FromOutside | Death::Abort))
+    }
+
+    fn doubts_driver_cache(&self, phase: Phase) -> bool {
+        match self.death() {
+            _ if self.pass == Pass::Afresh => false,
+            None | Some(Death::FromOutside) => false,
+            Some(death) => death == Death::Abort || phase == Phase::Building,
+        }
+    }
+
+    fn error(&self, shift: &Shift, phase: Phase) -> TaskError {
+        let hint = match self.death() {
+            Some(Death::BadAddress) => "; look for an index that is out of bounds",
+            Some(Death::FromOutside) => "; the node may have run out of memory",
+            _ => "",
+        };
+        match &self.fault {
+            Fault::Timeout => timed_out(shift.job.job.timeout()),
+            Fault::Overreach(message) => TaskError::new(ErrorKind::Build, message),
+            fault if phase == Phase::Building => {
+                TaskError::new(ErrorKind::Build, format!("while compiling, {fault}"))
+            }
+            fault => TaskError::new(ErrorKind::Crash, format!("{fault}{hint}")),
+        }
+    }
+}
+
+fn remember(shift: &Shift, task: TaskIndex, error: &TaskError) {
+    if error.kind != ErrorKind::Timeout {
+        shift.job.on_crash(Instant::now());
+    }
+    if error.kind == ErrorKind::Build
+        && let Ok(plan) = shift.job.plan()
+    {
+        let program = (shift.lane.clone(), plan.variant(task));
+        shift.job.broken_builds.lock().insert(program, error.clone());
+    }
+}
+
+/// Ends the tasks whose program is known to take the compiler down, and gives some of the others.
+pub fn spare_broken_builds(shift: &Shift, tasks: TaskSet) -> TaskSet {
+    let broken = shift.job.broken_builds.lock().clone();
+    let Some(plan) = (!broken.is_empty()).then(|| shift.job.plan().ok()).flatten() else {
+        return tasks;
+    };
+    let (mut sound, mut batch) = (TaskSet::new(), Batch::default());
+    for task in tasks.iter().take(BATCH_RECORDS) {
+        let error = broken.get(&(shift.lane.clone(), plan.variant(task)));
+        if error.is_none() || !matches!(plan.task(task), Ok(Some(_))) {
+            sound.insert(task);
+        } else if !shift.take(&TaskSet::from([task]), None).is_empty() {
+            batch.records.push(Began::now().record(task, error.cloned(), String::new()));
+        }
+    }
+    shift.deliver(batch, Vec::new());
+    sound
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::ops::RangeInclusive;
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::ExitStatus;
+
+    use super::*;
+
+    fn signal(number: i32) -> Fault {
+        Fault::Died(Some(ExitStatus::from_raw(number)))
+    }
+
+    /// Tasks 2 to 9 have no result, the lane was timing task 4, and the executor began its life
+    /// with task 2.
+    fn verdict(fault: Fault, pass: Pass, phase: Phase, in_flight: RangeInclusive<u32>) -> Verdict {
+        let (unreported, began) = ((2..10).collect(), Began::now());
+        let accident = Accident {
+            fault,
+            pass,
+            unreported,
+            first_in_executor: Some(2),
+            watched: Some(4),
+            began,
+        };
+        accident.verdict(&Progress { phase, in_flight })
+    }
+
+    #[test]
+    fn a_crash_is_narrowed_down_to_one_task_in_a_fresh_executor() {
+        let crash =
+            |pass, in_flight| verdict(signal(libc::SIGSEGV), pass, Phase::Running, in_flight);
+        assert_eq!(crash(Pass::Together, 4..=6), Verdict::Again(Pass::OneByOne, [4, 5, 6].into()));
+        assert_eq!(crash(Pass::OneByOne, 5..=5), Verdict::Again(Pass::Afresh, [5].into()));
+        assert_eq!(crash(Pass::Afresh, 5..=5), Verdict::Guilty(5));
+        assert_eq!(crash(Pass::Together, 2..=2), Verdict::Guilty(2));
+    }
+
+    #[test]
+    fn a_death_that_may_have_another_cause_gets_a_second_run() {
+        let again = Verdict::Again(Pass::Afresh, [2].into());
+        assert_eq!(verdict(signal(libc::SIGKILL), Pass::Together, Phase::Running, 2..=2), again);
+        assert_eq!(verdict(signal(libc::SIGSEGV), Pass::Together, Phase::Idle, 7..=9), again);
+    }
+
+    #[test]
+    fn a_timeout_falls_on_the_task_that_was_timed() {
+        assert_eq!(
+            verdict(Fault::Timeout, Pass::Together, Phase::Running, 4..=9),
+            Verdict::Guilty(4)
+        );
+    }
+
+    #[test]
+    fn a_page_of_nonsense_still_leads_to_a_verdict() {
+        let backwards = RangeInclusive::new(900, 3);
+        let fault = signal(libc::SIGSEGV);
+        assert_eq!(verdict(fault, Pass::Afresh, Phase::Running, backwards), Verdict::Guilty(2));
+    }
+}

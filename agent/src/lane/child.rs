@@ -1,0 +1,302 @@
+//! An executor process as its lane sees it: started clean and confined, and never waited for
+//! without a watch.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use kernq_jobs::task::{JobId, TaskIndex};
+
+use super::TICK;
+use crate::agent::Agent;
+use crate::cache::builds::Builds;
+use crate::discovery::{Locator, this_program};
+use crate::executor::progress::{Monitor, Phase, Progress};
+use crate::executor::protocol::{self, Reply, Request, Setup};
+use crate::folders::Scratch;
+use crate::held::HeldJob;
+use crate::ledger::Gate;
+use crate::log::Log;
+use crate::process::{Process, clean_environment, os};
+use crate::sandbox::{Grants, Role};
+
+/// For opening a device, and for a self-test. A GPU that the driver must wake takes seconds.
+const ANSWER_TIME: Duration = Duration::from_secs(60);
+
+/// No more than this is read of what a dead executor printed.
+const LOG_BYTES: u64 = 64 << 20;
+
+/// Why an executor is of no more use.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the executor could not be started: {0}")]
+    NotStarted(#[from] io::Error),
+    #[error("the executor died ({})", .0.map_or("it is stuck in the driver".into(), |it| it.to_string()))]
+    Died(Option<ExitStatus>),
+    /// In the executor's own words.
+    #[error("{0}")]
+    Broken(String),
+    #[error("the executor's answer makes no sense ({0}), so its memory was probably overwritten")]
+    Garbled(String),
+    #[error("the device did not answer in time")]
+    Timeout,
+    #[error("{0}")]
+    Overreach(String),
+    #[error("the work was called off")]
+    Aborted,
+}
+
+pub struct Executor {
+    // First, so that it is dead before its folder goes.
+    pub process: Process,
+    pub stop: Arc<Stop>,
+    pub owner: String,
+    pub locator: Arc<Locator>,
+    pub builds: Builds,
+    /// Whether a task has run in it, and so may have left it corrupted.
+    pub used: bool,
+    channel: os::Channel,
+    next_look: Instant,
+    defined: Vec<(JobId, Weak<HeldJob>)>,
+    scratch: Scratch,
+}
+
+/// The executor's progress page, and whether its stop flag is up.
+pub struct Stop {
+    monitor: Monitor,
+    raised: AtomicBool,
+}
+
+/// What an executor is for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    Tasks(&'a HeldJob),
+    CompileAhead(&'a HeldJob),
+    /// It shares no folder with any user, so nothing that a job did can sway it.
+    SelfTest,
+}
+
+/// Called every [`TICK`] while the lane waits for an executor.
+pub type Look<'a> = dyn FnMut(&Process, &Stop) -> Result<(), Fault> + 'a;
+
+impl Executor {
+    pub fn start(agent: &Agent, locator: &Arc<Locator>, purpose: Purpose) -> Result<Self, Fault> {
+        let scratch = agent.folders.scratch()?;
+        let (owner, blobs, builds) = match purpose {
+            Purpose::Tasks(job) | Purpose::CompileAhead(job) => {
+                (job.owner.clone(), agent.inputs.folder(&job.owner), agent.builds.of(&job.owner)?)
+            }
+            Purpose::SelfTest => {
+                (String::new(), scratch.path().into(), Builds::at(scratch.path().join("builds"))?)
+            }
+        };
+        std::fs::create_dir_all(&blobs)?;
+        let stop = Stop { monitor: Monitor::create(scratch.path())?, raised: false.into() };
+        let setup = Setup {
+            backend: locator.backend(),
+            locator: Locator::clone(locator),
+            toolkit: agent.toolkit.clone(),
+            scratch: scratch.path().into(),
+            builds: builds.programs(),
+            blobs,
+        };
+        let (process, channel) = spawn(agent, &setup, &builds, purpose)?;
+        let mut executor = Self {
+            process,
+            stop: Arc::new(stop),
+            owner,
+            locator: locator.clone(),
+            builds,
+            used: false,
+            channel,
+            next_look: Instant::now(),
+            defined: Vec::new(),
+            scratch,
+        };
+        executor.ask(agent, Request::Start(Box::new(setup)))?;
+        Ok(executor)
+    }
+
+    pub fn self_test(&mut self, agent: &Agent) -> Result<(), Fault> {
+        self.ask(agent, Request::SelfTest)
+    }
+
+    /// The requests that make the executor know this job, and forget those that have ended.
+    pub fn introduce(&mut self, job: &Arc<HeldJob>) -> Vec<Request> {
+        let ended = self.defined.extract_if(.., |(_, job)| job.strong_count() == 0);
+        let mut requests: Vec<_> = ended.map(|(job, _)| Request::Forget { job }).collect();
+        if !self.defined.iter().any(|(_, known)| std::ptr::eq(known.as_ptr(), &**job)) {
+            self.defined.retain(|(id, _)| *id != job.id);
+            self.defined.push((job.id, Arc::downgrade(job)));
+            requests.push(Request::Define { id: job.id, job: job.job.clone() });
+        }
+        requests
+    }
+
+    /// In one write, so that the executor wakes once.
+    pub fn send(&mut self, requests: &[Request], look: &mut Look) -> Result<(), Fault> {
+        let mut frames = Vec::new();
+        requests.iter().try_for_each(|request| protocol::send(&mut frames, request))?;
+        self.next_look = Instant::now() + TICK;
+        self.watched(look, |channel| channel.write_all(&frames))
+    }
+
+    pub fn receive(&mut self, look: &mut Look) -> Result<Reply, Fault> {
+        match self.watched(look, |channel| protocol::receive(channel))? {
+            Reply::Broken(message) => Err(Fault::Broken(super::vet::shorten(message))),
+            reply => Ok(reply),
+        }
+    }
+
+    pub fn receive_ready(&mut self, look: &mut Look) -> Result<(), Fault> {
+        match self.receive(look)? {
+            Reply::Ready => Ok(()),
+            _ => Err(Fault::Garbled("results that nobody asked for".into())),
+        }
+    }
+
+    pub fn output_path(&self, job: JobId, task: TaskIndex, position: usize) -> PathBuf {
+        protocol::output_path(self.scratch.path(), job, task, position)
+    }
+
+    /// What the task that it died in had printed.
+    pub fn last_words(&self) -> String {
+        let mut log = Log::new();
+        let _ = read_log(&protocol::log_path(self.scratch.path()), &mut log);
+        log.finish()
+    }
+
+    fn ask(&mut self, agent: &Agent, request: Request) -> Result<(), Fault> {
+        let began = Instant::now();
+        let mut look = |_: &Process, _: &Stop| match () {
+            () if began.elapsed() > ANSWER_TIME => Err(Fault::Timeout),
+            () if agent.ledger.lock().is_closed() => Err(Fault::Aborted),
+            () => Ok(()),
+        };
+        self.send(&[request], &mut look)?;
+        self.receive_ready(&mut look)
+    }
+
+    fn watched<T>(
+        &mut self,
+        look: &mut Look,
+        exchange: impl FnOnce(&mut Watched) -> io::Result<T>,
+    ) -> Result<T, Fault> {
+        let outcome = exchange(&mut Watched { executor: self, look });
+        outcome.map_err(|error| match error.downcast::<Fault>() {
+            Ok(fault) => fault,
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                Fault::Garbled(error.to_string())
+            }
+            Err(_) => Fault::Died(self.process.kill()),
+        })
+    }
+}
+
+fn spawn(
+    agent: &Agent,
+    setup: &Setup,
+    builds: &Builds,
+    purpose: Purpose,
+) -> io::Result<(Process, os::Channel)> {
+    let (channel, theirs) = os::Channel::pair()?;
+    channel.set_read_timeout(Some(TICK))?;
+    channel.set_write_timeout(Some(TICK))?;
+    let mut command = this_program();
+    clean_environment(&mut command, &setup.scratch);
+    command.envs(setup.locator.environment(&setup.scratch)?).envs(builds.variables());
+    command.arg(protocol::SUBCOMMAND).current_dir(&setup.scratch).stderr(Stdio::null());
+    command.stdin(os::as_stdio(theirs.try_clone()?)).stdout(os::as_stdio(theirs));
+    os::die_with_this_thread(&mut command);
+    if matches!(purpose, Purpose::CompileAhead(_)) {
+        os::run_in_background(&mut command);
+    }
+    let mut read = setup.locator.libraries();
+    read.extend(agent.toolkit.folders().into_iter().chain([setup.blobs.clone()]));
+    let write = builds.folders().chain([setup.scratch.clone()]).collect();
+    agent
+        .sandbox
+        .confine(&mut command, &Grants { role: Role::Executor, read, write, network: false })?;
+    Ok((Process::spawn(command)?, channel))
+}
+
+fn read_log(path: &Path, log: &mut Log) -> io::Result<()> {
+    let mut file = os::open_plain_file(path)?.take(LOG_BYTES);
+    let mut buffer = vec![0; 64 << 10];
+    while let bytes @ 1.. = file.read(&mut buffer)? {
+        log.push(&buffer[..bytes]);
+    }
+    Ok(())
+}
+
+/// The channel, with a look at the executor every tick however fast or slowly bytes pass.
+struct Watched<'a, 'b> {
+    executor: &'a mut Executor,
+    look: &'a mut Look<'b>,
+}
+
+impl Watched<'_, '_> {
+    fn persist(
+        &mut self,
+        mut step: impl FnMut(&mut os::Channel) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let executor = &mut *self.executor;
+        loop {
+            if Instant::now() >= executor.next_look {
+                executor.next_look = Instant::now() + TICK;
+                (self.look)(&executor.process, &executor.stop).map_err(io::Error::other)?;
+            }
+            match step(&mut executor.channel) {
+                // A compiler that it started may hold the channel open after its death.
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock && executor.process.is_alive() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Read for Watched<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.persist(|channel| channel.read(buffer))
+    }
+}
+
+impl Write for Watched<'_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.persist(|channel| channel.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Stop {
+    /// A page that the executor has destroyed reads as idle.
+    pub fn progress(&self) -> Progress {
+        self.monitor.read().unwrap_or(Progress { phase: Phase::Idle, in_flight: 0..=0 })
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.raised.load(Ordering::Relaxed)
+    }
+
+    pub fn lower(&self) {
+        if self.raised.swap(false, Ordering::Relaxed) {
+            let _ = self.monitor.set_stop(false);
+        }
+    }
+}
+
+impl Gate for Stop {
+    fn close(&self) -> Option<TaskIndex> {
+        self.raised.store(true, Ordering::Relaxed);
+        self.monitor.set_stop(true).ok()?;
+        let progress = self.progress();
+        (progress.phase != Phase::Idle).then_some(*progress.in_flight.end())
+    }
+}

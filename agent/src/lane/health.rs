@@ -1,0 +1,92 @@
+//! Tells a bad kernel from a bad device, and brings a bad device back once it works again.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernq_jobs::task::TaskSet;
+
+use super::child::{Executor, Fault, Purpose};
+use super::{LaneThread, Shift};
+use crate::agent::Agent;
+use crate::cache::disk;
+use crate::discovery::Locator;
+
+const FIRST_RETEST: Duration = Duration::from_millis(500);
+const LONGEST_RETEST: Duration = Duration::from_secs(15);
+
+/// A warm executor or a new one, or `None` if the turn is over.
+pub fn ready_executor(shift: &Shift, tasks: &TaskSet) -> Option<Executor> {
+    let first = TaskSet::from([tasks.min()?]);
+    let start = || Executor::start(shift.agent, &shift.locator, Purpose::Tasks(&shift.job));
+    let warm = shift.pool.take(&shift.job.owner, &shift.locator);
+    if let Some(executor) = warm.or_else(|| start().ok()) {
+        return Some(executor);
+    }
+    if !examine(shift) {
+        return None;
+    }
+    let failed = |fault: &Fault| {
+        shift.take(&first, None);
+        shift.on_unprepared(&io::Error::other(fault.to_string()));
+    };
+    start().inspect_err(failed).ok()
+}
+
+/// The self-test runs first in the executor that the job needs next anyway.
+pub fn passes_after_fault(shift: &Shift) -> bool {
+    let started = Executor::start(shift.agent, &shift.locator, Purpose::Tasks(&shift.job));
+    let tested = started.and_then(|mut it| it.self_test(shift.agent).map(|()| it));
+    tested.map(|executor| shift.pool.put(executor)).is_ok() || examine(shift)
+}
+
+/// Only this can put a device out of order. It runs with the device to itself, and with nothing
+/// that a job has touched.
+fn examine(shift: &Shift) -> bool {
+    shift.pool.clear();
+    match self_test(shift.agent, &shift.locator) {
+        Ok(()) => {
+            shift.agent.builds.of(&shift.job.owner).iter().for_each(|it| it.clear_drivers());
+            return true;
+        }
+        Err(Fault::Aborted) => {}
+        Err(_) if disk::is_full(shift.agent) => {
+            disk::pause(shift.agent, &io::ErrorKind::StorageFull.into(), 0);
+        }
+        Err(fault) => {
+            let reason = format!(
+                "its {} self-test fails, and will be repeated: {fault}",
+                shift.lane.backend
+            );
+            tracing::warn!("{} takes no work: {reason}", shift.lane.device);
+            shift.agent.ledger.lock().set_fault(shift.lane, Some(reason));
+            shift.agent.device_fault.notify_one();
+        }
+    }
+    false
+}
+
+/// Returns once the lane's device is in order or gone, or the agent stops.
+pub fn await_recovery(thread: &LaneThread) {
+    let LaneThread { agent, lane, waker, .. } = thread;
+    let mut pause = FIRST_RETEST;
+    while agent.ledger.lock().has_fault(lane) {
+        let mut ledger = agent.ledger.lock();
+        let until = Instant::now() + pause;
+        while !ledger.is_closed() && !waker.wait_until(&mut ledger, until).timed_out() {}
+        if ledger.is_closed() {
+            return;
+        }
+        let located = ledger.locate(lane);
+        drop(ledger);
+        if located.is_none_or(|(_, locator)| self_test(agent, &locator).is_ok()) {
+            tracing::info!("{} is no longer out of order", lane.device);
+            agent.ledger.lock().set_fault(lane, None);
+        }
+        pause = (pause * 2).min(LONGEST_RETEST);
+    }
+}
+
+fn self_test(agent: &Agent, locator: &Arc<Locator>) -> Result<(), Fault> {
+    Executor::start(agent, locator, Purpose::SelfTest)?.self_test(agent)
+}

@@ -1,0 +1,132 @@
+//! Which devices there are, and which of them take work.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kernq_jobs::device::{Backend, Condition, Device, Lane};
+use kernq_jobs::link::{Inventory, Report, Return};
+use parking_lot::Condvar;
+
+use super::Ledger;
+use super::queue::Queue;
+use crate::discovery::Locator;
+
+#[derive(Default)]
+pub struct Station {
+    pub queue: Queue,
+    pub device: Arc<Device>,
+    /// One for each backend that has a thread.
+    wakers: BTreeMap<Backend, Arc<Condvar>>,
+    /// One for each backend that is usable now.
+    locators: BTreeMap<Backend, Arc<Locator>>,
+    /// Why the device failed its self-test.
+    fault: Option<String>,
+}
+
+impl Station {
+    /// Wakes the lane whose turn it is or, if all work is slowed, one that will watch the time.
+    pub fn wake_next(&self) {
+        if self.queue.turn.is_none()
+            && let Some(work) = self.queue.next(Instant::now()).or(self.queue.first())
+            && let Some(waker) = self.wakers.get(&work.lane.backend)
+        {
+            waker.notify_one();
+        }
+    }
+
+    pub fn wake_all(&self) {
+        for waker in self.wakers.values() {
+            waker.notify_one();
+        }
+    }
+}
+
+impl Ledger {
+    /// Gives the lanes that are new, each with what its thread should wait on.
+    pub fn on_found(
+        &mut self,
+        found: Inventory,
+        locators: BTreeMap<Lane, Locator>,
+    ) -> Vec<(Lane, Arc<Condvar>)> {
+        self.stations.values_mut().for_each(|station| station.locators.clear());
+        for device in &found.devices {
+            self.stations.entry(device.id.clone()).or_default().device = Arc::new(device.clone());
+        }
+        let mut new = Vec::new();
+        for (lane, locator) in locators {
+            let station = self.stations.entry(lane.device.clone()).or_default();
+            station.locators.insert(lane.backend, Arc::new(locator));
+            station.wakers.entry(lane.backend).or_insert_with(|| {
+                let waker = Arc::new(Condvar::new());
+                new.push((lane, waker.clone()));
+                waker
+            });
+        }
+        self.found = found;
+        self.on_fitness_changed();
+        new
+    }
+
+    /// `None` while discovery doesn't see the lane.
+    pub fn locate(&self, lane: &Lane) -> Option<(Arc<Device>, Arc<Locator>)> {
+        let station = self.stations.get(&lane.device)?;
+        Some((station.device.clone(), station.locators.get(&lane.backend)?.clone()))
+    }
+
+    pub fn has_fault(&self, lane: &Lane) -> bool {
+        self.stations.get(&lane.device).is_some_and(|station| station.fault.is_some())
+    }
+
+    pub fn set_fault(&mut self, lane: &Lane, fault: Option<String>) {
+        self.stations.entry(lane.device.clone()).or_default().fault = fault;
+        self.on_fitness_changed();
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    pub fn set_pause(&mut self, reason: Option<String>) {
+        self.pause = reason;
+        self.on_fitness_changed();
+    }
+
+    pub(super) fn inventory(&self) -> Inventory {
+        let mut inventory = self.found.clone();
+        for device in inventory.devices.iter_mut().filter(|it| it.condition == Condition::Ready) {
+            let fault = self.stations.get(&device.id).and_then(|station| station.fault.as_ref());
+            if let Some(reason) = self.pause.as_ref().or(fault) {
+                device.condition = Condition::Unhealthy;
+                device.reason = Some(reason.clone());
+            }
+        }
+        inventory
+    }
+
+    pub(super) fn takes_work(&self, lane: &Lane) -> bool {
+        let fit = |it: &Station| it.fault.is_none() && it.locators.contains_key(&lane.backend);
+        !self.is_leaving() && !self.is_paused() && self.stations.get(&lane.device).is_some_and(fit)
+    }
+
+    /// Hands back the unstarted work of every lane that takes none.
+    pub(super) fn decline_stranded(&mut self) {
+        let barred = self.is_leaving() || self.is_paused();
+        let mut declined = Vec::new();
+        for station in self.stations.values_mut() {
+            let barred = barred || station.fault.is_some();
+            let stranded = |backend| barred || !station.locators.contains_key(&backend);
+            declined.extend(station.queue.withdraw(stranded));
+            station.wake_next();
+        }
+        for work in declined {
+            self.say(Report::Returned { work, why: Return::Declined });
+        }
+    }
+
+    /// The inventory goes first, so that the scheduler doesn't send declined tasks straight back.
+    fn on_fitness_changed(&mut self) {
+        self.say(Report::Inventory(self.inventory()));
+        self.decline_stranded();
+    }
+}

@@ -1,0 +1,298 @@
+//! Everything that the agent holds, from the assignment of a task to the `Ack` of its result.
+//!
+//! The link and the lanes share it under one lock, so a task is in exactly one place at any moment
+//! and a `Hello` can't miss one. They meet here once per batch, and each wakes the other directly.
+
+mod devices;
+mod outbox;
+mod queue;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use kernq_jobs::device::Lane;
+use kernq_jobs::job::Job;
+use kernq_jobs::link::{Assignment, Inventory, Report, Results, Return};
+use kernq_jobs::results::Batch;
+use kernq_jobs::task::{JobId, JobKey, TaskSet};
+use tokio::sync::Notify;
+
+use self::devices::Station;
+use self::outbox::Outbox;
+pub use self::outbox::{Outgoing, UploadId, batch_bytes};
+use self::queue::Work;
+pub use self::queue::{Gate, Turn};
+use crate::held::HeldJob;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The store that everything here belongs to.
+    store: Option<String>,
+    jobs: HashMap<JobId, Arc<HeldJob>>,
+    /// By device id. A device that vanishes keeps its station, for its return.
+    stations: BTreeMap<String, Station>,
+    /// As discovery reports it, without what the lanes have found out.
+    found: Inventory,
+    /// Why the whole node takes no work for now.
+    pause: Option<String>,
+    stage: Stage,
+    outbox: Outbox,
+    last_turn_ended: Option<Instant>,
+    wake_link: Arc<Notify>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Serving,
+    Leaving,
+    Closed,
+}
+
+/// What the link does with it.
+impl Ledger {
+    /// Notified whenever [`Self::outgoing`] may have something.
+    pub fn link_waker(&self) -> Arc<Notify> {
+        self.wake_link.clone()
+    }
+
+    /// Gives what a `Hello` declares. Whatever happens from here on is reported after it.
+    pub fn on_connected(&mut self) -> (Option<String>, Inventory, Vec<Assignment>) {
+        self.outbox.on_connected();
+        let queued = self.stations.values().flat_map(|station| station.queue.held());
+        let held: Vec<_> = self.outbox.held().chain(queued).collect();
+        self.jobs.retain(|id, _| held.iter().any(|work| work.job.id == *id));
+        (self.store.clone(), self.inventory(), held)
+    }
+
+    pub fn on_welcome(&mut self, store: String) {
+        if self.store.as_ref().is_some_and(|known| *known != store) {
+            tracing::warn!("the scheduler has another store now; dropping the work of the old one");
+            self.jobs.clear();
+            self.discard(|_| true);
+        }
+        self.store = Some(store);
+    }
+
+    pub fn on_disconnected(&mut self) {
+        self.outbox.on_disconnected();
+        self.stations.values_mut().for_each(|station| station.queue.forget_recalls());
+    }
+
+    pub fn on_define(&mut self, id: JobId, user: &str, job: Arc<Job>) {
+        self.jobs.entry(id).or_insert_with(|| Arc::new(HeldJob::new(id, user, job)));
+    }
+
+    pub fn on_run(&mut self, work: Assignment) {
+        let job = self.jobs.get(&work.job.id).filter(|_| self.takes_work(&work.lane)).cloned();
+        let (Some(job), Some(station)) = (job, self.stations.get_mut(&work.lane.device)) else {
+            return self.say(Report::Returned { work, why: Return::Declined });
+        };
+        let Assignment { job: key, lane, tasks } = work;
+        if !tasks.is_empty() {
+            station.queue.push(Work { key, job, lane, waiting: tasks, failures: BTreeMap::new() });
+            station.wake_next();
+        }
+    }
+
+    pub fn on_recall(&mut self, asked: Assignment) {
+        let device = asked.lane.device.clone();
+        self.stations.entry(device.clone()).or_default().queue.recall(asked);
+        self.answer_recalls(&device);
+    }
+
+    pub fn on_drop(&mut self, job: JobKey) {
+        self.discard(|key| key.id == job.id && key.generation <= job.generation);
+        let mut queued = self.stations.values().flat_map(|station| station.queue.held());
+        if !queued.any(|work| work.job.id == job.id) {
+            self.jobs.remove(&job.id);
+        }
+    }
+
+    pub fn on_ack(&mut self, sequence: u64) {
+        self.shrink_outbox(|outbox| outbox.on_ack(sequence));
+    }
+
+    /// `None` once the agent is leaving and has nothing more to do or say.
+    pub fn outgoing(&mut self) -> Option<Outgoing> {
+        let outgoing = self.outbox.take();
+        let done = self.is_leaving() && outgoing.is_empty() && !self.is_busy();
+        (!done).then_some(outgoing)
+    }
+
+    fn discard(&mut self, void: impl Fn(JobKey) -> bool) {
+        for station in self.stations.values_mut() {
+            station.queue.discard(&void);
+            station.wake_next();
+        }
+        self.shrink_outbox(|outbox| outbox.discard(void));
+    }
+
+    fn shrink_outbox<T>(&mut self, change: impl FnOnce(&mut Outbox) -> T) -> T {
+        let outcome = change(&mut self.outbox);
+        self.stations.values().for_each(Station::wake_next);
+        self.wake_link.notify_one();
+        outcome
+    }
+}
+
+/// What lanes do with it.
+impl Ledger {
+    pub fn begin_turn(&mut self, lane: &Lane) -> Option<&Turn> {
+        if !self.takes_work(lane) || !self.outbox.has_room() {
+            return None;
+        }
+        let station = self.stations.get_mut(&lane.device)?;
+        if station.queue.begin_turn(lane.backend, Instant::now()).is_none() {
+            station.wake_next();
+            return None;
+        }
+        station.queue.turn.as_ref()
+    }
+
+    /// Whether work waits that no event will announce, because its job is being slowed.
+    pub fn has_slowed_work(&self, lane: &Lane) -> bool {
+        let queue = self.stations.get(&lane.device).map(|station| &station.queue);
+        queue.is_some_and(|queue| queue.turn.is_none() && queue.has_waiting())
+            && self.outbox.has_room()
+    }
+
+    /// Only for the lane whose turn it is.
+    pub fn turn(&mut self, lane: &Lane) -> &mut Turn {
+        let turn = self.stations.get_mut(&lane.device).and_then(|it| it.queue.turn.as_mut());
+        turn.expect("a turn lasts until its lane ends it")
+    }
+
+    /// The work that follows the current turn on this lane's device.
+    pub fn upcoming(&self, lane: &Lane) -> Option<(Arc<HeldJob>, TaskSet)> {
+        let work = self.stations.get(&lane.device)?.queue.next(Instant::now())?;
+        Some((work.job.clone(), work.waiting.clone()))
+    }
+
+    pub fn end_run(&mut self, lane: &Lane, unstarted: &TaskSet) {
+        self.turn(lane).end_run(unstarted);
+        self.answer_recalls(&lane.device);
+    }
+
+    pub fn end_turn(&mut self, lane: &Lane) {
+        self.end_run(lane, &TaskSet::new());
+        if let Some(station) = self.stations.get_mut(&lane.device) {
+            station.queue.end_turn();
+            station.wake_next();
+        }
+        self.last_turn_ended = Some(Instant::now());
+        self.decline_stranded();
+        if self.is_leaving() {
+            self.wake_link.notify_one();
+        }
+    }
+
+    pub fn hand_back(&mut self, lane: &Lane, tasks: TaskSet, why: Return) {
+        let turn = self.turn(lane);
+        let tasks = tasks & (&turn.taken | &turn.work.waiting);
+        turn.remove(&tasks);
+        if !tasks.is_empty() {
+            let work = turn.work.assignment(tasks);
+            self.say(Report::Returned { work, why });
+        }
+    }
+
+    pub fn deliver(&mut self, lane: &Lane, batch: Batch) {
+        if let Some(results) = self.close_tasks(lane, batch) {
+            self.outbox.keep(results);
+            self.wake_link.notify_one();
+        }
+    }
+
+    /// For a batch whose blobs must go up first. The caller brings it to [`Self::end_upload`].
+    pub fn begin_upload(
+        &mut self,
+        lane: &Lane,
+        batch: Batch,
+        disk_bytes: u64,
+    ) -> Option<(UploadId, Results)> {
+        let results = self.close_tasks(lane, batch)?;
+        Some((self.outbox.begin_upload(&results, disk_bytes), results))
+    }
+
+    pub fn is_uploading(&self, id: UploadId) -> bool {
+        self.outbox.is_uploading(id)
+    }
+
+    /// With no results, the tasks go back to the scheduler.
+    pub fn end_upload(&mut self, id: UploadId, results: Option<Results>) {
+        match (self.shrink_outbox(|outbox| outbox.end_upload(id)), results) {
+            (Some(_), Some(results)) => self.outbox.keep(results),
+            (Some(work), None) => self.say(Report::Returned { work, why: Return::DeviceLost }),
+            (None, _) => {}
+        }
+    }
+
+    /// For a report that may be lost with the connection.
+    pub fn say(&mut self, report: Report) {
+        self.outbox.say(report);
+        self.wake_link.notify_one();
+    }
+
+    fn close_tasks(&mut self, lane: &Lane, batch: Batch) -> Option<Results> {
+        let model = self.stations.get(&lane.device)?.device.model.clone();
+        let has_room = self.outbox.has_room();
+        let turn = self.turn(lane);
+        if turn.aborted {
+            return None;
+        }
+        turn.remove(&batch.tasks());
+        if !has_room {
+            turn.close_gate();
+        }
+        Some(Results { sequence: 0, job: turn.work.key, lane: lane.clone(), model, batch })
+    }
+
+    fn answer_recalls(&mut self, device: &str) {
+        let Some(station) = self.stations.get_mut(device) else { return };
+        let answers = station.queue.answer_recalls();
+        station.wake_next();
+        for work in answers {
+            self.say(Report::Returned { work, why: Return::Recalled });
+        }
+    }
+}
+
+/// How the agent stops.
+impl Ledger {
+    pub fn leave(&mut self) {
+        self.stage = self.stage.max(Stage::Leaving);
+        self.say(Report::Leaving);
+        self.decline_stranded();
+    }
+
+    pub fn abort_turns(&mut self) {
+        self.stations.values_mut().flat_map(|it| &mut it.queue.turn).for_each(Turn::abort);
+    }
+
+    /// Makes every lane end.
+    pub fn close(&mut self) {
+        self.stage = Stage::Closed;
+        self.jobs.clear();
+        self.discard(|_| true);
+        self.stations.values().for_each(Station::wake_all);
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.stage >= Stage::Leaving
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.stage == Stage::Closed
+    }
+
+    pub fn is_busy(&self) -> bool {
+        let mut queues = self.stations.values().map(|station| &station.queue);
+        self.outbox.has_results() || queues.any(|it| it.turn.is_some() || it.has_waiting())
+    }
+
+    pub fn last_turn_ended(&self) -> Option<Instant> {
+        self.last_turn_ended
+    }
+}

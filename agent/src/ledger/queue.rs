@@ -1,0 +1,316 @@
+//! The work of one physical device: what waits, and the one turn that is under way.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use kernq_jobs::device::{Backend, Lane};
+use kernq_jobs::link::Assignment;
+use kernq_jobs::task::{JobKey, TaskIndex, TaskSet};
+
+use crate::held::HeldJob;
+
+/// Stops an executor from starting more of the tasks that it was sent.
+pub trait Gate: Send + Sync {
+    /// Gives the last task that may have started, or `None` if only the end of the run will tell.
+    fn close(&self) -> Option<TaskIndex>;
+}
+
+/// Tasks of one job that wait for one lane.
+pub struct Work {
+    pub key: JobKey,
+    pub job: Arc<HeldJob>,
+    pub lane: Lane,
+    pub waiting: TaskSet,
+    /// How often each task has failed here. Such a task has started, so it is not recalled.
+    pub failures: BTreeMap<TaskIndex, u32>,
+}
+
+/// A lane's hold on its device.
+pub struct Turn {
+    pub work: Work,
+    /// Tasks in the lane's hands that have no result yet.
+    pub taken: TaskSet,
+    /// The lane must kill what it runs, and results no longer count.
+    pub aborted: bool,
+    /// The tasks that an executor is working through.
+    gate: Option<(Arc<dyn Gate>, TaskSet)>,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    pub turn: Option<Turn>,
+    works: VecDeque<Work>,
+    /// Recalls that wait for the executor to show what it has started.
+    recalls: Vec<Assignment>,
+}
+
+impl Work {
+    pub fn assignment(&self, tasks: TaskSet) -> Assignment {
+        Assignment { job: self.key, lane: self.lane.clone(), tasks }
+    }
+
+    fn is(&self, key: JobKey, backend: Backend) -> bool {
+        self.key == key && self.lane.backend == backend
+    }
+}
+
+impl Turn {
+    /// Takes those of `tasks` that still wait. Behind a gate, they can be recalled until they start.
+    pub fn take(&mut self, tasks: &TaskSet, gate: Option<Arc<dyn Gate>>) -> TaskSet {
+        let tasks = tasks & &self.work.waiting;
+        self.work.waiting -= &tasks;
+        self.taken |= &tasks;
+        self.gate = gate.map(|gate| (gate, tasks.clone()));
+        tasks
+    }
+
+    /// Makes tasks that never started wait again.
+    pub fn put_back(&mut self, tasks: &TaskSet) {
+        self.work.waiting |= tasks & &self.taken;
+        self.taken -= tasks;
+    }
+
+    /// Stops the executor after the tasks that it has started, and tells whether those are known.
+    pub fn close_gate(&mut self) -> bool {
+        let Some((gate, sent)) = &mut self.gate else { return true };
+        let Some(last) = gate.close() else { return false };
+        sent.remove_range(..=last);
+        let unstarted = std::mem::take(sent);
+        self.put_back(&unstarted);
+        self.gate = None;
+        true
+    }
+
+    /// The executor's run is over, and `unstarted` is what it left.
+    pub fn end_run(&mut self, unstarted: &TaskSet) {
+        self.gate = None;
+        self.put_back(unstarted);
+    }
+
+    pub fn abort(&mut self) {
+        self.close_gate();
+        self.aborted = true;
+    }
+
+    pub fn remove(&mut self, tasks: &TaskSet) {
+        self.taken -= tasks;
+        self.work.waiting -= tasks;
+        self.work.failures.retain(|task, _| !tasks.contains(*task));
+    }
+
+    fn holds_any(&self, asked: &Assignment) -> bool {
+        self.work.is(asked.job, asked.lane.backend) && !self.taken.is_disjoint(&asked.tasks)
+    }
+}
+
+impl Queue {
+    /// An assignment that continues the last one joins it, which keeps the executor's pipeline full.
+    pub fn push(&mut self, work: Work) {
+        match self.works.back_mut() {
+            Some(last)
+                if last.is(work.key, work.lane.backend)
+                    && last.waiting.max() < work.waiting.min() =>
+            {
+                last.waiting |= work.waiting;
+            }
+            _ => self.works.push_back(work),
+        }
+    }
+
+    /// What runs next. The work of a job that is being slowed lets others pass.
+    pub fn next(&self, now: Instant) -> Option<&Work> {
+        self.works.iter().find(|work| !work.job.is_slowed(now))
+    }
+
+    pub fn first(&self) -> Option<&Work> {
+        self.works.front()
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.works.is_empty()
+    }
+
+    pub fn begin_turn(&mut self, backend: Backend, now: Instant) -> Option<&Turn> {
+        let position = self.works.iter().position(|work| !work.job.is_slowed(now))?;
+        if self.turn.is_some() || self.works[position].lane.backend != backend {
+            return None;
+        }
+        let work = self.works.remove(position)?;
+        Some(self.turn.insert(Turn { work, taken: TaskSet::new(), aborted: false, gate: None }))
+    }
+
+    pub fn end_turn(&mut self) {
+        if let Some(Turn { mut work, taken, .. }) = self.turn.take() {
+            work.waiting |= taken;
+            if !work.waiting.is_empty() {
+                self.works.push_front(work);
+            }
+        }
+    }
+
+    pub fn recall(&mut self, asked: Assignment) {
+        self.recalls.push(asked);
+    }
+
+    pub fn forget_recalls(&mut self) {
+        self.recalls.clear();
+    }
+
+    /// One answer for each recall, in order, or none yet. The tasks in them leave the queue.
+    pub fn answer_recalls(&mut self) -> Vec<Assignment> {
+        if let Some(turn) = &mut self.turn
+            && self.recalls.iter().any(|asked| turn.holds_any(asked))
+            && !turn.close_gate()
+        {
+            return Vec::new();
+        }
+        let recalls = std::mem::take(&mut self.recalls);
+        recalls.into_iter().map(|asked| self.remove_unstarted(asked)).collect()
+    }
+
+    fn remove_unstarted(&mut self, asked: Assignment) -> Assignment {
+        let mut tasks = TaskSet::new();
+        for work in self.all_mut().filter(|work| work.is(asked.job, asked.lane.backend)) {
+            let mut unstarted = &work.waiting & &asked.tasks;
+            unstarted -= work.failures.keys().collect::<TaskSet>();
+            work.waiting -= &unstarted;
+            tasks |= unstarted;
+        }
+        self.works.retain(|work| !work.waiting.is_empty());
+        Assignment { tasks, ..asked }
+    }
+
+    /// Removes and gives all that has not started on some of the device's lanes.
+    pub fn withdraw(&mut self, from: impl Fn(Backend) -> bool) -> Vec<Assignment> {
+        if let Some(turn) = self.turn.as_mut().filter(|turn| from(turn.work.lane.backend)) {
+            turn.close_gate();
+        }
+        let mut withdrawn = Vec::new();
+        for work in self.all_mut().filter(|it| from(it.lane.backend) && !it.waiting.is_empty()) {
+            let tasks = std::mem::take(&mut work.waiting);
+            withdrawn.push(work.assignment(tasks));
+        }
+        self.works.retain(|work| !work.waiting.is_empty());
+        withdrawn
+    }
+
+    pub fn discard(&mut self, void: impl Fn(JobKey) -> bool) {
+        self.works.retain(|work| !void(work.key));
+        if let Some(turn) = self.turn.as_mut().filter(|turn| void(turn.work.key)) {
+            turn.abort();
+            turn.taken.clear();
+            turn.work.waiting.clear();
+        }
+    }
+
+    /// In running order.
+    pub fn held(&self) -> impl Iterator<Item = Assignment> {
+        let turn = self.turn.iter().map(|it| it.work.assignment(&it.taken | &it.work.waiting));
+        let waiting = self.works.iter().map(|work| work.assignment(work.waiting.clone()));
+        turn.chain(waiting).filter(|work| !work.tasks.is_empty())
+    }
+
+    fn all_mut(&mut self) -> impl Iterator<Item = &mut Work> {
+        self.turn.iter_mut().map(|turn| &mut turn.work).chain(&mut self.works)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    const KEY: JobKey = JobKey { id: 1, generation: 0 };
+
+    impl Gate for Option<TaskIndex> {
+        fn close(&self) -> Option<TaskIndex> {
+            *self
+        }
+    }
+
+    fn work(backend: Backend, tasks: Range<u32>) -> Work {
+        Work {
+            key: KEY,
+            job: Arc::new(HeldJob::new(KEY.id, "ada", Arc::default())),
+            lane: Lane { device: "a/gpu".into(), backend },
+            waiting: tasks.collect(),
+            failures: BTreeMap::new(),
+        }
+    }
+
+    /// Tasks 0 to 99, of which an executor was sent the first 50.
+    fn running(last_started: Option<TaskIndex>) -> Queue {
+        let mut queue = Queue::default();
+        queue.push(work(Backend::Cuda, 0..100));
+        queue.begin_turn(Backend::Cuda, Instant::now()).unwrap();
+        queue.turn.as_mut().unwrap().take(&(0..50).collect(), Some(Arc::new(last_started)));
+        queue
+    }
+
+    fn recall(queue: &mut Queue, tasks: Range<u32>) {
+        queue.recall(work(Backend::Cuda, 0..0).assignment(tasks.collect()));
+    }
+
+    fn lists(assignments: impl IntoIterator<Item = Assignment>) -> Vec<Vec<u32>> {
+        assignments.into_iter().map(|work| work.tasks.iter().collect()).collect()
+    }
+
+    #[test]
+    fn the_lanes_of_a_device_take_turns_in_the_order_of_arrival() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        queue.push(work(Backend::Opencl, 0..1));
+        queue.push(work(Backend::Cuda, 1..2));
+        assert!(queue.begin_turn(Backend::Cuda, now).is_none());
+        assert!(queue.begin_turn(Backend::Opencl, now).is_some());
+        assert!(queue.begin_turn(Backend::Cuda, now).is_none());
+        queue.turn.as_mut().unwrap().remove(&(0..1).collect());
+        queue.end_turn();
+        assert!(queue.begin_turn(Backend::Cuda, now).is_some());
+    }
+
+    #[test]
+    fn a_recall_takes_only_what_has_not_started() {
+        let mut queue = running(Some(2));
+        queue.turn.as_mut().unwrap().work.failures.insert(4, 1);
+        recall(&mut queue, 1..99);
+        let unstarted = (3..99).filter(|task| *task != 4);
+        assert_eq!(lists(queue.answer_recalls()), [unstarted.collect::<Vec<_>>()]);
+        assert_eq!(lists(queue.held()), [[0, 1, 2, 4, 99]]);
+    }
+
+    #[test]
+    fn recalls_wait_in_order_for_an_executor_that_is_between_tasks() {
+        let mut queue = running(None);
+        recall(&mut queue, 47..50);
+        recall(&mut queue, 98..100);
+        assert_eq!(queue.answer_recalls(), []);
+        queue.turn.as_mut().unwrap().end_run(&(48..50).collect());
+        assert_eq!(lists(queue.answer_recalls()), [[48, 49], [98, 99]]);
+    }
+
+    #[test]
+    fn nothing_of_a_dropped_job_comes_back() {
+        let mut queue = running(None);
+        queue.discard(|key| key == KEY);
+        let turn = queue.turn.as_mut().unwrap();
+        assert!(turn.aborted);
+        turn.end_run(&(10..50).collect());
+        queue.end_turn();
+        assert_eq!(queue.held().count(), 0);
+    }
+
+    #[test]
+    fn a_job_that_keeps_crashing_lets_others_pass() {
+        let mut queue = Queue::default();
+        let crashing = work(Backend::Cuda, 0..9);
+        let now = Instant::now();
+        (0..10).for_each(|_| crashing.job.on_crash(now));
+        queue.push(crashing);
+        queue.push(work(Backend::Opencl, 0..1));
+        assert_eq!(queue.next(now).unwrap().lane.backend, Backend::Opencl);
+        let later = now + std::time::Duration::from_secs(2);
+        assert_eq!(queue.next(later).unwrap().lane.backend, Backend::Cuda);
+    }
+}
