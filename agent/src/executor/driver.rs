@@ -1,0 +1,178 @@
+//! What the engine needs of a backend.
+//!
+//! Work is issued into one of a few **slots**, each with its own pinned staging memory. A slot's
+//! commands run in order and don't block the caller, so the next task is issued while this one
+//! runs. Kernels of different slots never overlap.
+
+use std::io;
+use std::ops::Range;
+
+use kernq_jobs::device::Backend;
+use kernq_jobs::dtype::Layout;
+use kernq_jobs::plan::Build;
+use kernq_jobs::task::{ErrorKind, TaskError};
+use serde::{Deserialize, Serialize};
+
+use super::signature::Param;
+
+pub const SLOTS: usize = 4;
+pub const STAGING_BYTES: usize = 4 << 20;
+
+/// A backend times at most this many launches at once, so a loop of any length runs in constant
+/// memory. At the limit it waits for the older half while the device works on the rest.
+pub const TIMED_LAUNCHES: usize = 512;
+
+pub trait Driver: Sized {
+    const BACKEND: Backend;
+
+    /// Freed when dropped, which may wait for the device.
+    type Memory;
+    type Program;
+
+    fn limits(&self) -> &Limits;
+    /// Opens the same device through a driver that runs kernels in the calling thread, if any.
+    fn in_thread_twin(&self) -> Option<Self> {
+        None
+    }
+
+    /// Names all that decides a build's result apart from the build itself and the device.
+    fn compiler(&mut self, build: &Build) -> Result<String>;
+    fn compile(&mut self, build: &Build) -> Result<Compiled>;
+    /// Also completes the binary's kernels with what only a loaded kernel tells.
+    fn load(&mut self, build: &Build, binary: &mut Binary) -> Result<Self::Program>;
+    /// Gives a stateful program's variables their first values again.
+    fn reset(&mut self, program: &Self::Program) -> Result<()>;
+    fn set_symbol(
+        &mut self,
+        program: &Self::Program,
+        name: &str,
+        from: &Self::Memory,
+        bytes: u64,
+    ) -> Result<()>;
+
+    /// Directs later commands to a slot that has none outstanding.
+    fn begin(&mut self, slot: usize) -> Result<()>;
+    /// Follows a slot's last command.
+    fn end(&mut self) -> Result<()>;
+    /// Waits for an ended slot, and gives the nanoseconds that its kernels took.
+    fn wait(&mut self, slot: usize) -> Result<u64>;
+    /// Waits for the current slot's commands so far, and for what they print.
+    fn sync(&mut self) -> Result<()>;
+    /// Waits until the last launch is compiled and under way. See `Limits::compiles_at_launch`.
+    fn wait_for_start(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The caller must leave alone the parts that outstanding transfers use.
+    fn staging(&mut self, slot: usize) -> &mut [u8];
+    fn allocate(&mut self, bytes: u64) -> Result<Self::Memory>;
+    fn upload(&mut self, from: Range<usize>, to: At<Self::Memory>) -> Result<()>;
+    fn download(&mut self, from: At<Self::Memory>, to: Range<usize>) -> Result<()>;
+    fn fill(&mut self, memory: &Self::Memory, element: &[u8], bytes: u64) -> Result<()>;
+    /// The two ranges don't overlap.
+    fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()>;
+    fn launch<'a>(
+        &mut self,
+        program: &Self::Program,
+        kernel: usize,
+        grid: Grid,
+        args: impl Iterator<Item = Argument<'a, Self::Memory>>,
+    ) -> Result<()>
+    where
+        Self::Memory: 'a;
+}
+
+/// A byte offset into device memory.
+pub type At<'a, M> = (&'a M, u64);
+
+#[derive(Clone, Debug, Default)]
+pub struct Limits {
+    pub memory: u64,
+    pub allocation: u64,
+    pub local_memory: u64,
+    pub group_sides: [u64; 3],
+    pub groups: [u64; 3],
+    /// The driver compiles a kernel once more for each new shape of launch.
+    pub compiles_at_launch: bool,
+    /// Commands run inside the calls that issue them.
+    pub in_thread: bool,
+}
+
+/// What came of running a compiler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compiled {
+    pub log: String,
+    /// `None` if the program has errors.
+    pub binary: Option<Binary>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Binary {
+    pub code: bytes::Bytes,
+    /// Those that can be launched.
+    pub kernels: Vec<Kernel>,
+    /// The names of all the kernels in the source, for when a job asks for another.
+    pub kernel_names: Vec<String>,
+    pub prints: bool,
+    /// The program has variables of its own, which one task could leave changed for the next.
+    pub stateful: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Kernel {
+    /// As jobs name it.
+    pub name: String,
+    /// As the driver names it.
+    pub symbol: String,
+    /// `None` where not even their number is known.
+    pub params: Option<Vec<Param>>,
+    pub max_group_size: u64,
+    pub required_group: Option<[u64; 3]>,
+    /// What the kernel declares itself, apart from its arguments.
+    pub local_bytes: u64,
+}
+
+/// A launch's sizes, checked against the limits. Unused dimensions are 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Grid {
+    pub dimensions: usize,
+    pub global: [u64; 3],
+    /// `None` leaves the choice to an OpenCL driver.
+    pub local: Option<[u64; 3]>,
+}
+
+pub enum Argument<'a, M> {
+    Buffer { memory: &'a M, offset: u64, layout: &'a Layout, image: bool, written: bool },
+    Value(&'a [u8]),
+    Local(u64),
+    Null,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The task fails and the executor goes on.
+    #[error(transparent)]
+    Task(#[from] TaskError),
+    #[error("the disk is full")]
+    DiskFull,
+    /// Only a new process can go on.
+    #[error("{0}")]
+    Broken(String),
+}
+
+impl Error {
+    pub fn task(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self::Task(TaskError::new(kind, message))
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull,
+            _ => Self::Broken(format!("the executor cannot use its files: {error}")),
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The OpenCL backend: one context and one in-order queue, using nothing newer than OpenCL 1.2.
+
+#![allow(unsafe_code)]
+
+mod launch;
+mod program;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use kernq_jobs::device::Backend;
+use kernq_jobs::plan::Build;
+use kernq_jobs::task::ErrorKind;
+use opencl3::command_queue::{self as queue, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::context::Context;
+use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
+use opencl3::error_codes::{self as codes, ClError};
+use opencl3::event::{CL_RUNNING, Event};
+use opencl3::memory::{self, Buffer, ClMem};
+use opencl3::platform::Platform;
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_int};
+
+use super::driver::{
+    Argument, At, Binary, Compiled, Driver, Error, Grid, Limits, Result, SLOTS, STAGING_BYTES,
+    TIMED_LAUNCHES,
+};
+
+const POCL: &str = "Portable Computing Language";
+
+/// How the versions of PoCL begin the name of the driver that runs kernels in the calling thread.
+const POCL_IN_THREAD: [&str; 2] = ["basic", "cpu-minimal"];
+
+pub struct OpenCl {
+    slots: Vec<Slot>,
+    current: usize,
+    queue: CommandQueue,
+    context: Context,
+    device: Device,
+    limits: Limits,
+    /// In bytes. A sub-buffer starts at a multiple of it.
+    alignment: u64,
+}
+
+struct Slot {
+    /// Mapped for good, which is how OpenCL gives out pinned memory.
+    _pinned: Buffer<u8>,
+    staging: *mut u8,
+    /// Those whose time is not in `kernel_ns` yet.
+    launches: VecDeque<Event>,
+    kernel_ns: u64,
+    /// The last command, unless that was a launch.
+    transfer: Option<Event>,
+}
+
+impl OpenCl {
+    pub fn open(id: cl_device_id) -> Result<Self> {
+        let device = Device::new(id);
+        let context = Context::from_device(&device)?;
+        // SAFETY: the device is the context's own.
+        let queue = unsafe { CommandQueue::create(&context, id, CL_QUEUE_PROFILING_ENABLE) }?;
+        let slots = (0..SLOTS).map(|_| Slot::new(&context, &queue)).collect::<Result<_>>()?;
+        let alignment = u64::from(device.mem_base_addr_align()? / 8).max(1);
+        Ok(Self { slots, current: 0, queue, context, limits: limits(device)?, device, alignment })
+    }
+
+    fn issued(&mut self, event: std::result::Result<cl_event, cl_int>) -> Result<()> {
+        self.slots[self.current].transfer = Some(Event::new(event.map_err(ClError)?));
+        Ok(())
+    }
+
+    fn staged(&mut self, range: &Range<usize>) -> *mut std::ffi::c_void {
+        self.staging(self.current)[range.clone()].as_mut_ptr().cast()
+    }
+}
+
+fn is_in_thread(device: Device) -> bool {
+    device.name().is_ok_and(|name| POCL_IN_THREAD.iter().any(|start| name.starts_with(start)))
+}
+
+fn limits(device: Device) -> Result<Limits> {
+    let sides = device.max_work_item_sizes()?;
+    let pocl_cpu = Platform::new(device.platform()?).name()? == POCL
+        && device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
+    let in_thread = pocl_cpu && is_in_thread(device);
+    Ok(Limits {
+        memory: device.global_mem_size()?,
+        allocation: device.max_mem_alloc_size()?,
+        local_memory: device.local_mem_size()?,
+        group_sides: std::array::from_fn(|axis| sides.get(axis).map_or(1, |side| *side as u64)),
+        groups: [u32::MAX.into(); 3],
+        compiles_at_launch: pocl_cpu && !in_thread,
+        in_thread,
+    })
+}
+
+impl Slot {
+    fn new(context: &Context, queue: &CommandQueue) -> Result<Self> {
+        let flags = memory::CL_MEM_ALLOC_HOST_PTR;
+        let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
+        let mut staging = null_mut();
+        // SAFETY: no host pointer is given, and the mapping covers the buffer exactly.
+        let pinned = unsafe {
+            let pinned = Buffer::create(context, flags, STAGING_BYTES, null_mut())?;
+            let size = STAGING_BYTES;
+            queue.enqueue_map_buffer(&pinned, CL_BLOCKING, access, 0, size, &mut staging, &[])?;
+            pinned
+        };
+        let (staging, launches) = (staging.cast(), VecDeque::new());
+        Ok(Self { _pinned: pinned, staging, launches, kernel_ns: 0, transfer: None })
+    }
+
+    /// Waits for the oldest launches and adds up their times.
+    fn time(&mut self, launches: usize) -> Result<()> {
+        if let Some(last) = launches.checked_sub(1) {
+            self.launches[last].wait().map_err(kernel_fault)?;
+        }
+        for launch in self.launches.drain(..launches) {
+            let end = launch.profiling_command_end().map_err(kernel_fault)?;
+            self.kernel_ns += end.saturating_sub(launch.profiling_command_start()?);
+        }
+        Ok(())
+    }
+
+    fn push_launch(&mut self, launch: Event) -> Result<()> {
+        self.transfer = None;
+        self.launches.push_back(launch);
+        if self.launches.len() >= TIMED_LAUNCHES { self.time(TIMED_LAUNCHES / 2) } else { Ok(()) }
+    }
+}
+
+impl Driver for OpenCl {
+    const BACKEND: Backend = Backend::Opencl;
+
+    type Memory = Buffer<u8>;
+    type Program = program::Loaded;
+
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn in_thread_twin(&self) -> Option<Self> {
+        if !self.limits.compiles_at_launch {
+            return None;
+        }
+        let platform = Platform::new(self.device.platform().ok()?);
+        let cpus = platform.get_devices(CL_DEVICE_TYPE_CPU).ok()?;
+        Self::open(cpus.into_iter().find(|id| is_in_thread(Device::new(*id)))?).ok()
+    }
+
+    fn compiler(&mut self, _: &Build) -> Result<String> {
+        Ok(format!("{} {}", self.device.name()?, self.device.driver_version()?))
+    }
+
+    fn compile(&mut self, build: &Build) -> Result<Compiled> {
+        program::compile(&self.context, build)
+    }
+
+    fn load(&mut self, build: &Build, binary: &mut Binary) -> Result<Self::Program> {
+        program::Loaded::new(&self.context, build, binary)
+    }
+
+    fn reset(&mut self, program: &Self::Program) -> Result<()> {
+        program.reload(&self.context)
+    }
+
+    /// Symbols are CUDA's. A job's OpenCL kernels take such a buffer as an argument.
+    fn set_symbol(&mut self, _: &Self::Program, _: &str, _: &Self::Memory, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn begin(&mut self, slot: usize) -> Result<()> {
+        self.current = slot;
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.queue.flush().map_err(kernel_fault)
+    }
+
+    fn wait(&mut self, slot: usize) -> Result<u64> {
+        let slot = &mut self.slots[slot];
+        if let Some(transfer) = slot.transfer.take() {
+            transfer.wait().map_err(kernel_fault)?;
+        }
+        slot.time(slot.launches.len())?;
+        Ok(std::mem::take(&mut slot.kernel_ns))
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.queue.finish().map_err(kernel_fault)
+    }
+
+    fn wait_for_start(&mut self) -> Result<()> {
+        self.queue.flush()?;
+        if let Some(launch) = self.slots[self.current].launches.back() {
+            let mut pause = Duration::from_micros(20);
+            // The states count down from queued to complete, and errors are below that.
+            while launch.command_execution_status()?.0 > CL_RUNNING {
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(Duration::from_millis(1));
+            }
+        }
+        Ok(())
+    }
+
+    fn staging(&mut self, slot: usize) -> &mut [u8] {
+        // SAFETY: the mapping has this size, and lasts as long as the slot.
+        unsafe { std::slice::from_raw_parts_mut(self.slots[slot].staging, STAGING_BYTES) }
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Result<Self::Memory> {
+        let (flags, bytes) = (memory::CL_MEM_READ_WRITE, bytes.max(1) as usize);
+        // SAFETY: no host pointer is given.
+        Ok(unsafe { Buffer::create(&self.context, flags, bytes, null_mut()) }?)
+    }
+
+    fn upload(&mut self, from: Range<usize>, (to, offset): At<Self::Memory>) -> Result<()> {
+        let (queue, host, bytes) = (self.queue.get(), self.staged(&from), from.len());
+        let (to, offset) = (to.get(), offset as usize);
+        // SAFETY: the range lies in staging memory, which outlives the command.
+        self.issued(unsafe {
+            queue::enqueue_write_buffer(queue, to, CL_NON_BLOCKING, offset, bytes, host, 0, null())
+        })
+    }
+
+    fn download(&mut self, (from, offset): At<Self::Memory>, to: Range<usize>) -> Result<()> {
+        let (queue, host, bytes) = (self.queue.get(), self.staged(&to), to.len());
+        let (from, offset) = (from.get(), offset as usize);
+        // SAFETY: the range lies in staging memory, which outlives the command.
+        self.issued(unsafe {
+            queue::enqueue_read_buffer(queue, from, CL_NON_BLOCKING, offset, bytes, host, 0, null())
+        })
+    }
+
+    fn fill(&mut self, memory: &Self::Memory, element: &[u8], bytes: u64) -> Result<()> {
+        // Some drivers fill pattern by pattern, so they get the widest one that divides the size.
+        let mut wide = [0; 128];
+        wide.chunks_exact_mut(element.len()).for_each(|part| part.copy_from_slice(element));
+        let width = 1 << bytes.trailing_zeros().min(wide.len().ilog2());
+        let (queue, pattern, bytes) = (self.queue.get(), wide.as_ptr().cast(), bytes as usize);
+        // SAFETY: the pattern holds `width` bytes, which the driver copies before it returns.
+        self.issued(unsafe {
+            queue::enqueue_fill_buffer(queue, memory.get(), pattern, width, 0, bytes, 0, null())
+        })
+    }
+
+    fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()> {
+        let (source, target) = (from.0.get(), to.0.get());
+        let [from, to, bytes] = [from.1, to.1, bytes].map(|value| value as usize);
+        // SAFETY: both buffers are live, and the driver checks the ranges.
+        self.issued(unsafe {
+            queue::enqueue_copy_buffer(self.queue.get(), source, target, from, to, bytes, 0, null())
+        })
+    }
+
+    fn launch<'a>(
+        &mut self,
+        program: &Self::Program,
+        kernel: usize,
+        grid: Grid,
+        args: impl Iterator<Item = Argument<'a, Self::Memory>>,
+    ) -> Result<()> {
+        self.launch_kernel(&program.kernel(kernel), grid, args)
+    }
+}
+
+/// An error met while waiting means that a command failed on the device.
+fn kernel_fault(error: ClError) -> Error {
+    Error::Broken(format!(
+        "the device failed while it ran a kernel, most likely on an access out of bounds \
+         (OpenCL error {}, {error})",
+        error.0
+    ))
+}
+
+impl From<ClError> for Error {
+    fn from(error: ClError) -> Self {
+        match error.0 {
+            codes::CL_MEM_OBJECT_ALLOCATION_FAILURE
+            | codes::CL_OUT_OF_HOST_MEMORY
+            | codes::CL_INVALID_BUFFER_SIZE => {
+                Self::task(ErrorKind::Memory, format!("the device is out of memory ({error})"))
+            }
+            code => Self::Broken(format!("the OpenCL driver failed with error {code}, {error}")),
+        }
+    }
+}

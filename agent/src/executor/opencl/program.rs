@@ -1,0 +1,143 @@
+//! Builds OpenCL programs, and reads their kernels' signatures from the driver.
+
+use std::cell::{Ref, RefCell};
+
+use bytes::Bytes;
+use kernq_jobs::device::Backend;
+use kernq_jobs::plan::Build;
+use kernq_jobs::task::ErrorKind;
+use opencl3::context::Context;
+use opencl3::error_codes::{self as codes, ClError};
+use opencl3::kernel::{self as cl, Kernel as Handle};
+use opencl3::program::Program;
+
+use crate::executor::driver::{Binary, Compiled, Error, Kernel, Result};
+use crate::executor::signature::{Kind, Param, builtin_type};
+use crate::executor::source::{self, BuildFolder};
+
+pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
+    let (program, outcome) = build_source(context, build)?;
+    let mut log = program.get_build_log(context.default_device()).unwrap_or_default();
+    match outcome {
+        Ok(()) => {}
+        Err(ClError(codes::CL_BUILD_PROGRAM_FAILURE)) => return Ok(Compiled { log, binary: None }),
+        Err(ClError(codes::CL_INVALID_BUILD_OPTIONS)) => {
+            log += &format!("\nerror: the driver refuses the options `{}`", options(build));
+            return Ok(Compiled { log, binary: None });
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let trust_const = source::honours_const(build, &log);
+    let names = program.kernel_names().split(';').filter(|name| !name.is_empty());
+    let kernel_names: Vec<_> = names.map(String::from).collect();
+    let kernels = kernel_names.iter().map(|name| describe(&program, name, trust_const));
+    // Drivers older than OpenCL 2.0 refuse the question, and have no such variables.
+    let variables = program.get_build_global_variable_total_size(context.default_device());
+    let binary = Binary {
+        code: program.get_binaries().ok().and_then(|mut all| all.pop()).unwrap_or_default().into(),
+        kernels: kernels.collect::<Result<_>>()?,
+        kernel_names,
+        prints: source::texts(build).any(|text| text.contains("printf")),
+        stateful: variables.is_ok_and(|bytes| bytes > 0) && options(build).contains("-cl-std="),
+    };
+    Ok(Compiled { log, binary: Some(binary) })
+}
+
+fn options(build: &Build) -> String {
+    build.program.options.join(" ").replace('\0', " ")
+}
+
+fn build_source(context: &Context, build: &Build) -> Result<(Program, opencl3::Result<()>)> {
+    let folder = BuildFolder::with_headers(build)?;
+    let mut program = Program::create_from_source(context, &format!("{}\n", build.text))?;
+    let options = format!("-cl-kernel-arg-info -I {} {}", folder.name(), options(build));
+    let outcome = program.build(context.devices(), &options);
+    Ok((program, outcome))
+}
+
+/// Asked of a program built from source, since one loaded from a binary may not know.
+fn describe(program: &Program, name: &str, trust_const: bool) -> Result<Kernel> {
+    let kernel = Handle::create(program, name)?;
+    let param = |index| describe_param(&kernel, index, trust_const).unwrap_or_default();
+    let params = Some((0..kernel.num_args()?).map(param).collect());
+    Ok(Kernel { name: name.into(), symbol: name.into(), params, ..Kernel::default() })
+}
+
+fn describe_param(kernel: &Handle, index: u32, trust_const: bool) -> opencl3::Result<Param> {
+    let c_type = kernel.get_arg_type_name(index)?;
+    let builtin = builtin_type(c_type.trim_end_matches(['*', ' ']), Backend::Opencl);
+    let pointer = Kind::Pointer(builtin.map(|(dtype, _)| dtype));
+    let is_const =
+        kernel.get_arg_type_qualifier(index)? & u64::from(cl::CL_KERNEL_ARG_TYPE_CONST) != 0;
+    let access = kernel.get_arg_access_qualifier(index)?;
+    let (qualifiers, kind, read_only) = match kernel.get_arg_address_qualifier(index)? {
+        _ if access != cl::CL_KERNEL_ARG_ACCESS_NONE && !c_type.ends_with('*') => {
+            let kind = match c_type.as_str() {
+                "image2d_t" => Kind::Image { dimensions: 2 },
+                "image3d_t" => Kind::Image { dimensions: 3 },
+                _ => Kind::Unknown,
+            };
+            ("", kind, access == cl::CL_KERNEL_ARG_ACCESS_READ_ONLY)
+        }
+        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL if is_const => ("global const ", pointer, trust_const),
+        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL => ("global ", pointer, false),
+        cl::CL_KERNEL_ARG_ADDRESS_CONSTANT => ("constant ", pointer, true),
+        cl::CL_KERNEL_ARG_ADDRESS_LOCAL => ("local ", Kind::Local, false),
+        _ => ("", Kind::Value(builtin), false),
+    };
+    let declaration = format!("{qualifiers}{c_type} {}", kernel.get_arg_name(index)?);
+    Ok(Param { declaration, kind, bytes: None, read_only })
+}
+
+pub struct Loaded {
+    kernels: RefCell<Vec<Handle>>,
+    symbols: Vec<String>,
+    code: Bytes,
+    options: String,
+}
+
+impl Loaded {
+    pub fn new(context: &Context, build: &Build, binary: &mut Binary) -> Result<Self> {
+        let loaded = Self {
+            kernels: RefCell::default(),
+            symbols: binary.kernels.iter().map(|kernel| kernel.symbol.clone()).collect(),
+            code: binary.code.clone(),
+            options: options(build),
+        };
+        // A driver may give out no binaries, or refuse its own.
+        if binary.code.is_empty() || loaded.reload(context).is_err() {
+            let (program, outcome) = build_source(context, build)?;
+            outcome.map_err(unloadable)?;
+            loaded.take_kernels(&program)?;
+        }
+        let device = context.default_device();
+        for (kernel, handle) in binary.kernels.iter_mut().zip(loaded.kernels.borrow().iter()) {
+            kernel.max_group_size = handle.get_work_group_size(device)? as u64;
+            kernel.local_bytes = handle.get_local_mem_size(device)?;
+            if let [x @ (1..), y, z] = handle.get_compile_work_group_size(device)?[..] {
+                kernel.required_group = Some([x, y, z].map(|side| side as u64));
+            }
+        }
+        Ok(loaded)
+    }
+
+    pub fn kernel(&self, index: usize) -> Ref<'_, Handle> {
+        Ref::map(self.kernels.borrow(), |kernels| &kernels[index])
+    }
+
+    pub fn reload(&self, context: &Context) -> Result<()> {
+        let program = Program::create_and_build_from_binary(context, &[&self.code], &self.options);
+        self.take_kernels(&program.map_err(unloadable)?)
+    }
+
+    /// Kernels keep their program alive.
+    fn take_kernels(&self, program: &Program) -> Result<()> {
+        let kernels = self.symbols.iter().map(|symbol| Handle::create(program, symbol));
+        self.kernels.replace(kernels.collect::<opencl3::Result<_>>().map_err(unloadable)?);
+        Ok(())
+    }
+}
+
+fn unloadable(error: ClError) -> Error {
+    Error::task(ErrorKind::Build, format!("the driver cannot load the compiled program ({error})"))
+}

@@ -1,0 +1,97 @@
+//! A build's text, apart from compiling it: its headers as files, and what it shows of the kernels.
+
+use std::fs;
+use std::io;
+use std::sync::LazyLock;
+
+use kernq_jobs::plan::Build;
+use regex::Regex;
+use tempfile::TempDir;
+
+/// The files of one run of a compiler, removed when dropped.
+///
+/// Its name is new each time and appears in the options. That keeps a driver's own cache, which
+/// may ignore headers and lose warnings, from answering in the compiler's place.
+pub struct BuildFolder(TempDir);
+
+impl BuildFolder {
+    pub fn with_headers(build: &Build) -> io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("build-").tempdir_in(".")?;
+        for header in &build.program.headers {
+            let path = folder.path().join(&header.name);
+            fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+            let name = header.name.replace(['"', '\\', '\n'], "_");
+            fs::write(path, format!("#line 1 \"{name}\"\n{}\n", header.text))?;
+        }
+        Ok(Self(folder))
+    }
+
+    /// Relative to the working folder, and so free of the spaces that OpenCL options can't hold.
+    pub fn name(&self) -> String {
+        self.0.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+/// All the text that the user gave to the compiler.
+pub fn texts<'a>(build: &'a Build) -> impl Iterator<Item = &'a str> {
+    let headers = build.program.headers.iter().map(|header| &header.text);
+    let words = build.program.options.iter().chain(build.kernels);
+    [&build.text].into_iter().chain(headers).chain(words).map(String::as_str)
+}
+
+/// Whether a `const` parameter can be taken at its word, so that tasks may share one copy of an
+/// input. Any doubt counts against it, and costs a copy on the device.
+pub fn honours_const(build: &Build, log: &str) -> bool {
+    // OpenCL C only warns where an assignment drops `const`.
+    !log.contains("discard") && !log.contains("incompatible") && !texts(build).any(may_drop_const)
+}
+
+fn may_drop_const(text: &str) -> bool {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        let words = r"\b(asm|__asm(__)?|union|decltype|(__)?typeof(__)?|memcpy|diagnostic)\b";
+        let pointer_alias =
+            r"\b(typedef|using)\b[^;{]*[*&]|\}\s*\*|(?m)^\s*(#\s*define|-D).*\*\s*$";
+        Regex::new(&format!(r"{words}|{pointer_alias}|^-[wW]")).expect("a valid pattern")
+    });
+    static POINTER_TYPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"([\w\s:]*)[*&]\s*((const|volatile|_*restrict_*)\s*)*[)>,]")
+            .expect("a valid pattern")
+    });
+    let is_mutable = |pointee: &str| !pointee.split_whitespace().any(|word| word == "const");
+    ESCAPE.is_match(text) || POINTER_TYPE.captures_iter(text).any(|found| is_mutable(&found[1]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_way_round_const_is_noticed() {
+        for text in [
+            "((global float *)x)[i] = 1;",
+            "((float* const)x)[i] = 1;",
+            "(float &)x[i] = 1;",
+            "const_cast<float*>(x)[i] = 1;",
+            "((Pair<const int> *)x)->a = 1;",
+            "typedef global float *pointer;",
+            "#define POINTER float *\n",
+            "asm(\"st.global.f32 [%0], 0;\" :: \"l\"(x));",
+            "poke<float *, 4>",
+            "-w",
+        ] {
+            assert!(may_drop_const(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn ordinary_kernels_are_trusted() {
+        for text in [
+            "kernel void f(global const float *x, global float *restrict y) { y[0] = (a * x[0]); }",
+            "float4 v = ((global const float4 *)x)[i];",
+            "typedef float real; real y = (real)n * 2;",
+            "#define AT(x, y) g[(y) * w + (x)]\n",
+        ] {
+            assert!(!may_drop_const(text), "{text}");
+        }
+    }
+}
