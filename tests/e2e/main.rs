@@ -6,3 +6,4 @@ mod examples;
 mod faults;
 mod format;
 mod health;
+mod sandbox;
