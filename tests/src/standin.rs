@@ -16,6 +16,8 @@ impl Site {
         for folder in ["vendors", "drivers", "sys"] {
             fs::create_dir_all(self.path(folder)).unwrap();
         }
+        self.set_env("CUDA_HOME", self.path("cuda"));
+        self.write("cuda/lib/libnvrtc.so.13", "");
         self.set_machine(&json!({}));
     }
 

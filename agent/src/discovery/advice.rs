@@ -3,11 +3,15 @@
 use kernq_jobs::device::DriverProblem;
 
 use super::Found;
-use super::driver::Driver;
+use super::driver::{Api, Driver};
 use super::machine::{Card, Machine};
 use super::options::{Options, is_at};
 use super::probe::Report;
 use super::view::View;
+
+const NO_NVRTC: &str = "CUDA's run-time compiler is missing, so NVIDIA GPUs run OpenCL where they \
+    have it, and otherwise only PTX and cubin. Install the CUDA Toolkit, or `pip install \
+    nvidia-cuda-nvrtc-cu12`, or set CUDA_HOME; then start kernq again";
 
 pub fn add(
     found: &mut Found,
@@ -18,6 +22,9 @@ pub fn add(
 ) {
     for (driver, report) in reports {
         found.problems.extend(report.problems.iter().map(|message| say(&driver.source, message)));
+        if driver.api == Api::Cuda && !report.views.is_empty() && !*options.has_nvrtc {
+            found.problems.push(say("NVRTC", NO_NVRTC));
+        }
         if !report.absent && report.views.is_empty() && report.problems.is_empty() {
             found.notes.push(say(&driver.source, "the driver works, but finds no device"));
         }

@@ -138,7 +138,12 @@ impl Context<'_> {
         let family = self.groups.iter().filter(|other| other.mig().is_some());
         let family = family.filter(|_| group.mig() == Some(Mig::Instance));
         let mut members = [group].into_iter().chain(family).filter_map(|group| usable(group, api));
-        members.next().map(|member| &member.view)
+        let view = &members.next()?.view;
+        // A job with both programs would fail to build on CUDA, when OpenCL could run it.
+        let gives_way = api == Api::Cuda
+            && !*self.options.has_nvrtc
+            && self.runner(group, Api::Opencl).is_some();
+        (!gives_way).then_some(view)
     }
 
     /// Why nothing may run on the device, if so.
@@ -166,9 +171,9 @@ impl Context<'_> {
     fn locators(&self, group: Option<&Group>) -> impl Iterator<Item = Locator> {
         let kernels = KERNEL_BACKENDS.into_iter().filter_map(move |(backend, api)| {
             let group = group?;
-            let variables = self.masks.for_executor(group);
+            let (view, variables) = (self.runner(group, api)?, self.masks.for_executor(group));
             Some(match group.mig() {
-                Some(_) => Locator::only(backend, Some(self.runner(group, api)?), variables),
+                Some(_) => Locator::only(backend, Some(view), variables),
                 None => Locator::new(backend, usable(group, api)?, variables),
             })
         });

@@ -1,13 +1,15 @@
 //! What the operator says about this machine's devices.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use kernq_config::AgentSettings;
 use kernq_jobs::device::Device;
 
 use super::key::{Pci, Uuid};
+use crate::executor::Toolkit;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Options {
     pub(super) node: String,
     pub(super) exclude: Vec<Selector>,
@@ -16,6 +18,8 @@ pub struct Options {
     pub(super) sysfs: PathBuf,
     /// Whether devices get a lane for commands.
     pub(super) commands: bool,
+    /// Searched for only on a machine that has CUDA.
+    pub(super) has_nvrtc: LazyLock<bool>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -73,6 +77,7 @@ impl Options {
             display: display(&settings.display)?,
             sysfs: settings.sysfs.clone().unwrap_or_else(|| "/sys".into()),
             commands: settings.allow_commands,
+            has_nvrtc: LazyLock::new(|| Toolkit::find().has_nvrtc()),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kernq_config::AgentSettings;
-use kernq_jobs::device::DeviceKind;
+use kernq_jobs::device::{Backend, DeviceKind};
 use proptest::prelude::*;
 
 use super::driver::Api;
@@ -111,6 +111,28 @@ fn found(stacks: &[Stack], seed: u64) -> Found {
     let reports = reports(stacks, &mut fastrand::Rng::with_seed(seed));
     let options = Options::new("node", &AgentSettings::default()).unwrap();
     Found::new(reports.iter().map(|(d, report)| (d, report)), &Machine::default(), &options)
+}
+
+#[test]
+fn without_nvrtc_cuda_gives_way_to_opencl() {
+    let report = |api: Api, cards: &[u8]| {
+        let driver = Driver::guess(api, api.name());
+        let view = |&card| View {
+            driver: driver.clone(),
+            uuid: Some(Uuid([card; 16])),
+            ..View::default()
+        };
+        let views = cards.iter().map(view).collect();
+        (driver, Report { views, ..Report::default() })
+    };
+    let reports = [report(Api::Cuda, &[1, 2]), report(Api::Opencl, &[1])];
+    let mut options = Options::new("node", &AgentSettings::default()).unwrap();
+    options.has_nvrtc = std::sync::LazyLock::new(|| false);
+    let found =
+        Found::new(reports.iter().map(|(d, report)| (d, report)), &Machine::default(), &options);
+    let backends: Vec<_> = found.devices.iter().map(|device| &device.backends[..]).collect();
+    assert_eq!(backends, [[Backend::Opencl], [Backend::Cuda]]);
+    assert_eq!(found.problems[0].source, "NVRTC");
 }
 
 proptest! {

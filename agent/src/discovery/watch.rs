@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, mem, thread};
 
@@ -79,6 +80,8 @@ struct Watched {
     process: Option<Probe>,
     /// Its last probe died, which can be the machine's doing, and is being tried once more.
     doubted: bool,
+    /// Ends when its last hung probe is gone. Those that can't be killed must not pile up.
+    burial: Option<JoinHandle<()>>,
 }
 
 /// What changes when a driver or a GPU comes or goes.
@@ -147,7 +150,8 @@ impl State {
     fn start_due_probes(&mut self) {
         let now = Instant::now();
         for (driver, watched) in &mut self.drivers {
-            if watched.probing || watched.due.is_some_and(|due| due > now) {
+            let stuck = watched.burial.as_ref().is_some_and(|burial| !burial.is_finished());
+            if stuck || watched.probing || watched.due.is_some_and(|due| due > now) {
                 continue;
             }
             // Stays set unless something calls for another probe while this one runs.
@@ -166,7 +170,7 @@ impl State {
         let Some(watched) = self.drivers.get_mut(driver) else { return };
         watched.probing = false;
         let had_views = watched.report.as_ref().is_some_and(|report| !report.views.is_empty());
-        let died = outcome.as_ref().is_err_and(|failure| !matches!(failure, Failure::Hung));
+        let died = outcome.as_ref().is_err_and(|failure| !matches!(failure, Failure::Hung(_)));
         watched.doubted = died && had_views && !watched.doubted;
         if watched.doubted {
             watched.due = None;
@@ -178,7 +182,12 @@ impl State {
                 watched.process = keep.then_some(process);
                 report
             }
-            Err(failure) => failure.report(driver),
+            Err(mut failure) => {
+                if let Failure::Hung(burial) = &mut failure {
+                    watched.burial = burial.take();
+                }
+                failure.report(driver)
+            }
         };
         let rest = if watched.process.is_some() { TICK / 2 } else { rest_after(&report) };
         watched.due = watched.due.map(|_| Instant::now() + rest);

@@ -46,6 +46,10 @@ impl Toolkit {
         Self::under(&roots())
     }
 
+    pub fn has_nvrtc(&self) -> bool {
+        !self.nvrtc.is_empty()
+    }
+
     pub fn nvcc(&self) -> Option<&Path> {
         self.nvcc.as_deref()
     }

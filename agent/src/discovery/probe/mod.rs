@@ -10,6 +10,7 @@ pub mod opencl;
 use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
 use std::process::{Child, ExitCode, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -37,7 +38,8 @@ pub struct Report {
 
 pub enum Failure {
     NotStarted(io::Error),
-    Hung,
+    /// With the thread that waits for the killed process to go.
+    Hung(Option<JoinHandle<()>>),
     /// With how the process ended, and its last words.
     Died(String),
 }
@@ -72,7 +74,7 @@ impl Failure {
         };
         Report::problem(match self {
             Failure::NotStarted(error) => format!("can't start a process to probe it: {error}"),
-            Failure::Hung => {
+            Failure::Hung(_) => {
                 let seconds = DEADLINE.as_secs();
                 format!("the driver hung, with no answer in {seconds} s; {remedy}")
             }
@@ -112,14 +114,14 @@ impl Probe {
     }
 
     pub fn ask(mut self) -> Result<(Report, Probe), Failure> {
-        let child = self.child.as_mut().expect("the child is taken only on drop");
+        let child = self.child.as_mut().expect("the child is taken only at the end");
         // If it is dead already, the reply says how.
         let _ = child.stdin.as_mut().map(|input| input.write_all(b"\n"));
         let last_words = match self.replies.recv_timeout(DEADLINE) {
             Ok(Reply::Report(report)) => return Ok((report, self)),
             Ok(Reply::Closed { last_words }) => last_words,
             Err(RecvTimeoutError::Disconnected) => String::new(),
-            Err(RecvTimeoutError::Timeout) => return Err(Failure::Hung),
+            Err(RecvTimeoutError::Timeout) => return Err(Failure::Hung(self.kill())),
         };
         let _ = child.kill();
         let status = child.wait().map_or_else(|error| error.to_string(), |s| s.to_string());
@@ -128,15 +130,18 @@ impl Probe {
             _ => format!("{status}, after printing {last_words:?}"),
         }))
     }
+
+    /// Waits on another thread: a process that is stuck in a GPU's kernel driver may never end.
+    fn kill(&mut self) -> Option<JoinHandle<()>> {
+        let mut child = self.child.take()?;
+        let _ = child.kill();
+        thread::Builder::new().spawn(move || drop(child.wait())).ok()
+    }
 }
 
 impl Drop for Probe {
     fn drop(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            let _ = child.kill();
-            // A process that is stuck in a GPU's kernel driver may never end.
-            let _ = thread::Builder::new().spawn(move || child.wait());
-        }
+        self.kill();
     }
 }
 
