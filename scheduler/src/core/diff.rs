@@ -1,0 +1,109 @@
+//! What a new policy would change: past jobs are replayed under it and under the current one.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use kernq_config::policy::Policy;
+use kernq_jobs::api::{JobChange, PolicyDiff};
+use kernq_jobs::device::{Device, Node};
+use kernq_jobs::task::JobId;
+
+use super::replay::{Fate, replay};
+use super::{Core, Learned, Profile};
+
+/// A wait counts as changed beyond both of these: seconds, and a part of itself.
+const NOTABLE_WAIT: (f64, f64) = (0.1, 0.1);
+
+/// The devices in service and the run times known, apart from the core that they came from.
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    pub(super) nodes: Vec<(Node, Vec<Device>)>,
+    pub(super) learned: Vec<Learned>,
+    pub(super) timezone: TimeZone,
+}
+
+#[derive(Clone, Debug)]
+pub struct PastJob {
+    pub id: JobId,
+    pub profile: Profile,
+    pub submitted: Timestamp,
+    pub tasks: u64,
+    /// The mean, for a kind of task whose time on each device is not known.
+    pub task_seconds: Option<f64>,
+}
+
+impl Core {
+    pub fn fleet(&self) -> Fleet {
+        let nodes = self.devices.nodes.iter().map(|(_, host)| {
+            let slots = host.devices.iter().map(|&device| &self.devices[device]);
+            let devices = slots.filter(|slot| slot.in_service).map(|slot| slot.info.clone());
+            (host.info.clone(), devices.collect())
+        });
+        let timezone = self.options.timezone.clone();
+        Fleet { nodes: nodes.collect(), learned: self.times.all(), timezone }
+    }
+}
+
+/// This may compute for a few seconds.
+pub fn diff(fleet: &Fleet, jobs: &[PastJob], old: Arc<Policy>, new: Arc<Policy>) -> PolicyDiff {
+    let mut jobs: Vec<_> = jobs.iter().filter(|job| job.tasks > 0).collect();
+    jobs.sort_by_key(|job| (job.submitted, job.id));
+    let (before, after) = (replay(fleet, &jobs, &old, &old), replay(fleet, &jobs, &new, &old));
+    let fates = || before.iter().zip(&after);
+
+    let waits: Vec<_> = fates().filter_map(|(old, new)| old.wait().zip(new.wait())).collect();
+    let mean = |total: f64| total / waits.len().max(1) as f64;
+    let changes = jobs.iter().zip(fates()).filter_map(|(job, (old, new))| change(job, old, new));
+    let mut diff = PolicyDiff {
+        summary: String::new(),
+        jobs: jobs.len() as u64,
+        mean_wait_seconds_before: mean(waits.iter().fold(0.0, |total, wait| total + wait.0)),
+        mean_wait_seconds_after: mean(waits.iter().fold(0.0, |total, wait| total + wait.1)),
+        items: changes.collect(),
+    };
+    diff.summary = summarize(&diff);
+    diff
+}
+
+fn change(job: &PastJob, old: &Fate, new: &Fate) -> Option<JobChange> {
+    let waits_differ = match (old.wait(), new.wait()) {
+        (Some(a), Some(b)) => (a - b).abs() > NOTABLE_WAIT.0.max(NOTABLE_WAIT.1 * a),
+        (a, b) => a.is_some() != b.is_some(),
+    };
+    (waits_differ || old.lanes != new.lanes).then(|| JobChange {
+        id: job.id,
+        name: job.profile.traits.name.clone(),
+        user: job.profile.traits.user.clone(),
+        lanes_before: old.lanes.iter().cloned().collect(),
+        lanes_after: new.lanes.iter().cloned().collect(),
+        wait_seconds_before: old.wait(),
+        wait_seconds_after: new.wait(),
+        blocked: new.blocked.clone().filter(|_| old.blocked.is_none()),
+    })
+}
+
+fn summarize(diff: &PolicyDiff) -> String {
+    if diff.jobs == 0 {
+        return "there are no recent jobs to replay".to_owned();
+    }
+    let jobs =
+        if diff.jobs == 1 { "1 recent job".into() } else { format!("{} recent jobs", diff.jobs) };
+    if diff.items.is_empty() {
+        return format!("{jobs} would run as before");
+    }
+    let count = |test: fn(&JobChange) -> bool| diff.items.iter().filter(|item| test(item)).count();
+    let blocked = count(|item| item.blocked.is_some());
+    let freed =
+        count(|item| item.wait_seconds_before.is_none() && item.wait_seconds_after.is_some());
+    let moved = count(|item| {
+        let runs_under_both = item.wait_seconds_before.and(item.wait_seconds_after).is_some();
+        runs_under_both && item.lanes_before != item.lanes_after
+    });
+    let freed = if freed > 0 { format!(", {freed} could now run") } else { String::new() };
+    format!(
+        "of {jobs}, {moved} would move{freed} and {blocked} could no longer run; the mean wait goes \
+         from {:.2} s to {:.2} s",
+        diff.mean_wait_seconds_before, diff.mean_wait_seconds_after
+    )
+}

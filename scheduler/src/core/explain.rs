@@ -1,0 +1,193 @@
+//! Says for each lane whether a job may go there, and why.
+
+use std::collections::BTreeSet;
+
+use kernq_jobs::api::{Explanation, LaneVerdict, Verdict};
+use kernq_jobs::device::{Backend, Condition};
+use kernq_jobs::job::Target;
+use kernq_jobs::spec::Each;
+use kernq_jobs::task::JobId;
+
+use super::device::DeviceId;
+use super::jobs::PartId;
+use super::reach::{Reach, Survey};
+use super::verdict::{Demand, Judge, Memory, Rating};
+use super::{Core, Now, Profile, local_time};
+
+/// A summary names at most this many reasons.
+const REASONS_IN_SUMMARY: usize = 3;
+
+impl Core {
+    /// For the job's tasks that are still to be placed, or for all if none is.
+    pub fn explain(&self, id: JobId, now: Now) -> Option<Explanation> {
+        let job = self.jobs.get(&id)?;
+        let any_pending = job.parts.iter().any(|part| !part.pending.is_empty());
+        let parts = job.parts.iter().filter(|part| !any_pending || !part.pending.is_empty());
+        let judges: Vec<_> = parts.map(|part| self.demands.judge(part.demand)).collect();
+        let mut explanation = self.explain_all(&judges, &job.profile, now);
+        if job.dormant {
+            explanation.summary = "waiting for agents to reconnect after a restart".to_owned();
+        }
+        Some(explanation)
+    }
+
+    /// For a job that has not been submitted.
+    pub fn explain_profile(&self, profile: &Profile, now: Now) -> Explanation {
+        let targets = profile.targets.iter().cloned().map(Some);
+        let targets = targets.chain(profile.targets.is_empty().then_some(None));
+        let judges: Vec<_> = targets.map(|target| self.judge_of(profile, target)).collect();
+        self.explain_all(&judges.iter().collect::<Vec<_>>(), profile, now)
+    }
+
+    /// The targets of an `each` job: from the lanes in service that nothing refuses, sorted.
+    pub fn targets(&self, profile: &Profile, each: Each) -> Vec<Target> {
+        let (judge, survey) = (self.judge_of(profile, None), self.survey(self.clock));
+        let mut targets = BTreeSet::new();
+        for (id, slot) in self.devices.iter().filter(|(_, slot)| slot.in_service) {
+            let (host, device) = (self.devices.host(id), &slot.info);
+            for &backend in device.backends.iter().filter(|_| host.connection.is_some()) {
+                if judge.judge(survey.case(&host.info, device, backend)).is_ok() {
+                    let id = (each == Each::Device).then(|| device.id.clone());
+                    targets.insert(Target { model: device.model.clone(), device: id, backend });
+                }
+            }
+        }
+        targets.into_iter().collect()
+    }
+
+    pub(super) fn explain_part(&self, part: PartId) -> Explanation {
+        let judge = self.demands.judge(self.part(part).demand);
+        self.explain_all(&[judge], &self.jobs[&part.0].profile, self.clock)
+    }
+
+    fn judge_of(&self, profile: &Profile, target: Option<Target>) -> Judge {
+        Judge::new(Demand::new(
+            profile,
+            target,
+            Memory::Expected(profile.least_memory),
+            &self.policy,
+        ))
+    }
+
+    fn survey(&self, now: Now) -> Survey<'_> {
+        let now = local_time(&self.policy, &self.options, now);
+        Survey { policy: &self.policy, now, devices: &self.devices }
+    }
+
+    fn explain_all(&self, judges: &[&Judge], profile: &Profile, now: Now) -> Explanation {
+        let survey = self.survey(now);
+        let reaches: Vec<_> = judges.iter().map(|judge| survey.reach(judge)).collect();
+        let (mut items, mut idle) = (Vec::new(), 0);
+        for (id, slot) in self.devices.iter() {
+            let item = |backend, (verdict, reason)| LaneVerdict {
+                device: slot.info.id.clone(),
+                backend,
+                verdict,
+                reason,
+            };
+            if slot.info.backends.is_empty() {
+                let reason = self.out_of_service(id).unwrap_or("it has no backend".to_owned());
+                items.push(item(None, (Verdict::Never, reason)));
+            }
+            for &backend in &slot.info.backends {
+                let aimed = |&at: &usize| judges[at].demand.is_aimed_at(&slot.info, backend);
+                let verdict =
+                    |at: usize| self.verdict(survey, judges[at], &reaches[at], id, backend);
+                let best = (0..judges.len()).filter(aimed).map(verdict).min_by_key(|(v, _)| *v);
+                let best = best.unwrap_or_else(|| verdict(0));
+                idle += usize::from(best.0 == Verdict::Eligible && slot.holds.is_empty());
+                items.push(item(Some(backend), best));
+            }
+        }
+        items.sort_by(|a, b| (&a.device, a.backend).cmp(&(&b.device, b.backend)));
+        let mut summary = summarize(&items, idle);
+        let queue = &profile.traits.queue;
+        if let Some(limit) = self.shares.limit_reached(queue, &self.policy) {
+            summary += &format!("; the queue \"{queue}\" is at its max_running of {limit}");
+        }
+        Explanation { summary, items }
+    }
+
+    fn verdict(
+        &self,
+        survey: Survey,
+        judge: &Judge,
+        reach: &Reach,
+        device: DeviceId,
+        backend: Backend,
+    ) -> (Verdict, String) {
+        let case =
+            survey.case(&self.devices.host(device).info, &self.devices[device].info, backend);
+        let rating = match judge.judge(case) {
+            Ok(rating) => rating,
+            Err(refusal) if refusal.is_for_now() => return (Verdict::NotNow, refusal.to_string()),
+            Err(refusal) => return (Verdict::Never, refusal.to_string()),
+        };
+        if let Some(reason) = self.out_of_service(device) {
+            return (Verdict::NotNow, reason);
+        }
+        if let Some(rule) = rating.avoid.filter(|_| !reach.allows(&self.devices, device, backend)) {
+            let reason =
+                format!("avoided by rule \"{}\" while another lane could run it", rule.name);
+            return (Verdict::NotNow, reason);
+        }
+        let state = if self.devices[device].holds.is_empty() { "idle" } else { "busy" };
+        let notes: Vec<_> = std::iter::once(state.to_owned()).chain(remarks(&rating)).collect();
+        (Verdict::Eligible, notes.join("; "))
+    }
+
+    fn out_of_service(&self, device: DeviceId) -> Option<String> {
+        let (info, host) = (&self.devices[device].info, self.devices.host(device));
+        let why = info.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        match info.condition {
+            Condition::Unhealthy => Some(format!("the device is unhealthy{why}")),
+            Condition::Unavailable => Some(format!("the device is unavailable{why}")),
+            _ if self.devices.is_drained(device) => Some("the device is drained".to_owned()),
+            _ if host.leaving => Some("its agent is stopping".to_owned()),
+            _ if host.connection.is_none() => Some("its agent is out of reach".to_owned()),
+            Condition::Ready => None,
+        }
+    }
+}
+
+fn remarks(rating: &Rating) -> impl Iterator<Item = String> {
+    let avoid = (rating.avoid)
+        .map(|rule| format!("avoided by rule \"{}\", but no other lane could run it", rule.name));
+    let overflow = (rating.overflow)
+        .map(|rule| format!("only while the other lanes are busy, by rule \"{}\"", rule.name));
+    let weights = (rating.preferred_by.iter())
+        .map(|rule| format!("weight {:+} by rule \"{}\"", rule.weight, rule.name));
+    let own =
+        (rating.preference != 0.0).then(|| format!("the job's prefer is {}", rating.preference));
+    avoid.into_iter().chain(overflow).chain(weights).chain(own)
+}
+
+fn summarize(items: &[LaneVerdict], idle: usize) -> String {
+    let count = |verdict| items.iter().filter(|item| item.verdict == verdict).count();
+    let eligible = count(Verdict::Eligible);
+    let share = format!("eligible on {eligible} of {} lanes", items.len());
+    match (items.len(), eligible, count(Verdict::NotNow)) {
+        (0, ..) => "no device is online; start `kernq agent` on a machine that has one".to_owned(),
+        (_, 0, 0) => format!("no device can run it: {}", reasons(items, Verdict::Never)),
+        (_, 0, _) => format!("no device can run it now: {}", reasons(items, Verdict::NotNow)),
+        _ if idle == 0 => format!("{share}, all busy"),
+        _ => format!("{share}, {idle} idle"),
+    }
+}
+
+/// The most common reasons for a verdict.
+fn reasons(items: &[LaneVerdict], verdict: Verdict) -> String {
+    let mut all: Vec<_> = items.iter().filter(|item| item.verdict == verdict).collect();
+    all.sort_by_key(|item| &item.reason);
+    let mut groups: Vec<_> = all.chunk_by(|a, b| a.reason == b.reason).collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+    let describe = |group: &&[&LaneVerdict]| match group {
+        [one] => format!("{} ({})", one.reason, one.device),
+        _ => format!("{} ({} lanes)", group[0].reason, group.len()),
+    };
+    let mut named: Vec<_> = groups.iter().take(REASONS_IN_SUMMARY).map(describe).collect();
+    if groups.len() > REASONS_IN_SUMMARY {
+        named.push("and more that `kernq explain` lists".to_owned());
+    }
+    named.join("; ")
+}

@@ -1,0 +1,167 @@
+//! Fills the devices that have room, one hand-out at a time.
+//!
+//! Each hand-out is chosen in this order: the account furthest below its share; its jobs by
+//! priority, then age; and for a job, idle lanes before busy ones, then the rules' weights, the
+//! job's `prefer`, the strategy and `backends`. Work that can't be placed is passed over.
+
+use std::cmp::Ordering;
+
+use kernq_config::policy::Strategy;
+use kernq_jobs::device::Backend;
+
+use super::Core;
+use super::backlog::Work;
+use super::device::{DeviceId, Room};
+use super::jobs::PartId;
+use super::reach::{Choice, Reach};
+use super::shares::AccountId;
+use super::times::Estimate;
+
+/// `fastest` compares this many devices of a class, in search of one that is warm or nearly free.
+const DEVICES_TO_COMPARE: usize = 16;
+
+/// Work is not split into pieces of fewer seconds than this to spread it.
+const SMALLEST_SPLIT: f64 = 0.002;
+
+pub(super) struct Placement {
+    pub(super) part: PartId,
+    pub(super) device: DeviceId,
+    pub(super) backend: Backend,
+    pub(super) tasks: u64,
+}
+
+/// The best device with room among a choice's lanes.
+pub(super) struct Offer<'a> {
+    pub(super) choice: &'a Choice,
+    pub(super) device: DeviceId,
+    pub(super) idle: bool,
+    pub(super) estimate: Estimate,
+    /// By the strategy; lower is better.
+    pub(super) cost: f64,
+}
+
+/// A strand, and the offers for it from best to worst.
+pub(super) struct Bid<'a> {
+    pub(super) work: Work<'a>,
+    pub(super) offers: Vec<Offer<'a>>,
+}
+
+impl Core {
+    pub(super) fn place(&mut self) {
+        if !self.devices.any_has_room() {
+            return;
+        }
+        let mut accounts = self.backlog.accounts();
+        while self.devices.any_has_room()
+            && let Some(position) = self.most_deserving(&accounts)
+        {
+            let account = accounts[position];
+            self.refresh_affinity(account);
+            let bids = self.bids(account);
+            let (placement, any_offer) = (self.choose(&bids), !bids.is_empty());
+            match placement {
+                Some(placement) => self.hand_out(placement),
+                None => {
+                    accounts.remove(position);
+                    // A device was left idle for a faster one, which may yet disappoint.
+                    if any_offer {
+                        self.set_review();
+                    }
+                }
+            }
+        }
+    }
+
+    fn most_deserving(&self, accounts: &[AccountId]) -> Option<usize> {
+        let now = self.now();
+        let standings = accounts.iter().map(|&account| self.shares.standing(account, now));
+        let by_standing = |a: &(usize, _), b: &(usize, (f64, usize, f64))| {
+            PartialOrd::partial_cmp(&a.1, &b.1).unwrap_or(Ordering::Equal)
+        };
+        standings.enumerate().min_by(by_standing).map(|(position, _)| position)
+    }
+
+    /// The account's first strands that some device has room for.
+    fn bids(&self, account: AccountId) -> Vec<Bid<'_>> {
+        let has_room = |reach: &Reach| {
+            reach.choices.iter().any(|choice| self.with_room(account, choice).next().is_some())
+        };
+        let window = self.backlog.window(account, has_room);
+        window.into_iter().map(|work| Bid { work, offers: self.offers(work) }).collect()
+    }
+
+    fn choose(&self, bids: &[Bid]) -> Option<Placement> {
+        let mut levels = bids.chunk_by(|a, b| a.work.at.key.priority == b.work.at.key.priority);
+        let (work, offer, part) = levels.find_map(|level| match self.policy.strategy {
+            Strategy::Fastest => self.choose_fastest(level),
+            Strategy::Spread | Strategy::Pack => {
+                level.iter().find_map(|bid| Some((bid.work, bid.offers.first()?, bid.work.first)))
+            }
+        })?;
+        let tasks = self.portion(work, offer);
+        Some(Placement { part, device: offer.device, backend: offer.choice.backend, tasks })
+    }
+
+    /// A choice's idle devices in the strategy's order, or if it has none, those that run low.
+    fn with_room<'a>(
+        &'a self,
+        account: AccountId,
+        choice: &'a Choice,
+    ) -> impl Iterator<Item = DeviceId> {
+        let class = &self.devices.classes[choice.class];
+        let confinement = self.shares.confined_to(account);
+        let mut by_load =
+            class.idle.iter().map(|&(_, device)| device).filter(|&d| choice.includes(d));
+        let (packing, may_start) = (self.policy.strategy == Strategy::Pack, confinement.is_none());
+        let next_idle = move || if packing { by_load.next_back() } else { by_load.next() };
+        let mut idle =
+            may_start.then(|| std::iter::from_fn(next_idle)).into_iter().flatten().peekable();
+        let low = idle.peek().is_none().then_some(&class.low).into_iter().flatten().copied();
+        idle.chain(low.filter(move |&device| {
+            choice.includes(device) && confinement.as_ref().is_none_or(|c| c.allows(device))
+        }))
+    }
+
+    fn offers<'a>(&'a self, work: Work<'a>) -> Vec<Offer<'a>> {
+        let choices = work.at.reach.choices.iter();
+        let mut offers: Vec<_> = choices.filter_map(|choice| self.offer(work, choice)).collect();
+        let backend = |offer: &Offer| self.policy.backend_rank(offer.choice.backend);
+        offers.sort_by(|a, b| {
+            ((!a.idle, a.choice.tier).cmp(&(!b.idle, b.choice.tier)))
+                .then(a.cost.total_cmp(&b.cost))
+                .then(backend(a).cmp(&backend(b)))
+        });
+        if offers.first().is_some_and(|best| best.idle && !best.choice.tier.overflow) {
+            offers.retain(|offer| !offer.choice.tier.overflow);
+        }
+        offers
+    }
+
+    fn offer<'a>(&'a self, work: Work<'a>, choice: &'a Choice) -> Option<Offer<'a>> {
+        let mut devices = self.with_room(work.at.account, choice).peekable();
+        let idle = self.devices[*devices.peek()?].room == Room::Idle;
+        let class = &self.devices.classes[choice.class];
+        let estimate = self.times.estimate(work.at.key.kind, class, choice.backend);
+        let cost = |device| match self.policy.strategy {
+            Strategy::Fastest => self.cost(work, device, choice.backend, &estimate),
+            _ if !idle => self.busy_for(device),
+            Strategy::Spread => f64::from(self.devices.host(device).busy),
+            Strategy::Pack => -f64::from(self.devices.host(device).busy),
+        };
+        let costs = devices.take(DEVICES_TO_COMPARE).map(|device| (device, cost(device)));
+        let (device, cost) = costs.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Offer { choice, device, idle, estimate, cost })
+    }
+
+    /// How many tasks to hand out: enough to fill the device, but no more than its part of the
+    /// strand, so that all devices finish together.
+    fn portion(&self, work: Work, offer: &Offer) -> u64 {
+        let appetite = self.devices[offer.device].appetite(work.at.key.kind, &offer.estimate);
+        if appetite == 1 {
+            return 1;
+        }
+        let rate: f64 = self.speeds(work).map(|speed| speed.rate()).sum();
+        let part = (work.strand.tasks as f64 / offer.estimate.seconds / rate).ceil();
+        appetite.min(part.max(SMALLEST_SPLIT / offer.estimate.pace) as u64).max(1)
+    }
+}

@@ -1,0 +1,151 @@
+//! What agents say of their tasks: results, and tasks handed back.
+//!
+//! A report may be late, repeated or about tasks that have moved. The first result for a task
+//! counts, whoever sends it, and a task is handed back only by the device that holds it.
+
+use std::time::Duration;
+
+use kernq_jobs::link::{Assignment, Results, Return};
+use kernq_jobs::task::{ErrorKind, JobId, TaskError, TaskIndex, TaskSet};
+
+use super::device::{DeviceId, Hold};
+use super::jobs::PartId;
+use super::verdict::Memory;
+use super::{Core, Counted, Now, Timer};
+
+/// A task that was running at this many losses of a node or device may be their cause.
+const MAX_LOSSES: u8 = 3;
+
+/// A device that turns work down gets none for this long, by when its agent has said why.
+const REST: Duration = Duration::from_millis(500);
+
+impl Core {
+    pub fn on_results(&mut self, node: &str, results: &Results, now: Now) -> Counted {
+        self.clock = now;
+        if self.current(results.job).is_none() {
+            return Counted::default();
+        }
+        let (id, reported) = (results.job.id, results.batch.tasks());
+        let job = self.job_mut(id);
+        let tasks = &reported & &job.unfinished;
+        job.unfinished -= &tasks;
+        let (last, parts) = (!tasks.is_empty() && job.unfinished.is_empty(), job.parts.len());
+
+        let mut strays = tasks.clone();
+        if let Some(device) = self.devices.find_on(node, &results.lane.device) {
+            if !tasks.is_empty() {
+                self.account_for(device, results);
+            }
+            for (_, held) in self.take_held(device, |hold| hold.part.0 == id, Some(&reported)) {
+                strays -= held;
+            }
+        }
+        if !strays.is_empty() {
+            (0..parts).for_each(|at| self.edit_pending((id, at), |pending| *pending -= &strays));
+        }
+        Counted { tasks, last }
+    }
+
+    pub fn on_returned(&mut self, node: &str, work: Assignment, why: Return, now: Now) {
+        self.clock = now;
+        if self.current(work.job).is_none() {
+            return;
+        }
+        let (id, backend) = (work.job.id, work.lane.backend);
+        if let Some(device) = self.devices.find_on(node, &work.lane.device) {
+            let on_lane = |hold: &Hold| hold.part.0 == id && hold.backend == backend;
+            match why {
+                Return::Recalled => self.note_answer(device, on_lane, &work.tasks),
+                Return::DeviceLost | Return::Declined => self.rest(device),
+                Return::TooBig { .. } => {}
+            }
+            for (part, tasks) in self.take_held(device, on_lane, Some(&work.tasks)) {
+                let part = match why {
+                    Return::TooBig { bytes } => self.bigger_part(part, device, &work.tasks, bytes),
+                    _ => part,
+                };
+                self.requeue(part, tasks);
+            }
+        }
+        if why == Return::DeviceLost {
+            for task in work.tasks & &self.jobs[&id].unfinished {
+                self.count_loss(id, task);
+            }
+        }
+    }
+
+    /// Learns from a batch, and corrects the account to the time that it really took.
+    fn account_for(&mut self, device: DeviceId, results: &Results) {
+        let (now, job) = (self.now(), &self.jobs[&results.job.id]);
+        let (account, kind, backend) = (job.account, job.profile.kind, results.lane.backend);
+        let class = self.devices.class(device);
+        self.times.learn(kind, class, backend, &results.batch);
+        let estimate = self.times.estimate(kind, class, backend);
+
+        let slot = &mut self.devices[device];
+        for hold in slot.holds.iter_mut().filter(|h| h.kind == kind && h.backend == backend) {
+            (hold.estimate, hold.setup) = (estimate, 0.0);
+        }
+        let used: f64 = results.batch.records.iter().map(|r| r.timing.total_ns as f64 / 1e9).sum();
+        let paid = if slot.payer == Some(account) { now - slot.since } else { 0.0 };
+        (slot.since, slot.stalled) = (now, false);
+        self.shares.settle(account, used - paid, now);
+        self.devices.relist(device);
+    }
+
+    /// Recalls are answered in order. What an answer leaves out had started, and stays.
+    fn note_answer(&mut self, device: DeviceId, on_lane: impl Fn(&Hold) -> bool, tasks: &TaskSet) {
+        let answered = |hold: &&mut Hold| {
+            hold.recalled && on_lane(hold) && (tasks.is_empty() || !hold.tasks.is_disjoint(tasks))
+        };
+        if let Some(hold) = self.devices[device].holds.iter_mut().find(answered) {
+            hold.recalled = false;
+        }
+    }
+
+    /// The part for tasks that need more memory than this device has.
+    fn bigger_part(
+        &mut self,
+        part: PartId,
+        device: DeviceId,
+        tasks: &TaskSet,
+        most: u64,
+    ) -> PartId {
+        // Of several tasks only the largest size is known, and a smaller one may fit a device in
+        // between. Each step up rules out a size of device, so this ends.
+        let above = self.devices[device].info.memory.map_or(most, |has| has.saturating_add(1));
+        let memory = if tasks.len() == 1 { above.max(most) } else { above };
+        let target = self.demands.judge(self.part(part).demand).demand.target.clone();
+        self.part_for(part.0, target, Memory::Proven(memory))
+    }
+
+    /// Notes that a task was running on something that is gone.
+    pub(super) fn count_loss(&mut self, id: JobId, task: TaskIndex) {
+        let job = self.job_mut(id);
+        let losses = job.losses.entry(task).or_default();
+        *losses = losses.saturating_add(1);
+        let doomed = *losses >= MAX_LOSSES;
+        let part = job.parts.iter().position(|part| part.pending.contains(task));
+        if let Some(index) = part.filter(|_| doomed) {
+            self.edit_pending((id, index), |pending| pending.remove(task));
+            let message = format!(
+                "its node or device was lost {MAX_LOSSES} times while it ran, so it may be the \
+                 cause; see the agents' logs, and `kernq retry` runs it again"
+            );
+            self.fail(id, TaskSet::from([task]), TaskError::new(ErrorKind::Lost, message));
+        }
+    }
+
+    fn rest(&mut self, device: DeviceId) {
+        if !std::mem::replace(&mut self.devices[device].resting, true) {
+            self.set_timer(REST, Timer::Rested(device));
+        }
+    }
+
+    pub(super) fn end_rest(&mut self, device: DeviceId) {
+        if self.devices.contains(device) {
+            self.devices[device].resting = false;
+            self.devices.relist(device);
+        }
+    }
+}

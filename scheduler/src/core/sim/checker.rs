@@ -1,0 +1,207 @@
+//! Judges the core by what it says and is told, against the truth of the scenario. It reads none
+//! of the core's state, and panics at the first broken promise.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernq_jobs::device::{Backend, Condition, Device};
+use kernq_jobs::link::{Assignment, Results};
+use kernq_jobs::task::{ErrorKind, JobId, TaskIndex, TaskSet};
+
+use super::scenario::{Rules, Scenario, Site, locate};
+
+/// A device that holds a task of this many seconds has all the work that it may have.
+const BOOKS_A_DEVICE: f64 = 3.0;
+
+pub struct Checker<'a> {
+    scenario: &'a Scenario,
+    pub rules: Rules,
+    pub drained: BTreeSet<usize>,
+    unhealthy: BTreeSet<String>,
+    /// For each connected node, the jobs that it has been sent.
+    defined: BTreeMap<usize, BTreeSet<JobId>>,
+    /// What was handed out on a connection that still stands, and has not been answered for.
+    out: Vec<Booking>,
+    /// The tasks of each job that have their one result.
+    pub ended: Vec<TaskSet>,
+    pub failures: Vec<(JobId, TaskIndex, ErrorKind)>,
+    /// How many nodes and devices have been lost.
+    pub losses: u32,
+}
+
+struct Booking {
+    work: Assignment,
+    recalled: bool,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            scenario,
+            rules: scenario.policy.clone(),
+            drained: BTreeSet::new(),
+            unhealthy: BTreeSet::new(),
+            defined: BTreeMap::new(),
+            out: Vec::new(),
+            ended: vec![TaskSet::new(); scenario.jobs.len()],
+            failures: Vec::new(),
+            losses: 0,
+        }
+    }
+
+    pub fn connected(&mut self, node: usize, devices: &[Device]) {
+        self.disconnected(node);
+        self.defined.insert(node, BTreeSet::new());
+        self.inventory(devices);
+    }
+
+    pub fn disconnected(&mut self, node: usize) {
+        self.losses += u32::from(self.defined.remove(&node).is_some());
+        self.out.retain(|booking| locate(&booking.work.lane.device).0 != node);
+    }
+
+    pub fn inventory(&mut self, devices: &[Device]) {
+        for device in devices {
+            match device.condition {
+                Condition::Ready => drop(self.unhealthy.remove(&device.id)),
+                _ => self.losses += u32::from(self.unhealthy.insert(device.id.clone())),
+            }
+        }
+    }
+
+    pub fn define(&mut self, node: usize, job: JobId) {
+        let defined = self.defined.get_mut(&node).expect("an order for a node that is away");
+        assert!(defined.insert(job), "job {job} was sent twice on one connection");
+    }
+
+    pub fn run(&mut self, work: &Assignment, hour: u64) {
+        let (job, (node, device)) = (work.job.id, locate(&work.lane.device));
+        assert!(self.defined[&node].contains(&job), "the job was not sent first: {work:?}");
+        assert!(!self.drained.contains(&node), "placed on a drained node: {work:?}");
+        assert!(!self.unhealthy.contains(&work.lane.device), "placed on a bad device: {work:?}");
+        assert!(!work.tasks.is_empty(), "an empty assignment: {work:?}");
+        assert!(work.tasks.is_disjoint(&self.ended[job as usize]), "has a result: {work:?}");
+        for task in &work.tasks {
+            let allowed = self.allows(job, task, (node, device), work.lane.backend, hour);
+            assert!(allowed, "task {task} may not run there: {work:?}");
+        }
+        for other in &self.out {
+            let twice = other.work.job == work.job && !other.work.tasks.is_disjoint(&work.tasks);
+            assert!(!twice, "{work:?} is out already as {:?}", other.work);
+            let booked = other.work.lane.device == work.lane.device && self.books(other);
+            assert!(!booked, "{work:?} double-books a device that has {:?}", other.work);
+        }
+        self.check_max_running(work);
+        self.out.push(Booking { work: work.clone(), recalled: false });
+    }
+
+    /// Memory aside, which the core may learn by trying.
+    fn allows(
+        &self,
+        job: JobId,
+        task: TaskIndex,
+        at: (usize, usize),
+        backend: Backend,
+        hour: u64,
+    ) -> bool {
+        let (plan, model) = (&self.scenario.jobs[job as usize], self.scenario.nodes[at.0][at.1]);
+        let hardware = &self.scenario.models[model];
+        let on_target = plan.target(task).is_none_or(|target| {
+            let device = self.scenario.device(at.0, at.1);
+            (target.backend, &target.model) == (backend, &device.model)
+                && target.device.as_ref().is_none_or(|id| *id == device.id)
+        });
+        let denied = (self.rules.denies)(plan, &Site { node: at.0, model, backend, hour });
+        on_target
+            && !denied
+            && hardware.backends.contains(&backend)
+            && (hardware.fp64 || !plan.fp64)
+    }
+
+    fn books(&self, booking: &Booking) -> bool {
+        let Assignment { job, lane, .. } = &booking.work;
+        let (node, device) = locate(&lane.device);
+        let model = self.scenario.nodes[node][device];
+        !booking.recalled
+            && self.scenario.program(job.id).mean_seconds(model, lane.backend) >= BOOKS_A_DEVICE
+    }
+
+    fn check_max_running(&self, work: &Assignment) {
+        let Some((queue, limit)) = self.rules.max_running else { return };
+        let in_queue = |work: &&Assignment| self.scenario.jobs[work.job.id as usize].queue == queue;
+        let all = self.out.iter().map(|booking| &booking.work).chain([work]);
+        let devices: BTreeSet<_> = all.filter(in_queue).map(|work| &work.lane.device).collect();
+        assert!(!in_queue(&work) || devices.len() <= limit, "{work:?} exceeds max_running");
+    }
+
+    pub fn recall(&mut self, work: &Assignment) {
+        for booking in self.out.iter_mut().filter(|b| b.work.job == work.job) {
+            booking.recalled |=
+                booking.work.lane == work.lane && !booking.work.tasks.is_disjoint(&work.tasks);
+        }
+    }
+
+    /// The device no longer holds these tasks.
+    pub fn released(&mut self, job: JobId, device: &str, tasks: &TaskSet) {
+        for Booking { work, .. } in &mut self.out {
+            if work.job.id == job && work.lane.device == device {
+                work.tasks -= tasks;
+            }
+        }
+        self.out.retain(|booking| !booking.work.tasks.is_empty());
+    }
+
+    pub fn removed(&mut self, job: JobId) {
+        self.out.retain(|booking| booking.work.job.id != job);
+    }
+
+    /// `is_active` is false once the job has ended or was cancelled.
+    pub fn counted(&mut self, results: &Results, counted: &TaskSet, last: bool, is_active: bool) {
+        let (job, reported) = (results.job.id, results.batch.tasks());
+        self.released(job, &results.lane.device, &reported);
+        let first = if is_active { reported - &self.ended[job as usize] } else { TaskSet::new() };
+        assert_eq!(*counted, first, "of job {job}, exactly the first results must count");
+        self.end(job, counted, last);
+    }
+
+    pub fn failed(&mut self, job: JobId, tasks: &TaskSet, kind: ErrorKind, last: bool) {
+        assert!(tasks.is_disjoint(&self.ended[job as usize]), "job {job}: failed after a result");
+        match kind {
+            ErrorKind::Lost => assert!(self.losses >= 3, "job {job}: lost after too few losses"),
+            ErrorKind::Unplaceable => {
+                let patience = self.scenario.jobs[job as usize].pending_timeout;
+                assert!(patience.is_some(), "job {job} was to wait for ever");
+            }
+            other => panic!("job {job}: the core has no cause to fail a task as {other}"),
+        }
+        self.failures.extend(tasks.iter().map(|task| (job, task, kind)));
+        self.end(job, tasks, last);
+    }
+
+    fn end(&mut self, job: JobId, tasks: &TaskSet, last: bool) {
+        let ended = &mut self.ended[job as usize];
+        *ended |= tasks;
+        let complete = ended.len() == u64::from(self.scenario.jobs[job as usize].tasks);
+        assert_eq!(last, complete && !tasks.is_empty(), "job {job} ends with its last task");
+    }
+
+    /// Once all is healed and quiet, only tasks that no device can run may lack a result, and
+    /// only in a job that was to wait for ever.
+    pub fn assert_finished(&self, job: JobId, hour: u64) {
+        let plan = &self.scenario.jobs[job as usize];
+        for task in (0..plan.tasks).filter(|&task| !self.ended[job as usize].contains(task)) {
+            assert!(
+                plan.pending_timeout.is_none(),
+                "task {task} of job {job} outlasted its patience"
+            );
+            for (node, models) in self.scenario.nodes.iter().enumerate() {
+                for (device, &model) in models.iter().enumerate() {
+                    let hardware = &self.scenario.models[model];
+                    let allowed = |&backend| self.allows(job, task, (node, device), backend, hour);
+                    let feasible = plan.memory(task) <= hardware.memory
+                        && hardware.backends.iter().any(allowed);
+                    assert!(!feasible, "task {task} of job {job} could run on n{node}/{device}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Whether one job may use one lane, and how much it wants to. Placement and `explain` both ask
+//! here, so they cannot disagree.
+
+use std::fmt;
+
+use bytesize::ByteSize;
+use kernq_config::policy::{Action, Policy, Rule};
+use kernq_jobs::device::{Backend, Device, Node};
+use kernq_jobs::expr::placement::{self, Facts, Predicate, Reads, Score};
+use kernq_jobs::job::Target;
+
+use super::profile::{Needs, Profile, Traits};
+
+/// All that decides which lanes some tasks may use. Parts with equal demands share one verdict.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Demand {
+    pub(super) needs: Needs,
+    pub(super) target: Option<Target>,
+    pub(super) memory: Memory,
+    /// Left blank where no expression reads them, so that they don't set jobs apart.
+    traits: Traits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Memory {
+    /// The smallest task's buffers. A device of unknown size may try.
+    Expected(u64),
+    /// A device has handed the tasks back, so the next must be known to have this much.
+    Proven(u64),
+}
+
+impl Demand {
+    pub(super) fn new(
+        profile: &Profile,
+        target: Option<Target>,
+        memory: Memory,
+        policy: &Policy,
+    ) -> Self {
+        let reads_job = |reads: Reads| reads.job || reads.job_memory;
+        let read = profile.reads_itself || policy.rules.iter().any(|r| reads_job(r.when.reads()));
+        let traits = if read { profile.traits.clone() } else { Traits::default() };
+        Self { needs: profile.needs.clone(), target, memory, traits }
+    }
+
+    pub(super) fn is_aimed_at(&self, device: &Device, backend: Backend) -> bool {
+        self.target.as_ref().is_none_or(|target| {
+            target.backend == backend
+                && target.model == device.model
+                && target.device.as_ref().is_none_or(|id| *id == device.id)
+        })
+    }
+}
+
+/// A demand with its expressions compiled.
+pub(super) struct Judge {
+    pub(super) demand: Demand,
+    require: Option<Result<Predicate, String>>,
+    prefer: Option<Score>,
+}
+
+/// A lane to be judged, and the circumstances.
+#[derive(Clone, Copy)]
+pub(super) struct Case<'a> {
+    pub(super) policy: &'a Policy,
+    pub(super) now: placement::Now,
+    pub(super) node: &'a Node,
+    pub(super) device: &'a Device,
+    pub(super) backend: Backend,
+}
+
+/// How a lane that a job may use is rated.
+#[derive(Default)]
+pub(super) struct Rating<'a> {
+    pub(super) avoid: Option<&'a Rule>,
+    pub(super) overflow: Option<&'a Rule>,
+    pub(super) preferred_by: Vec<&'a Rule>,
+    /// The value of the job's own `prefer`.
+    pub(super) preference: f64,
+}
+
+impl Rating<'_> {
+    pub(super) fn weight(&self) -> f64 {
+        self.preferred_by.iter().fold(0.0, |sum, rule| sum + rule.weight)
+    }
+}
+
+pub(super) enum Refusal<'a> {
+    NoProgram(Backend),
+    NotATarget,
+    AdminsOnly,
+    Lacks(&'static str),
+    Memory { needs: u64, has: Option<u64> },
+    Require { text: &'a str, failure: Option<String>, for_now: bool },
+    Denied { rule: &'a Rule, failure: Option<String> },
+}
+
+impl Refusal<'_> {
+    /// Whether time alone may lift it.
+    pub(super) fn is_for_now(&self) -> bool {
+        match self {
+            Self::Require { for_now, .. } => *for_now,
+            Self::Denied { rule, .. } => passes_with_time(rule.when.reads()),
+            _ => false,
+        }
+    }
+}
+
+fn passes_with_time(reads: Reads) -> bool {
+    reads.now || reads.foreign_load
+}
+
+impl Judge {
+    pub(super) fn new(demand: Demand) -> Self {
+        let require = demand.needs.require.as_deref().map(Predicate::compile);
+        let prefer = demand.needs.prefer.as_deref().and_then(|text| Score::compile(text).ok());
+        Self { demand, require, prefer }
+    }
+
+    /// Whether any expression that bears on this demand reads something.
+    pub(super) fn reads(&self, policy: &Policy, what: impl Fn(Reads) -> bool) -> bool {
+        let own = self.require.iter().flatten().map(Predicate::reads);
+        let rules = policy.rules.iter().map(|rule| rule.when.reads());
+        own.chain(self.prefer.iter().map(Score::reads)).chain(rules).any(what)
+    }
+
+    pub(super) fn judge<'a>(&'a self, case: Case<'a>) -> Result<Rating<'a>, Refusal<'a>> {
+        self.check_needs(case)?;
+        let (policy, facts) = (case.policy, self.facts(case));
+        // A refusal for good says more than one for now, wherever in the file it stands.
+        let refusals = self.refusal_by_require(&facts).into_iter().chain(denials(policy, &facts));
+        if let Some(refusal) = refusals.min_by_key(Refusal::is_for_now) {
+            return Err(refusal);
+        }
+        let mut rating = Rating::default();
+        for rule in policy.rules.iter().filter(|rule| rule.action != Action::Deny) {
+            match (rule.action, rule.when.test(&facts)) {
+                (Action::Avoid, Ok(true)) => rating.avoid = Some(rule),
+                (Action::Overflow, Ok(true)) => rating.overflow = Some(rule),
+                (Action::Prefer, Ok(true)) => rating.preferred_by.push(rule),
+                _ => {}
+            }
+        }
+        if let Some(prefer) = &self.prefer {
+            let value = prefer.eval(&facts).ok().filter(|value| !value.is_nan());
+            rating.preference = value.unwrap_or(f64::NEG_INFINITY);
+        }
+        Ok(rating)
+    }
+
+    /// Whether an `avoid` rule matches, whatever else may close the lane.
+    pub(super) fn avoids(&self, case: Case) -> bool {
+        let facts = self.facts(case);
+        let mut rules = case.policy.rules.iter();
+        rules.any(|rule| rule.action == Action::Avoid && rule.when.test(&facts) == Ok(true))
+    }
+
+    fn facts<'a>(&'a self, case: Case<'a>) -> Facts<'a> {
+        let Case { now, node, device, backend, .. } = case;
+        Facts { device, backend, node, job: self.demand.traits.facts(), now }
+    }
+
+    fn check_needs<'a>(&self, case: Case) -> Result<(), Refusal<'a>> {
+        let Case { node, device, backend, .. } = case;
+        let needs = &self.demand.needs;
+        if !needs.backends.contains(&backend) {
+            return Err(Refusal::NoProgram(backend));
+        }
+        if !self.demand.is_aimed_at(device, backend) {
+            return Err(Refusal::NotATarget);
+        }
+        if node.admins_only && !needs.admin {
+            return Err(Refusal::AdminsOnly);
+        }
+        let features = [
+            ("fp64", needs.fp64, device.fp64),
+            ("fp16", needs.fp16, device.fp16),
+            ("images", needs.images && backend == Backend::Opencl, device.images),
+            ("nvcc", needs.nvcc && backend == Backend::Cuda, node.nvcc),
+        ];
+        if let Some((feature, ..)) = features.into_iter().find(|&(_, needed, has)| needed && !has) {
+            return Err(Refusal::Lacks(feature));
+        }
+        match (self.demand.memory, device.memory) {
+            (Memory::Expected(_), None) => Ok(()),
+            (Memory::Expected(needs) | Memory::Proven(needs), has) => match has {
+                Some(has) if has >= needs => Ok(()),
+                _ => Err(Refusal::Memory { needs, has }),
+            },
+        }
+    }
+
+    fn refusal_by_require(&self, facts: &Facts) -> Option<Refusal<'_>> {
+        let text = self.demand.needs.require.as_deref()?;
+        let (outcome, for_now) = match self.require.as_ref()? {
+            Ok(require) => (require.test(facts), passes_with_time(require.reads())),
+            Err(message) => (Err(message.clone()), false),
+        };
+        (outcome != Ok(true)).then(|| Refusal::Require { text, failure: outcome.err(), for_now })
+    }
+}
+
+fn denials<'a>(policy: &'a Policy, facts: &Facts) -> impl Iterator<Item = Refusal<'a>> {
+    policy.rules.iter().filter(|rule| rule.action == Action::Deny).filter_map(|rule| {
+        let outcome = rule.when.test(facts);
+        (outcome != Ok(false)).then(|| Refusal::Denied { rule, failure: outcome.err() })
+    })
+}
+
+impl fmt::Display for Refusal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NoProgram(Backend::Command) => write!(f, "the job is not a command"),
+            Self::NoProgram(backend) => write!(f, "the job has no {backend} program"),
+            Self::NotATarget => write!(f, "not a target of the job's remaining tasks"),
+            Self::AdminsOnly => write!(f, "the node has no sandbox, so it runs only admins' jobs"),
+            Self::Lacks("nvcc") => write!(f, "the job needs nvcc, which the node lacks"),
+            Self::Lacks(feature) => write!(f, "the job needs {feature}, which the device lacks"),
+            Self::Memory { needs, has: Some(has) } if *needs == has.saturating_add(1) => {
+                write!(f, "a task needs more memory than the device's {}", ByteSize(*has))
+            }
+            Self::Memory { needs, has: Some(has) } => {
+                let (needs, has) = (ByteSize(*needs), ByteSize(*has));
+                write!(f, "a task needs at least {needs} of memory, and the device has {has}")
+            }
+            Self::Memory { has: None, .. } => {
+                write!(f, "a task has run out of memory once, and this device's is unknown")
+            }
+            Self::Require { text, failure: None, .. } => {
+                write!(f, "the job's require is false: {text}")
+            }
+            Self::Require { failure: Some(failure), .. } => {
+                write!(f, "the job's require could not be evaluated: {failure}")
+            }
+            Self::Denied { rule, failure: None } => write!(f, "denied by rule \"{}\"", rule.name),
+            Self::Denied { rule, failure: Some(failure) } => {
+                write!(
+                    f,
+                    "denied by rule \"{}\", which could not be evaluated: {failure}",
+                    rule.name
+                )
+            }
+        }
+    }
+}
