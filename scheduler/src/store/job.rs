@@ -190,10 +190,10 @@ impl Progress {
 
     /// Counts results, which must all be of remaining tasks.
     pub fn count(&mut self, tally: &Tally, error: Option<TaskError>, now: Timestamp) {
-        *Arc::make_mut(&mut self.remaining) -= tally.all();
-        let pending = self.remaining.len();
+        let ended = tally.all();
+        *Arc::make_mut(&mut self.remaining) -= &ended;
         let job = self.job_mut();
-        job.tasks.pending = pending;
+        job.tasks.pending -= ended.len();
         job.tasks.succeeded += tally.succeeded.len();
         job.tasks.failed += tally.failed.len();
         job.tasks.skipped += tally.skipped.len();

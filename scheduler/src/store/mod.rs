@@ -23,6 +23,8 @@ mod reserve;
 mod seal;
 pub(crate) mod sql;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod transaction;
 mod upkeep;
