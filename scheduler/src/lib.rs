@@ -1,5 +1,23 @@
 //! The scheduler of kernq.
+//!
+//! A request comes in through `listener` to a route of `api`. `intake` makes a job of a
+//! submission. `hub` joins the decisions of `core` with `store` and with each agent's `link`.
 
+mod api;
 pub mod blobs;
 pub mod core;
+mod events;
+mod hub;
+mod intake;
+mod limits;
+mod link;
+mod listener;
+mod metrics;
+mod os;
+mod outputs;
+mod policy_file;
+mod secrets;
+mod service;
 pub mod store;
+
+pub use service::Scheduler;

@@ -46,6 +46,7 @@ impl Scheduler {
             Some(_) => timeout(LEASE_PATIENCE, &mut opening).await.ok().transpose()?,
             None => Some((&mut opening).await?),
         };
+        store::create_private_folder(&settings.data_folder())?;
         let listener = Listener::bind(&settings, &settings.data_folder())?;
         let is_first_start = store.as_ref().is_some_and(|store| store.tokens().is_empty());
         let first_term = match store {

@@ -1,5 +1,6 @@
 //! End-to-end tests of the real binary. They share one executable, which keeps builds short.
 
+mod api;
 mod commands;
 mod devices;
 mod examples;

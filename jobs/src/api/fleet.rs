@@ -56,3 +56,20 @@ pub enum NodeState {
     Drained,
     Offline,
 }
+
+/// A stretch of time in which a device ran the tasks of one job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Span {
+    /// The device's id.
+    pub device: String,
+    pub backend: Backend,
+    /// Null for another user's job.
+    #[schema(value_type = Option<u64>)]
+    pub job: Option<JobId>,
+    #[schema(value_type = String, format = DateTime)]
+    pub started_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub finished_at: Timestamp,
+    pub tasks: u64,
+    pub failed: u64,
+}

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 
 pub use self::access::{AdminAction, NewToken, Role, Token};
 pub use self::explain::{Explanation, LaneVerdict, Verdict};
-pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningTask};
+pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningTask, Span};
 pub use self::job::{JobCheck, JobState, JobStatus, TaskCounts};
 pub use self::policy::{JobChange, PolicyCheck, PolicyDiff};
 pub use self::query::{

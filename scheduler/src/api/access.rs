@@ -36,7 +36,11 @@ pub struct Caller {
 
 impl Caller {
     pub fn sees(&self, job: &JobRecord) -> bool {
-        matches!(self.token.role, Role::Admin | Role::Viewer) || job.about.user == self.token.user
+        self.sees_jobs_of(&job.about.user)
+    }
+
+    pub fn sees_jobs_of(&self, user: &str) -> bool {
+        matches!(self.token.role, Role::Admin | Role::Viewer) || user == self.token.user
     }
 
     /// Another user's job reads as no job.

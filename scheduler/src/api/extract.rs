@@ -56,6 +56,9 @@ impl Limit {
 }
 
 pub fn numeric_cursor(cursor: Option<&str>) -> Result<Option<u64>> {
-    let refused = |_| Refused::bad_request("`cursor` is not the `next` of an earlier page");
-    cursor.map(|cursor| cursor.parse().map_err(refused)).transpose()
+    cursor.map(|cursor| cursor.parse().map_err(|_| bad_cursor())).transpose()
+}
+
+pub fn bad_cursor() -> Refused {
+    Refused::bad_request("`cursor` is not the `next` of an earlier page")
 }

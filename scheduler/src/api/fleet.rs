@@ -5,11 +5,12 @@ use axum::extract::WebSocketUpgrade;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::http::StatusCode;
 use axum::response::Response;
-use kernq_jobs::api::{DeviceQuery, DeviceStatus, NodeStatus, Page, PageQuery};
+use jiff::Timestamp;
+use kernq_jobs::api::{DeviceQuery, DeviceStatus, NodeStatus, Page, PageQuery, Span};
 use kernq_jobs::link::MAX_FRAME_BYTES;
 
 use super::access::Caller;
-use super::extract::{Limit, Path, Query};
+use super::extract::{Limit, Path, Query, bad_cursor};
 use super::refusal::{Refused, Result};
 use crate::link;
 
@@ -41,6 +42,27 @@ pub async fn list_nodes(
     let limit = Limit::new(query.limit)?;
     let nodes = caller.hub.nodes(query.cursor.as_deref(), limit.to_fetch());
     Ok(Json(limit.page(nodes, |status| status.node.name.clone())))
+}
+
+/// List what ran where in the last hour
+#[utoipa::path(
+    get, path = "/v1/timeline", tag = "fleet", security(("token" = ["admin", "user", "viewer"])),
+    params(PageQuery),
+    responses((status = 200, description = "By device, then by time", body = Page<Span>)),
+)]
+pub async fn list_spans(
+    caller: Caller,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<Page<Span>>> {
+    let limit = Limit::new(query.limit)?;
+    let after = match query.cursor.as_deref() {
+        None => Some(("", Timestamp::MIN)),
+        Some(cursor) => cursor.rsplit_once('@').and_then(|(id, at)| Some((id, at.parse().ok()?))),
+    };
+    let spans = caller.hub.timeline(after.ok_or_else(bad_cursor)?, limit.to_fetch()).into_iter();
+    let spans = spans
+        .map(|(span, user)| Span { job: span.job.filter(|_| caller.sees_jobs_of(&user)), ..span });
+    Ok(Json(limit.page(spans.collect(), |span| format!("{}@{}", span.device, span.finished_at))))
 }
 
 /// Give a node or device no more work

@@ -71,7 +71,7 @@ async fn open(request: Request, unparsed: Arc<AtomicU64>) -> Result<Multipart> {
 }
 
 fn malformed(error: MultipartError) -> Refused {
-    let mut causes = std::iter::successors(error.source(), |cause| cause.source());
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
     let ours = causes.find_map(|cause| cause.downcast_ref::<Refused>()).cloned();
     ours.unwrap_or_else(|| Refused::bad_request(format!("unreadable form: {}", error.body_text())))
 }

@@ -63,6 +63,7 @@ fn declared_routes() -> OpenApiRouter<Leader> {
         .routes(routes!(blobs::put_blob, blobs::head_blob, blobs::get_blob))
         .routes(routes!(fleet::list_devices))
         .routes(routes!(fleet::list_nodes))
+        .routes(routes!(fleet::list_spans))
         .routes(routes!(fleet::drain_node))
         .routes(routes!(fleet::resume_node))
         .routes(routes!(fleet::forget_node))

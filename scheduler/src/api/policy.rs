@@ -93,7 +93,7 @@ fn past_job(record: &JobRecord, body: &store::Body) -> Option<PastJob> {
     let timed = record.tasks.succeeded + record.tasks.failed;
     Some(PastJob {
         id: record.id,
-        profile,
+        profile: *profile,
         submitted: record.submitted_at,
         tasks: record.tasks.total - record.tasks.skipped,
         task_seconds: (timed > 0 && record.busy_ns > 0)

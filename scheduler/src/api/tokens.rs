@@ -27,7 +27,6 @@ pub async fn list_tokens(
     let after = numeric_cursor(query.cursor.as_deref())?;
     let mut tokens = caller.hub.store.tokens();
     tokens.retain(|token| Some(token.id) > after);
-    tokens.sort_by_key(|token| token.id);
     Ok(Json(limit.page(tokens, |token| token.id)))
 }
 

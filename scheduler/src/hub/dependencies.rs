@@ -9,9 +9,9 @@ use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskSet};
 use tokio::time::sleep;
 
 use super::Hub;
-use super::jobs::all_tasks;
+use super::jobs::{Arrival, all_tasks};
 use crate::intake::{self, Refusal, Stage};
-use crate::store;
+use crate::store::{self, JobRecord};
 
 /// Between tries while the store is full or out of reach.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ impl Hub {
             let live = state.live(key)?;
             match stage {
                 Stage::Ready(job, profile) if live.awaits.is_empty() => {
-                    state.release(key, job, profile, tasks, now);
+                    state.release(key, job, *profile, tasks, now);
                     None
                 }
                 stage => Some((live.awaits.clone(), live.ending(), stage, tasks)),
@@ -39,6 +39,27 @@ impl Hub {
                 else => {}
             }
         });
+    }
+
+    /// What a stored job has to wait for when it is taken up again.
+    pub(super) async fn unmet(
+        &self,
+        job: &JobRecord,
+        arrival: Arrival,
+    ) -> store::Result<Vec<JobId>> {
+        // A job can't be deleted while another waits for it. So where the dependent has outlived
+        // it without failing, it had succeeded.
+        let has_outlived =
+            job.resolved && (arrival == Arrival::Restored || job.started_at.is_some());
+        let mut unmet = Vec::new();
+        for id in &job.about.after {
+            let dependency = self.store.job(*id).await?;
+            let is_met = dependency.map_or(has_outlived, |it| it.state == JobState::Succeeded);
+            if !is_met || !job.resolved {
+                unmet.push(*id);
+            }
+        }
+        Ok(unmet)
     }
 
     /// An unfinished job that waits for this one, if there is any.
@@ -61,7 +82,7 @@ impl Hub {
             ready => (ready, tasks),
         };
         if let Stage::Ready(job, profile) = stage {
-            self.change(|state, now| state.release(key, job, profile, tasks, now));
+            self.change(|state, now| state.release(key, job, *profile, tasks, now));
         }
         Ok(())
     }

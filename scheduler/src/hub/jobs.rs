@@ -24,7 +24,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// A job that has not ended.
 pub(super) struct LiveJob {
     pub key: JobKey,
-    pub user: String,
+    pub user: Arc<str>,
     /// Set once the job is with the core.
     pub job: Option<Arc<Job>>,
     /// The jobs that it still waits for.
@@ -78,7 +78,7 @@ impl Hub {
             match stage {
                 // If the commit fails, a kernel has cost only time. A command may have done more.
                 Stage::Ready(job, profile) if is_free && job.command.is_none() => {
-                    state.release(key, job, profile, tasks, now);
+                    state.release(key, job, *profile, tasks, now);
                     (commit, None)
                 }
                 stage => (commit, Some((stage, tasks))),
@@ -95,8 +95,12 @@ impl Hub {
         held: Option<(Stage, TaskSet)>,
     ) -> store::Result<Arc<JobRecord>> {
         let submitted = commit.await;
-        if let Ok(Submitted::New(_)) = submitted {
+        if let Ok(Submitted::New(record)) = &submitted {
             self.metrics.jobs_submitted.inc();
+            // As a job with no tasks has.
+            if record.state.has_ended() {
+                self.ended(record.clone());
+            }
             self.announce(&mut self.state.lock(), key);
             if let Some((stage, tasks)) = held {
                 self.release_when_free(key, stage, tasks);
@@ -114,11 +118,11 @@ impl Hub {
     pub async fn retry(self: &Arc<Self>, id: JobId) -> store::Result<Arc<JobRecord>> {
         let hub = self.clone();
         detach(async move {
+            let awaits = hub.unmet(&*hub.record(id).await?, Arrival::Submitted).await?;
             let unfinished = hub.store.retry(id).await?;
             let record = unfinished.job.clone();
-            tokio::task::spawn_blocking(move || hub.reopen(unfinished, Arrival::Submitted))
-                .await
-                .map_err(|_| store::Error::Closed)?;
+            tokio::task::spawn_blocking(move || hub.reopen(unfinished, awaits, Arrival::Submitted))
+                .await?;
             Ok(record)
         })
         .await
@@ -135,16 +139,18 @@ impl Hub {
     }
 
     /// Takes up a stored job again. One that this release can't read fails alone.
-    pub(super) fn reopen(self: &Arc<Self>, unfinished: Unfinished, arrival: Arrival) {
+    pub(super) fn reopen(
+        self: &Arc<Self>,
+        unfinished: Unfinished,
+        awaits: Vec<JobId>,
+        arrival: Arrival,
+    ) {
         let Unfinished { job: record, body, remaining } = unfinished;
         let key = record.key();
         let stage = body.decode::<StoredJob>().map_err(|error| error.to_string());
         let stage = stage.and_then(|stored| stored.into_stage(&record.about.user));
         let mut live = LiveJob::new(key, &record.about, arrival);
-        // A task that has run shows that the dependencies were met, though they may be gone now.
-        if record.started_at.is_none() {
-            live.awaits.clone_from(&record.about.after);
-        }
+        live.awaits = awaits;
         let is_current = self.change(|state, now| {
             // A cancel may have overtaken a retry.
             let is_current = self.store.active(key.id).is_some_and(|active| active.key() == key);
@@ -264,7 +270,7 @@ impl LiveJob {
         let now = Instant::now();
         Self {
             key,
-            user: about.user.clone(),
+            user: about.user.as_str().into(),
             job: None,
             awaits: Vec::new(),
             arrival,

@@ -12,6 +12,7 @@ mod nodes;
 mod reports;
 mod restore;
 mod status;
+mod timeline;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
@@ -28,10 +29,12 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub use self::jobs::Admitted;
 use self::jobs::LiveJob;
 pub use self::logs::LogCursor;
 use self::nodes::KnownNode;
 pub use self::nodes::Session;
+use self::timeline::Timeline;
 use crate::core::{Core, Effect, Now};
 use crate::events::{Event, Events};
 use crate::intake::Turns;
@@ -63,8 +66,9 @@ struct State {
     policy: Arc<Policy>,
     /// The jobs that have not ended.
     jobs: HashMap<JobId, LiveJob>,
-    jobs_per_user: HashMap<String, usize>,
+    jobs_per_user: HashMap<Arc<str>, usize>,
     nodes: BTreeMap<Arc<str>, KnownNode>,
+    timeline: Timeline,
 }
 
 impl Hub {
@@ -180,7 +184,7 @@ impl Hub {
                         .tasks_ended
                         .get_or_create(&[("state", "failed")])
                         .inc_by(tasks.len());
-                    self.settle(job, self.store.fail(job, Some(tasks), error));
+                    drop(self.settle(job, self.store.fail(job, Some(tasks), error)));
                 }
             }
         }
@@ -208,7 +212,7 @@ impl State {
         let (Some(link), Some(live)) = (link, self.jobs.get_mut(&key.id)) else { return };
         if let Some(job) = live.job.clone() {
             live.agent_tokens.insert(link.token);
-            link.send(Order::Define { id: key.id, user: live.user.clone(), job });
+            link.send(Order::Define { id: key.id, user: live.user.to_string(), job });
         }
     }
 

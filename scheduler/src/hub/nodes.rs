@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::link::{self, Hello, Order};
 use tokio::sync::mpsc;
@@ -70,7 +69,7 @@ impl Drop for Session {
             state.core.on_disconnected(&self.node, now);
             if let Some(node) = state.nodes.get_mut(&self.node) {
                 node.link = None;
-                node.record.since = Some(now.wall);
+                node.record.since = now.wall;
                 drop(self.hub.save_node(&node.record));
             }
         });
@@ -122,7 +121,7 @@ impl Hub {
             inventory: hello.inventory.clone(),
             drained: known.is_some_and(|known| known.record.drained),
             drained_devices: known.map(|k| k.record.drained_devices.clone()).unwrap_or_default(),
-            since: Some(Timestamp::now()),
+            since: now.wall,
         };
         drop(self.save_node(&record));
 
@@ -174,6 +173,7 @@ impl Hub {
             let (name, node) = state.nodes.remove_entry(name)?;
             state.core.on_forgotten(&name, now);
             for device in node.record.inventory.devices {
+                state.timeline.forget(&device.id);
                 self.metrics.busy_seconds.remove(&[("device", device.id)]);
             }
             let commit = self.store.forget_node(&name);

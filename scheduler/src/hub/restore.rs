@@ -1,6 +1,5 @@
 //! Begins a term from what the store holds.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::anyhow;
@@ -50,7 +49,8 @@ impl Hub {
         hub.store.on_commit(move |took| commit_seconds.observe(took.as_secs_f64()));
 
         for unfinished in hub.store.unfinished().await? {
-            hub.reopen(unfinished, Arrival::Restored);
+            let awaits = hub.unmet(&unfinished.job, Arrival::Restored).await?;
+            hub.reopen(unfinished, awaits, Arrival::Restored);
         }
         hub.spawn(hub.clone().keep_placing());
         hub.spawn(hub.clone().keep_learned());
@@ -88,7 +88,8 @@ impl State {
             .into_iter()
             .map(|record| (record.node.name.as_str().into(), KnownNode { record, link: None }))
             .collect();
-        Ok(Self { core, policy, jobs: HashMap::new(), jobs_per_user: HashMap::new(), nodes })
+        let (jobs, jobs_per_user, timeline) = Default::default();
+        Ok(Self { core, policy, jobs, jobs_per_user, nodes, timeline })
     }
 }
 

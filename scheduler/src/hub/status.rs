@@ -1,9 +1,12 @@
 //! Jobs, nodes and devices as the API shows them: what is stored, with what the core knows.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use kernq_jobs::api::{
-    DeviceState, DeviceStatus, Explanation, JobState, JobStatus, NodeState, NodeStatus, RunningTask,
+    DeviceState, DeviceStatus, Explanation, JobState, JobStatus, NodeState, NodeStatus,
+    RunningTask, Span,
 };
 use kernq_jobs::device::Device;
 use kernq_jobs::task::JobId;
@@ -103,6 +106,13 @@ impl Hub {
             .collect()
     }
 
+    /// What ran where lately, with its user, after the span with this device and end.
+    pub fn timeline(&self, after: (&str, Timestamp), limit: usize) -> Vec<(Span, Arc<str>)> {
+        let state = self.state.lock();
+        let entries = state.timeline.after(after, Timestamp::now()).take(limit);
+        entries.map(|entry| (entry.span.clone(), entry.user.clone())).collect()
+    }
+
     pub fn device_states(&self) -> Vec<DeviceState> {
         let state = &*self.state.lock();
         let nodes = state.nodes.values();
@@ -133,7 +143,7 @@ impl KnownNode {
             },
             devices: record.inventory.devices.iter().map(|device| device.id.clone()).collect(),
             problems: record.inventory.problems.clone(),
-            since: record.since,
+            since: Some(record.since),
         }
     }
 }

@@ -10,7 +10,7 @@ use kernq_jobs::fault::Fault;
 use kernq_jobs::job::Input;
 use kernq_jobs::limits::{MAX_INPUTS, MAX_PROGRAM_BYTES};
 use kernq_jobs::task::{JobId, TaskIndex};
-use kernq_jobs::{Files, Submission, array};
+use kernq_jobs::{Files, array};
 
 use super::Intake;
 use crate::blobs::{Blobs, Owner, Spool};
@@ -72,17 +72,6 @@ impl<'a> JobFiles<'a> {
         Ok(faults)
     }
 
-    /// The files that a job lacks, found without resolving it.
-    pub fn missing(&mut self, submission: &Submission) -> Vec<Fault> {
-        match submission.file_names(self) {
-            Ok(names) => {
-                let errors = names.iter().filter_map(|name| self.digest(name).err());
-                errors.map(|message| Fault::new("", message)).collect()
-            }
-            Err(faults) => faults,
-        }
-    }
-
     pub fn check_store(&mut self) -> store::Result<()> {
         self.trouble.take().map_or(Ok(()), Err)
     }
@@ -106,8 +95,8 @@ impl<'a> JobFiles<'a> {
         })
     }
 
-    fn keep(&self, spool: Spool) -> impl Future<Output = store::Result<Digest>> {
-        async { Ok(self.blobs.keep(&self.owner, spool).await?.digest) }
+    async fn keep(&self, spool: Spool) -> store::Result<Digest> {
+        Ok(self.blobs.keep(&self.owner, spool).await?.digest)
     }
 
     fn blame(&mut self, error: impl Into<outputs::Error>) -> String {
@@ -165,7 +154,7 @@ impl<'a> JobFiles<'a> {
         let store = &self.intake.hub.store;
         let stack = Stack::survey(store, job, Some(name)).await?;
         let layout = stack.layout(name)?;
-        let mut spool = self.blobs.spool()?;
+        let mut spool = self.blobs.spool();
         stack.pour(store, name, &mut spool).await?;
         Ok(Input { blob: self.keep(spool).await?, offset: 0, layout })
     }
@@ -183,11 +172,7 @@ struct Pack {
 impl Pack {
     /// Returns the offset of `bytes`.
     fn add(&mut self, blobs: &Blobs, bytes: &[u8], member: usize) -> store::Result<u64> {
-        let spool = match &mut self.spool {
-            Some(spool) => spool,
-            none => none.insert(blobs.spool()?),
-        };
-        spool.write_all(bytes)?;
+        self.spool.get_or_insert_with(|| blobs.spool()).write_all(bytes)?;
         self.members.push(member);
         let offset = self.bytes;
         self.bytes += bytes.len() as u64;
@@ -215,16 +200,16 @@ impl Files for JobFiles<'_> {
     fn array(&mut self, name: &str, options: &array::Options) -> Result<Input, String> {
         let blob = self.digest(name)?;
         let file = self.open(blob)?;
-        let decode = || {
+        let decode = || -> outputs::Result<Input> {
             let decoded = array::open(file, name, options)?;
             let layout = decoded.layout.clone();
             if let Some(offset) = decoded.offset {
                 return Ok(Input { blob, offset, layout });
             }
-            let mut spool = self.blobs.spool()?;
+            let mut spool = self.blobs.spool();
             decoded.write_to(&mut spool)?;
             let blob = self.intake.runtime.block_on(self.keep(spool))?;
-            outputs::Result::Ok(Input { blob, offset: 0, layout })
+            Ok(Input { blob, offset: 0, layout })
         };
         decode().map_err(|error| self.blame(error))
     }

@@ -69,7 +69,7 @@ pub struct Accepted {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("{}", .0.iter().map(describe).collect::<Vec<_>>().join("; "))]
+    #[error("{}", .0.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "))]
     Faults(Vec<Fault>),
     #[error(transparent)]
     Store(#[from] store::Error),
@@ -78,13 +78,6 @@ pub enum Refusal {
 impl From<Vec<Fault>> for Refusal {
     fn from(faults: Vec<Fault>) -> Self {
         Self::Faults(faults)
-    }
-}
-
-fn describe(fault: &Fault) -> String {
-    match fault.line {
-        Some(line) => format!("line {line}: {}", fault.message),
-        None => fault.message.clone(),
     }
 }
 
@@ -102,8 +95,11 @@ impl Turns {
         let fresh = || Arc::new(Semaphore::new(limits::DECODINGS_PER_USER));
         let turns = self.0.lock().entry(user.into()).or_insert_with(fresh).clone();
         let turn = turns.acquire_owned().await;
-        let done = tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await;
-        done.map_err(|error| store::Error::Internal(error.to_string()))
+        let work = move || {
+            let _turn = turn;
+            work()
+        };
+        Ok(tokio::task::spawn_blocking(work).await?)
     }
 }
 
@@ -155,7 +151,7 @@ impl Intake {
 
         let mut job = None;
         if submission.reads_jobs() && !awaits.is_empty() {
-            faults.extend(files.missing(&submission));
+            faults.extend(submission.file_names(&mut files).err().unwrap_or_default());
         } else if can_resolve {
             job = kernq_jobs::resolve(&submission, &mut files).map_err(|f| faults.extend(f)).ok();
         }
@@ -225,7 +221,7 @@ impl Intake {
             tasks: Some(plan.task_count().into()),
             blobs: job.blobs(),
         };
-        Ok(Accepted { about, contents, stage: Stage::Ready(job, profile), awaits })
+        Ok(Accepted { about, contents, stage: Stage::Ready(job, profile.into()), awaits })
     }
 
     fn fix_targets(&self, job: &mut Job) -> Result<(), Vec<Fault>> {

@@ -35,7 +35,7 @@ pub struct Waiting {
 
 pub enum Stage {
     Waiting(Arc<Waiting>),
-    Ready(Arc<Job>, Profile),
+    Ready(Arc<Job>, Box<Profile>),
 }
 
 impl StoredJob {
@@ -50,7 +50,7 @@ impl StoredJob {
         match self {
             Self::Waiting(waiting) => Ok(Stage::Waiting(waiting)),
             Self::Ready { job, is_admin } => match Profile::new(&job, user, is_admin) {
-                Ok(profile) => Ok(Stage::Ready(job, profile)),
+                Ok(profile) => Ok(Stage::Ready(job, profile.into())),
                 Err(faults) => Err(Refusal::Faults(faults).to_string()),
             },
         }

@@ -12,6 +12,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::TlsAcceptor;
@@ -34,12 +35,13 @@ pub fn acceptor(settings: &SchedulerSettings, data: &Path) -> anyhow::Result<Opt
         (.., []) => bail!("--tls-cert and --tls-key go together: give both"),
         _ => bail!("give --tls-auto, or --tls-cert and --tls-key, but not both"),
     };
-    let config =
-        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .context("--tls-cert and --tls-key are not a certificate and its key")?;
+    kernq_config::use_ring();
+    let provider = CryptoProvider::get_default().context("no cryptography is set up")?;
+    let config = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .context("--tls-cert and --tls-key are not a certificate and its key")?;
     Ok(Some(Arc::new(config).into()))
 }
 

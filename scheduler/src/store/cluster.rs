@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use kernq_jobs::api::AdminAction;
 use kernq_jobs::device::Node;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::link::Inventory;
@@ -24,14 +25,6 @@ pub struct NodeRecord {
     pub drained_devices: BTreeSet<String>,
     /// When its agent last connected or left.
     pub since: Timestamp,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct AdminAction {
-    pub id: u64,
-    pub at: Timestamp,
-    pub user: String,
-    pub action: String,
 }
 
 impl Store {

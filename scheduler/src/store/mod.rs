@@ -42,7 +42,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::batch::Origin;
-pub use self::cluster::{AdminAction, NodeRecord};
+pub use self::cluster::NodeRecord;
 pub use self::copy::{Copied, backup, migrate};
 use self::database::{Database, Engine};
 pub use self::error::{Error, Result};
