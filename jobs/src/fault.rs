@@ -35,13 +35,14 @@ impl Fault {
         }
     }
 
-    fn report<'a>(&self, file: &'a str, text: &'a str) -> Group<'a> {
-        let title = Level::ERROR.primary_title(self.title());
+    fn report(&self, file: &str, text: &str) -> Group<'static> {
+        let (title, file) = (Level::ERROR.primary_title(harmless(&self.title())), harmless(file));
         let number = self.line.unwrap_or(0) as usize;
         let Some(line) = number.checked_sub(1).and_then(|before| text.lines().nth(before)) else {
             let origin = Origin::path(file);
             return title.element(if number > 0 { origin.line(number) } else { origin });
         };
+        let line = harmless(line);
         let before = (self.column.unwrap_or(1) as usize).saturating_sub(1);
         let start = line.char_indices().nth(before).map_or(line.len(), |(start, _)| start);
         let marked = AnnotationKind::Primary.span(start..start + token(&line[start..]).len());
@@ -65,6 +66,11 @@ pub fn render(faults: &[Fault], file: &str, document: &[u8], color: bool) -> Str
     let text = crate::document::text(document);
     let reports = faults.iter().map(|fault| renderer.render(&[fault.report(file, &text)]));
     reports.collect::<Vec<_>>().join("\n\n")
+}
+
+/// The renderer disarms only ASCII's control characters, but terminals obey the C1 ones too.
+fn harmless(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !c.is_ascii(), "\u{fffd}")
 }
 
 /// The line and column of a byte offset, both from 1.

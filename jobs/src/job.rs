@@ -78,7 +78,7 @@ impl Job {
     /// Every blob that some task reads, each once, sorted.
     pub fn blobs(&self) -> Vec<Digest> {
         let arrays = self.buffers.iter().flat_map(|buffer| {
-            let expected = buffer.expect.iter().map(|expect| &expect.input);
+            let expected = buffer.expect.iter().flat_map(|expect| &expect.input);
             buffer.contents.inputs().iter().chain(expected).map(|input| input.blob)
         });
         let files = self.command.iter().flat_map(|command| &command.inputs).map(|file| file.blob);
@@ -198,7 +198,8 @@ pub struct Input {
 /// What a buffer must hold when a task ends. Its dtype may differ from the buffer's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expect {
-    pub input: Input,
+    /// `None` only in an outline.
+    pub input: Option<Input>,
     pub rtol: Option<Formula>,
     pub atol: Option<Formula>,
 }

@@ -18,6 +18,8 @@ mod resolve;
 pub mod results;
 pub mod spec;
 pub mod task;
+#[cfg(test)]
+mod testing;
 
 pub use document::Syntax;
 pub use plan::Plan;

@@ -1,7 +1,7 @@
 //! The bounds on jobs and policies. Each is far above real use, and keeps bad input cheap.
 
 /// The size of a job or policy document.
-pub const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+pub const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 
 /// How deeply a document's tables and lists nest.
 pub const MAX_NESTING: usize = 40;
@@ -15,11 +15,11 @@ pub const MAX_EXPRESSION_BYTES: usize = 2048;
 pub const MAX_EXPRESSION_DEPTH: usize = 64;
 
 /// The bytes of a text, or the items of a list, that an expression makes with `+`.
-pub const MAX_JOINED_LENGTH: usize = 1024;
+pub const MAX_JOINED_LENGTH: usize = 256;
 
 pub const MAX_TASKS: u32 = 1_000_000_000;
 
-/// The number of buffers; of params; of axes; of labels; of jobs in `after`.
+/// The number of buffers; of params; of axes; of labels; of globs; of jobs in `after`.
 pub const MAX_NAMES: usize = 1024;
 
 /// The length of a name or a label's value.
@@ -27,6 +27,12 @@ pub const MAX_NAME_BYTES: usize = 255;
 
 /// The expressions of a job, all together.
 pub const MAX_EXPRESSION_TOTAL_BYTES: usize = 1 << 20;
+
+/// The patterns and comprehensions in a job's expressions, which cost more than their length shows.
+pub const MAX_COSTLY_CALLS: usize = 32;
+
+/// The length of a string in `params` or `sweep`.
+pub const MAX_VALUE_BYTES: usize = 4096;
 
 /// Steps as written, however often loops repeat them.
 pub const MAX_STEPS: usize = 10_000;

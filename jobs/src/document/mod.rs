@@ -63,7 +63,10 @@ pub fn text(bytes: &[u8]) -> Cow<'_, str> {
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Vec<Fault>> {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         let limit = MAX_DOCUMENT_BYTES >> 20;
-        return Err(vec![Fault::new("", format!("a document is limited to {limit} MiB"))]);
+        return Err(vec![Fault::new(
+            "",
+            format!("a document is limited to {limit} MiB; put bulk in files"),
+        )]);
     }
     let (raw, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     match raw.find(if malformed { char::REPLACEMENT_CHARACTER } else { '\0' }) {

@@ -45,6 +45,7 @@ static DEFINITIONS: &[Definition] = {
     const EXTREME: &[&[Type]] = &[&[Number, Number, Number], &[List, Number]];
     const SEARCH: &[&[Type]] = &[&[Text, Text, Bool]];
     const TO_NUMBER: &[&[Type]] = &[&[Number, Number], &[Bool, Number], &[Text, Number]];
+    const TO_TEXT: &[&[Type]] = &[&[Number, Text], &[Bool, Text], &[Text, Text]];
     const SIZE: &[&[Type]] = &[&[Text, Number], &[List, Number], &[Map, Number], &[Labels, Number]];
     &[
         define(ADD, SUM, add),
@@ -81,7 +82,7 @@ static DEFINITIONS: &[Definition] = {
         define("int", TO_NUMBER, |v| whole(&v[0], f64::trunc)),
         define("uint", TO_NUMBER, |v| whole(&v[0], f64::trunc)?.to_size().map(Value::from)),
         define("double", TO_NUMBER, double),
-        define("string", &[&[Any, Text]], |v| Ok(v[0].to_string().as_str().into())),
+        define("string", TO_TEXT, |v| Ok(v[0].to_string().as_str().into())),
         define("bool", &[&[Bool, Bool], &[Text, Bool]], |v| parse(&v[0], "a boolean").map(Value::Bool)),
         define("size", SIZE, size),
         define("contains", SEARCH, |v| Ok(Value::Bool(text(&v[0]).contains(text(&v[1]))))),

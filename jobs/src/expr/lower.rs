@@ -135,7 +135,7 @@ impl<'a, S: Scope> Lowering<'a, S> {
                 Ok(apply(Op::Choose, operands, kind))
             }
             operators::NOT_STRICTLY_FALSE => Ok(operands.remove(0)),
-            "matches" => matches(operands),
+            "matches" => self.scope.admit_costly_call().and_then(|()| matches(operands)),
             name @ ("min" | "max") if operands.len() > 2 => {
                 self.function(name, vec![apply(Op::List, operands, Type::List)])
             }
@@ -183,6 +183,7 @@ impl<'a, S: Scope> Lowering<'a, S> {
         if std::mem::replace(&mut self.in_comprehension, true) {
             return Err("`all`, `exists`, `exists_one`, `filter` and `map` do not nest".into());
         }
+        self.scope.admit_costly_call()?;
         let mut parts = self.all([&tree.iter_range, &tree.accu_init])?;
         if !matches!(parts[0].kind, Type::List | Type::Map | Type::Labels | Type::Any) {
             return Err(format!("{} has no items to go through", parts[0].kind));

@@ -38,6 +38,11 @@ pub(crate) trait Scope {
         Err(format!("`{name}.at` reads a buffer, which only a job's steps can do"))
     }
 
+    /// Called for each pattern and comprehension, so that a scope can bound their number.
+    fn admit_costly_call(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// The few texts that a slot can hold, if it is of that sort.
     fn choices(&self, _: Self::Slot) -> &'static [&'static str] {
         &[]

@@ -26,7 +26,7 @@ pub(super) struct BufferPlan {
     /// The layout, where all tasks have the same.
     pub(super) fixed: Option<Layout>,
     start: Start,
-    expect: Option<(Input, Option<Term>, Option<Term>)>,
+    expect: Option<(Option<Input>, Option<Term>, Option<Term>)>,
 }
 
 #[derive(Debug)]
@@ -263,7 +263,7 @@ impl BufferPlan {
     }
 
     pub(super) fn expected(&self, point: &mut Point) -> Result<Option<Expected<'_>>, Failure> {
-        let Some((input, rtol, atol)) = &self.expect else { return Ok(None) };
+        let Some((Some(input), rtol, atol)) = &self.expect else { return Ok(None) };
         let tolerance = |value: &Value| match value.to_float()? {
             tolerance @ 0.0.. => Ok(tolerance),
             _ => Err(format!("a tolerance is 0 or more, not {value}")),

@@ -44,7 +44,7 @@ impl Plan {
 
     /// The first task that compiles the same program as this one. It is cheap, unlike a build.
     pub fn variant(&self, index: TaskIndex) -> TaskIndex {
-        self.sweep.first_alike(&self.defines, index)
+        self.sweep.variant(index)
     }
 
     /// `None` if the job has no program for the backend.

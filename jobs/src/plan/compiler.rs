@@ -25,7 +25,8 @@ pub(super) struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     pub(super) fn new(job: &'a Job, sweep: &'a Sweep, faults: Vec<Fault>) -> Self {
         let (buffers, layouts) = (&job.buffers, vec![None; job.buffers.len()]);
-        let names = Names { sweep, buffers, layouts, counters: Vec::new(), in_steps: false };
+        let (counters, costly_calls) = Default::default();
+        let names = Names { sweep, buffers, layouts, counters, in_steps: false, costly_calls };
         Self { job, names, faults, expression_bytes: 0 }
     }
 

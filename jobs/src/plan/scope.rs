@@ -1,11 +1,14 @@
 //! The names in a job's expressions, and their values in a task.
 
+use std::cell::Cell;
+
 use super::sweep::Sweep;
 use super::task::TaskBuffer;
 use crate::document::suggest;
 use crate::dtype::Layout;
 use crate::expr::{Binding, Env, Scope, Type, Value};
 use crate::job::Buffer;
+use crate::limits::MAX_COSTLY_CALLS;
 use crate::task::TaskIndex;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +49,7 @@ pub(super) struct Names<'a> {
     /// Those of the enclosing loops, the outermost first.
     pub(super) counters: Vec<&'a str>,
     pub(super) in_steps: bool,
+    pub(super) costly_calls: Cell<usize>,
 }
 
 impl Names<'_> {
@@ -92,6 +96,13 @@ impl Scope for Names<'_> {
             .iter()
             .flat_map(|buffer| FACTS.iter().map(|(fact, _)| format!("{}.{fact}", buffer.name)));
         plain.map(String::from).chain(facts).collect()
+    }
+
+    fn admit_costly_call(&self) -> Result<(), String> {
+        match self.costly_calls.replace(self.costly_calls.get() + 1) {
+            ..MAX_COSTLY_CALLS => Ok(()),
+            _ => Err(format!("a job is limited to {MAX_COSTLY_CALLS} patterns and comprehensions")),
+        }
     }
 
     fn readable(&self, name: &str) -> Result<usize, String> {

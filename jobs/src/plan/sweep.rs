@@ -1,11 +1,11 @@
 //! The numbering of tasks: from an index to the value of each axis, by division alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::document::suggest;
 use crate::expr::{CONSTANTS, Type, Value};
 use crate::fault::Fault;
-use crate::job::{Axis, Job};
+use crate::job::{Axis, Contents, Job};
 use crate::limits::MAX_TASKS;
 use crate::task::TaskIndex;
 
@@ -14,6 +14,8 @@ pub(super) struct Sweep {
     pub(super) params: BTreeMap<String, Value>,
     /// Sorted by name.
     axes: Vec<PlacedAxis>,
+    /// The axes that change the program, with one for each zipped group.
+    defining: Vec<usize>,
     points: u32,
     targets: u32,
 }
@@ -53,11 +55,15 @@ impl Sweep {
         });
         let unresolved = job.axes.values().any(|axis| axis.count() == 0);
         let points = if unresolved { 0 } else { narrow(tasks) / targets };
-        Self { params: job.params.clone(), axes: axes.collect(), points, targets }
+        let defined = job.defines.iter().map(|name| *leaders.get(name).unwrap_or(&name));
+        let defined: BTreeSet<_> = defined.collect();
+        let defining = job.axes.keys().enumerate().filter(|(_, name)| defined.contains(name));
+        let defining = defining.map(|(axis, _)| axis).collect();
+        Self { params: job.params.clone(), axes: axes.collect(), defining, points, targets }
     }
 
     pub(super) fn of_params(params: BTreeMap<String, Value>) -> Self {
-        Self { params, axes: Vec::new(), points: 1, targets: 1 }
+        Self { params, axes: Vec::new(), defining: Vec::new(), points: 1, targets: 1 }
     }
 
     pub(super) fn points(&self) -> u32 {
@@ -113,15 +119,9 @@ impl Sweep {
         values
     }
 
-    /// The first task that has the same values as this one on the named axes.
-    pub(super) fn first_alike(&self, names: &[String], index: TaskIndex) -> TaskIndex {
-        let axes = || names.iter().filter_map(|name| self.axis(name));
-        let offset = |axis| self.position(axis, index) * self.axes[axis].stride;
-        // Zipped axes have one offset between them; others never share a nonzero one.
-        let is_first = |&(seen, axis): &(usize, usize)| {
-            !axes().take(seen).any(|earlier| offset(earlier) == offset(axis))
-        };
-        axes().enumerate().filter(is_first).map(|(_, axis)| offset(axis)).sum()
+    /// The first task that has the same values as this one on the axes that are `defines`.
+    pub(super) fn variant(&self, index: TaskIndex) -> TaskIndex {
+        self.defining.iter().map(|axis| self.position(*axis, index) * self.axes[*axis].stride).sum()
     }
 }
 
@@ -146,9 +146,7 @@ pub(super) fn name_fault(name: &str) -> Option<String> {
 
 fn check_names(job: &Job, faults: &mut Vec<Fault>) {
     let of_buffer = |name: &String| {
-        job.buffers
-            .iter()
-            .any(|it| it.name == *name && matches!(it.contents, crate::job::Contents::Inputs(_)))
+        job.buffers.iter().any(|it| it.name == *name && matches!(it.contents, Contents::Inputs(_)))
     };
     let params = job.params.keys().map(|name| ("params", name));
     let axes = job.axes.keys().filter(|name| !of_buffer(name)).map(|name| ("sweep", name));
@@ -184,10 +182,7 @@ fn leaders<'a>(job: &'a Job, faults: &mut Vec<Fault>) -> BTreeMap<&'a String, &'
         if let Some((first, count)) = known.next()
             && let Some((other, differing)) = known.find(|(_, other)| other != count)
         {
-            let message = format!(
-                "zipped axes have one length, but `{first}` has {count} values and `{other}` has \
-                 {differing}"
-            );
+            let message = format!("`{first}` has length {count} but `{other}` has {differing}");
             faults.push(Fault::new(format!("zip[{number}]"), message));
         }
         leaders.extend(members.iter().skip(1).map(|(name, _)| (*name, members[0].0)));

@@ -49,6 +49,20 @@ pub struct Expected<'p> {
 
 impl<'p> Task<'p> {
     pub(super) fn new(plan: &'p Plan, index: TaskIndex) -> Result<Option<Self>, Failure> {
+        let Some(mut task) = Self::shaped(plan, index)? else { return Ok(None) };
+        for (position, buffer) in plan.buffers.iter().enumerate() {
+            let dtype = task.buffers[position].layout.dtype;
+            task.buffers[position].initial = buffer.initial(&mut task.point(), dtype)?;
+            task.buffers[position].expect = buffer.expected(&mut task.point())?;
+        }
+        if plan.swaps {
+            task.holders = (0..plan.buffers.len()).map(Cell::new).collect();
+        }
+        Ok(Some(task))
+    }
+
+    /// As far as `where` and the layouts.
+    pub(super) fn shaped(plan: &'p Plan, index: TaskIndex) -> Result<Option<Self>, Failure> {
         static PENDING: Layout = Layout { dtype: DType::U8, shape: Vec::new() };
         let mut task = Self { plan, index, buffers: Vec::new(), holders: Vec::new() };
         // `where` goes first if it can, since it may be there to guard the shapes.
@@ -65,14 +79,6 @@ impl<'p> Task<'p> {
         }
         if plan.filter_reads_buffers && !task.passes()? {
             return Ok(None);
-        }
-        for (position, buffer) in plan.buffers.iter().enumerate() {
-            let dtype = task.buffers[position].layout.dtype;
-            task.buffers[position].initial = buffer.initial(&mut task.point(), dtype)?;
-            task.buffers[position].expect = buffer.expected(&mut task.point())?;
-        }
-        if plan.swaps {
-            task.holders = (0..plan.buffers.len()).map(Cell::new).collect();
         }
         Ok(Some(task))
     }

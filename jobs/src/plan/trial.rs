@@ -34,7 +34,7 @@ impl Plan {
             (0..samples).map(|n| u64::from(n) * (points - 1) / u64::from(samples.max(2) - 1));
         let tasks = spread.map(|point| self.sweep.task_at(point as u32)).chain(self.ends());
         let sizes: Vec<_> =
-            tasks.filter_map(|it| Some(Task::new(self, it).ok()??.memory())).collect();
+            tasks.filter_map(|it| Some(Task::shaped(self, it).ok()??.memory())).collect();
         let (least, most) = (sizes.iter().min(), sizes.iter().max());
         let uniform = self.task_count() == 1;
         Memory { least: *least.unwrap_or(&0), most: *most.unwrap_or(&0), uniform }
@@ -57,7 +57,7 @@ impl Plan {
     fn ends(&self) -> Vec<TaskIndex> {
         let tasks = (0..self.points()).map(|point| self.sweep.task_at(point));
         let kept = |index: &TaskIndex| {
-            self.filter.is_none() || !matches!(Task::new(self, *index), Ok(None))
+            self.filter.is_none() || !matches!(Task::shaped(self, *index), Ok(None))
         };
         let first = tasks.clone().take(SAMPLES as usize).find(kept);
         let last = tasks.rev().take(SAMPLES as usize).find(kept);

@@ -76,7 +76,7 @@ impl Loader<'_> {
             let dtype = self.dtype(position).filter(|_| Format::of(file) == Some(Format::Raw));
             let input = self.array(file, &Options { dtype, ..Options::default() });
             match (input, &mut self.job.buffers[position].expect) {
-                (Ok(input), Some(expect)) => expect.input = input,
+                (Ok(input), Some(expect)) => expect.input = Some(input),
                 (Err(message), _) => self.fault(position, "expect", message),
                 (Ok(_), None) => {}
             }

@@ -1,10 +1,9 @@
 //! The rules between a buffer's keys, and its outline.
 
 use crate::array::Format;
-use crate::digest::Digest;
-use crate::dtype::{DType, Layout};
+
 use crate::fault::Fault;
-use crate::job::{Axis, Buffer, Contents, Expect, Input, Job};
+use crate::job::{Axis, Buffer, Contents, Expect, Job};
 use crate::limits::MAX_NAME_BYTES;
 use crate::spec::{BufferSpec, JobSpec};
 
@@ -41,10 +40,8 @@ fn outline_one(name: &str, spec: &BufferSpec) -> Buffer {
         }
         _ => Contents::Zeros,
     };
-    // The tolerances are checked with the other expressions, before the file is read.
-    let unread = Layout { dtype: DType::U8, shape: Vec::new() };
     let expect = spec.expect.as_ref().map(|_| Expect {
-        input: Input { blob: Digest([0; 32]), offset: 0, layout: unread },
+        input: None,
         rtol: spec.rtol.clone(),
         atol: spec.atol.clone(),
     });

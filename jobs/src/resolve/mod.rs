@@ -11,7 +11,7 @@ mod outline;
 mod overrides;
 mod program;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
 use std::collections::BTreeSet;
 
@@ -142,8 +142,9 @@ impl Submission {
         let (spec, mut faults) = (&self.spec, Vec::new());
         let mut wanted = BTreeSet::new();
         for (path, pattern, is_glob) in arrays::references(spec).chain(command::references(spec)) {
-            let uploaded = |name: &String| names::matches(pattern, name);
-            if spec.blobs.contains_key(pattern) || (is_glob && spec.blobs.keys().any(uploaded)) {
+            let uploaded =
+                || names::is_glob(pattern) && names::matches_any(pattern, spec.blobs.keys());
+            if spec.blobs.contains_key(pattern) || (is_glob && uploaded()) {
                 continue;
             }
             let found = match is_glob {

@@ -43,29 +43,39 @@ pub(super) fn confined(name: &str) -> String {
     parts.collect::<Vec<_>>().join("/")
 }
 
-fn is_glob(pattern: &str) -> bool {
+pub(super) fn is_glob(pattern: &str) -> bool {
     pattern.contains(['*', '?', '['])
 }
 
-fn compile(pattern: &str) -> Result<impl Fn(&str) -> bool, String> {
+/// Matches part by part: over a whole path, the library backtracks without bound.
+fn compile(pattern: &str) -> Result<impl Fn(&str) -> bool + use<>, String> {
     // As in a shell, `*` passes over hidden files, such as those that macOS leaves beside images.
-    const OPTIONS: MatchOptions = MatchOptions {
-        case_sensitive: true,
-        require_literal_separator: true,
-        require_literal_leading_dot: true,
-    };
-    // Matching backtracks, at a cost that multiplies with each star.
-    const MAX_STARS: usize = 6;
-    if pattern.matches('*').count() > MAX_STARS {
-        return Err(format!("a glob holds at most {MAX_STARS} stars"));
-    }
-    let compiled = Pattern::new(&clean(pattern));
-    let compiled = compiled.map_err(|error| format!("bad glob `{pattern}`: {}", error.msg))?;
-    Ok(move |name: &str| compiled.matches_with(&clean(name), OPTIONS))
+    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+    let parts: Result<Vec<_>, _> = clean(pattern).split('/').map(Pattern::new).collect();
+    let parts = parts.map_err(|error| format!("bad glob `{pattern}`: {}", error.msg))?;
+    Ok(move |name: &str| {
+        let name = clean(name);
+        let name: Vec<_> = name.split('/').collect();
+        // Whether the pattern so far can account for just this many parts of the name.
+        let mut reached: Vec<_> = (0..=name.len()).map(|taken| taken == 0).collect();
+        for part in &parts {
+            let (any_depth, mut before) = (part.as_str() == "**", reached[0]);
+            reached[0] &= any_depth;
+            for (taken, piece) in name.iter().enumerate() {
+                let here = reached[taken + 1];
+                reached[taken + 1] = match any_depth {
+                    true => here || (reached[taken] && !piece.starts_with('.')),
+                    false => before && part.matches_with(piece, options),
+                };
+                before = here;
+            }
+        }
+        reached[name.len()]
+    })
 }
 
-pub(super) fn matches(pattern: &str, name: &str) -> bool {
-    compile(pattern).is_ok_and(|matches| matches(name))
+pub(super) fn matches_any<'a>(pattern: &str, mut names: impl Iterator<Item = &'a String>) -> bool {
+    compile(pattern).is_ok_and(|matches| names.any(|name| matches(name)))
 }
 
 pub(super) fn require(name: &str, files: &mut dyn Files) -> Result<(), String> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{buffers, command, program};
+use super::{arrays, buffers, command, names, program};
 use crate::expr::Value;
 use crate::expr::placement::{Predicate, Score};
 use crate::fault::Fault;
 use crate::job::{Axis, Job, VERSION};
-use crate::limits::{MAX_MEASURED_RUNS, MAX_NAME_BYTES, MAX_NAMES, MAX_RETRIES};
+use crate::limits::{MAX_MEASURED_RUNS, MAX_NAME_BYTES, MAX_NAMES, MAX_RETRIES, MAX_VALUE_BYTES};
 use crate::plan::constant;
 use crate::spec::{AxisSpec, Formula, JobSpec, Range};
 use crate::task::JobId;
@@ -37,7 +37,7 @@ pub(super) fn outline(spec: &JobSpec, faults: &mut Vec<Fault>) -> Job {
         steps: spec.steps.clone(),
         ..Job::default()
     };
-    if let Some(fault) = too_many_names(spec) {
+    if let Some(fault) = past_a_limit(spec) {
         faults.push(fault);
         return Job { version: VERSION, ..Job::default() };
     }
@@ -63,7 +63,8 @@ pub(super) fn dependencies(spec: &JobSpec) -> Vec<JobId> {
     jobs
 }
 
-fn too_many_names(spec: &JobSpec) -> Option<Fault> {
+/// The limits that keep all later checks cheap.
+fn past_a_limit(spec: &JobSpec) -> Option<Fault> {
     let counts = [
         ("labels", spec.labels.len()),
         ("params", spec.params.len()),
@@ -75,6 +76,23 @@ fn too_many_names(spec: &JobSpec) -> Option<Fault> {
         ("env", spec.env.len()),
         ("outputs", spec.outputs.len()),
     ];
+    let patterns = arrays::references(spec).chain(command::references(spec));
+    if let Some((path, ..)) =
+        patterns.filter(|(_, it, many)| *many && names::is_glob(it)).nth(MAX_NAMES)
+    {
+        return Some(Fault::new(path, format!("a job is limited to {MAX_NAMES} globs")));
+    }
+    let listed = spec.sweep.iter().filter_map(|(name, axis)| match axis {
+        AxisSpec::List(values) => Some(("sweep", name, values.as_slice())),
+        AxisSpec::Range(_) => None,
+    });
+    let params =
+        spec.params.iter().map(|(name, value)| ("params", name, std::slice::from_ref(value)));
+    let long = |value: &Value| matches!(value, Value::Text(text) if text.len() > MAX_VALUE_BYTES);
+    if let Some((table, name, _)) = params.chain(listed).find(|(.., all)| all.iter().any(long)) {
+        let message = format!("a value is limited to {MAX_VALUE_BYTES} bytes");
+        return Some(Fault::new(format!("{table}.{name}"), message));
+    }
     let (key, _) = counts.into_iter().find(|(_, count)| *count > MAX_NAMES)?;
     Some(Fault::new(key, format!("`{key}` is limited to {MAX_NAMES} entries")))
 }

@@ -32,10 +32,29 @@ fn is_binary(name: &str) -> bool {
 
 /// A program with no text yet.
 fn bare(spec: &ProgramSpec) -> Program {
-    // People copy `-D N=4` from a command line; compilers take it as one word without the space.
-    let options = spec.options.iter().map(|option| option.trim().replacen("-D ", "-D", 1));
     let compiler = spec.compiler.unwrap_or_default();
-    Program { options: options.collect(), compiler, ..Program::default() }
+    Program { options: words(&spec.options), compiler, ..Program::default() }
+}
+
+/// Options as copied from a command line, made one to a word: NVRTC would take all of
+/// `-D A=1 -D B=2` as one macro.
+fn words(options: &[String]) -> Vec<String> {
+    let mut words: Vec<String> = Vec::new();
+    for option in options {
+        for (position, piece) in option.split(' ').filter(|piece| !piece.is_empty()).enumerate() {
+            let is_flag = piece.strip_prefix('-').is_some_and(|name| {
+                name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '-')
+            });
+            match words.last_mut() {
+                Some(last) if ["-D", "-U", "-I"].contains(&last.as_str()) => last.push_str(piece),
+                Some(last) if position > 0 && !is_flag && last.starts_with("-D") => {
+                    last.extend([" ", piece]);
+                }
+                _ => words.push(piece.into()),
+            }
+        }
+    }
+    words
 }
 
 pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
@@ -102,6 +121,8 @@ struct Loader<'a> {
     headers: Vec<(String, String)>,
     /// For the names under `headers` in the job, the positions in `headers`.
     declared: BTreeMap<String, usize>,
+    /// Where `-I` options say to look.
+    folders: Vec<String>,
 }
 
 impl<'a> Loader<'a> {
@@ -112,7 +133,8 @@ impl<'a> Loader<'a> {
         faults: &'a mut Vec<Fault>,
     ) -> Self {
         let (read, headers, declared) = Default::default();
-        Self { backend, spec, files, faults, read, bytes: 0, headers, declared }
+        let folders = include_folders(&words(&spec.options));
+        Self { backend, spec, files, faults, read, bytes: 0, headers, declared, folders }
     }
 
     fn load(
@@ -215,35 +237,40 @@ impl<'a> Loader<'a> {
     }
 
     /// Looks among the declared headers, beside the includer if quoted, then in the `-I` folders.
+    /// Last, `a.h` stands for a declared `lib/a.h`, if there is just one such.
     fn find(&mut self, name: &str, beside: Option<&str>) -> Option<usize> {
         if let Some(position) = self.declared.get(&names::clean(name)) {
             return Some(*position);
         }
-        if self.headers.len() > MAX_PROGRAM_FILES {
+        // An absolute include is the node's to grant or refuse; no file is sent for it unasked.
+        if names::is_absolute(name) || self.headers.len() > MAX_PROGRAM_FILES {
             return None;
         }
         let spec = self.spec;
         let first = spec.sources.first().map_or("", |source| names::folder(source));
         let near = beside.into_iter().flat_map(|folder| [folder, first, ""]);
-        let file = near.chain(include_folders(&spec.options)).find_map(|folder| {
-            let alone = folder.is_empty() || names::is_absolute(name);
-            let file = names::clean(&if alone { name.into() } else { format!("{folder}/{name}") });
+        let file = near.chain(self.folders.iter().map(String::as_str)).find_map(|folder| {
+            let file = names::clean(&if folder.is_empty() {
+                name.into()
+            } else {
+                format!("{folder}/{name}")
+            });
             self.files.has(&file).then_some(file)
-        })?;
-        Some(self.add_header(&file, &file))
+        });
+        if let Some(file) = file {
+            return Some(self.add_header(&file, &file));
+        }
+        let ending = format!("/{}", names::clean(name));
+        let mut alike = self.declared.iter().filter(|(declared, _)| declared.ends_with(&ending));
+        alike.next().filter(|_| alike.next().is_none()).map(|(_, position)| *position)
     }
 }
 
-/// The relative folders of `-Idir` and `-I dir`. An absolute one is the node's, not the user's.
-fn include_folders(options: &[String]) -> impl Iterator<Item = &str> {
+/// The relative folders of `-I` options. An absolute one is the node's, not the user's.
+fn include_folders(options: &[String]) -> Vec<String> {
     const MAX_FOLDERS: usize = 16;
-    let folders = options.iter().enumerate().filter_map(|(position, option)| {
-        match option.trim().strip_prefix("-I")? {
-            "" => options.get(position + 1).map(String::as_str),
-            folder => Some(folder.trim()),
-        }
-    });
-    folders.filter(|folder| !names::is_absolute(folder)).take(MAX_FOLDERS)
+    let folders = options.iter().filter_map(|option| option.strip_prefix("-I"));
+    folders.filter(|it| !names::is_absolute(it)).take(MAX_FOLDERS).map(String::from).collect()
 }
 
 /// Where the name stands in a line of the form `#include "name"` or `#include <name>`.

@@ -6,6 +6,8 @@
 
 mod arg;
 mod forms;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
