@@ -1,1 +1,5 @@
-//! A batch scheduler for OpenCL and CUDA kernels on mixed hardware.
+//! A blocking client for kernq's HTTP API, as the `kernq` command uses it.
+
+mod client;
+
+pub use client::{Client, Error};

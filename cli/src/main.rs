@@ -1,7 +1,44 @@
 //! The `kernq` binary.
 
+mod args;
+mod commands;
+mod connection;
+mod exit;
+mod files;
+mod job_file;
+mod service;
+mod show;
+mod signals;
+
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
 fn main() -> ExitCode {
-    kernq_agent::run_child().unwrap_or(ExitCode::from(2))
+    if let Some(status) = kernq_agent::run_child() {
+        return status;
+    }
+    let cli = args::Cli::parse();
+    start_log(cli.command.is_service());
+    kernq_config::use_ring();
+    commands::run(cli).unwrap_or_else(|error| exit::report(&error)).into()
+}
+
+/// A service logs what it does; other commands only what goes wrong.
+fn start_log(is_service: bool) {
+    let level = if is_service { "warn,kernq=info,sqlx=error" } else { "error,kernq=warn" };
+    let filter = EnvFilter::try_from_env("KERNQ_LOG").unwrap_or_else(|_| level.into());
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false);
+    // The journal stamps each line itself.
+    if is_service && std::env::var_os("JOURNAL_STREAM").is_none() {
+        log.init();
+    } else {
+        log.without_time().init();
+    }
 }

@@ -8,6 +8,7 @@ mod file;
 pub mod folders;
 pub mod policy;
 mod scheduler;
+pub mod units;
 
 pub use agent::AgentSettings;
 pub use client::{ClientSettings, is_loopback, use_ring};

@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary. They share one executable, which keeps builds short.
 
 mod api;
+mod cli;
 mod commands;
 mod devices;
 mod examples;
@@ -8,3 +9,5 @@ mod faults;
 mod format;
 mod health;
 mod sandbox;
+mod services;
+mod spine;

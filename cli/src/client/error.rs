@@ -1,0 +1,45 @@
+//! Why a request came to nothing.
+
+use kernq_jobs::api::Problem;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No scheduler answered. Check the address, and that the scheduler runs.
+    #[error("can't reach the scheduler at {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+    /// The scheduler answered, and said no.
+    #[error("{}", .0.detail)]
+    Refused(Problem),
+    /// The client can't be set up as it was asked to be.
+    #[error("{0}")]
+    Setup(String),
+}
+
+impl Error {
+    pub(super) fn unreachable(server: &url::Url, error: &dyn std::error::Error) -> Self {
+        // The outer layers only repeat the address; the innermost says what happened.
+        let root = std::iter::successors(Some(error), |error| error.source()).last();
+        let server = server.as_str().trim_end_matches('/').into();
+        Self::Unreachable { server, cause: root.unwrap_or(error).to_string() }
+    }
+
+    pub(super) fn refused(response: reqwest::blocking::Response) -> Self {
+        let status = response.status();
+        let foreign = format!("{} answered {status}; is it a kernq scheduler?", response.url());
+        Self::Refused(response.json().unwrap_or_else(|_| Problem {
+            title: status.to_string(),
+            status: status.as_u16(),
+            detail: foreign,
+            errors: Vec::new(),
+        }))
+    }
+
+    /// The HTTP status, if the scheduler answered.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused(problem) => Some(problem.status),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! `kernq login`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use kernq::Client;
+use kernq_config::{ClientSettings, folders};
+use kernq_jobs::api::Token;
+use url::Url;
+
+use super::NO_QUERY;
+use crate::connection::{Connection, NoToken};
+use crate::{files, show};
+
+#[derive(clap::Args)]
+pub struct LoginArgs {
+    /// The scheduler's address, and those of its standbys
+    #[arg(value_name = "URL", required = true, value_parser = ClientSettings::server_url)]
+    urls: Vec<Url>,
+}
+
+pub fn login(args: LoginArgs, flags: ClientSettings) -> Result<()> {
+    let flags = ClientSettings { server: args.urls.clone(), ..flags };
+    let connection = Connection::over(flags, ClientSettings::default())?;
+    let token = match connection.token("admin.token") {
+        Err(error) if error.is::<NoToken>() => ask_for_token()?,
+        token => token?,
+    };
+    let ca = connection.ca()?;
+    let client = Client::new(args.urls.clone(), &token, ca.as_deref())?;
+    let who: Token = client.get("/v1/whoami", NO_QUERY)?;
+    let saved = ClientSettings {
+        server: args.urls,
+        token_file: Some(save("token", token.as_bytes())?),
+        ca: ca.map(|pem| save("ca.pem", &pem)).transpose()?,
+    };
+    let file = save("client.toml", kernq_config::to_toml(&saved)?.as_bytes())?;
+    show::note(&format!("logged in as {} ({}); saved in {}", who.user, who.role, file.display()));
+    Ok(())
+}
+
+fn ask_for_token() -> Result<String> {
+    let mut token = String::new();
+    if io::stdin().is_terminal() {
+        let terminal = console::Term::stderr();
+        terminal.write_str("token: ")?;
+        token = terminal.read_secure_line()?;
+    } else {
+        io::stdin().read_line(&mut token)?;
+    }
+    ensure!(!token.trim().is_empty(), "no token: type it, set KERNQ_TOKEN, or pass --token-file");
+    Ok(token.trim().into())
+}
+
+fn save(name: &str, contents: &[u8]) -> Result<PathBuf> {
+    let path = std::path::absolute(folders::login_file(name))?;
+    files::replace(&path, contents, 0o600)?;
+    Ok(path)
+}

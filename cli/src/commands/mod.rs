@@ -1,0 +1,72 @@
+//! What each command does.
+
+pub mod devices;
+pub mod fetch;
+pub mod fleet;
+mod init;
+pub mod jobs;
+pub mod login;
+mod manual;
+mod pages;
+mod picture;
+pub mod policy;
+pub mod run;
+pub mod serve;
+mod serverless;
+mod storage;
+mod submit;
+pub mod tasks;
+pub mod tokens;
+
+use anyhow::Result;
+
+use crate::args::{Cli, Command};
+use crate::connection::Connection;
+use crate::exit::Exit;
+use crate::show::Format;
+
+/// For a request with no query parameters.
+const NO_QUERY: &[(&str, &str); 0] = &[];
+
+pub fn run(cli: Cli) -> Result<Exit> {
+    let format = Format { json: cli.json };
+    let flags = cli.connection;
+    let connection = || Connection::for_client(flags.clone());
+    let client = || connection()?.client();
+    match cli.command {
+        Command::Run(args) => return run::run(&args, &connection()?, format),
+        Command::Wait { id } => return jobs::wait(&client()?, id, format),
+        Command::Devices(args) if args.local => devices::local(&args, format),
+        Command::Devices(args) => devices::cluster(&client()?, &args, format),
+        Command::Check(job) => submit::check(&job, format),
+        Command::Submit(job) => submit::submit(&job, client, format),
+        Command::Explain(job) => submit::explain(&job, client, format),
+        Command::Status { id } => jobs::status(&client()?, id, format),
+        Command::Jobs(args) => jobs::list(&client()?, args, format),
+        Command::Cancel { id } => jobs::change(&client()?, id, "cancel", format),
+        Command::Retry { id } => jobs::change(&client()?, id, "retry", format),
+        Command::Delete { id } => jobs::delete(&client()?, id),
+        Command::Tasks(args) => tasks::list(&client()?, &args, format),
+        Command::Logs(args) => tasks::logs(&client()?, &args),
+        Command::Best { id } => tasks::best(&client()?, id, format),
+        Command::Fetch { id, save } => fetch::fetch(&client()?, id, &save, format),
+        Command::Up { data, config, scheduler, agent } => {
+            serve::up(data, config, *scheduler, *agent)
+        }
+        Command::Scheduler(args) => serve::scheduler(*args),
+        Command::Agent(args) => serve::agent(*args, flags),
+        Command::Login(args) => login::login(args, flags),
+        Command::Policy(command) => policy::run(command, client, format),
+        Command::Nodes => fleet::nodes(&client()?, format),
+        Command::Drain(target) => fleet::change(&client()?, &target, "drain", format),
+        Command::Resume(target) => fleet::change(&client()?, &target, "resume", format),
+        Command::Forget { node } => fleet::forget(&client()?, &node),
+        Command::Token(command) => tokens::run(&client()?, command, format),
+        Command::Service(args) => crate::service::run(args, flags),
+        Command::Init { folder } => init::init(&folder),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Manual { folder } => manual::pages(&folder),
+        Command::Backup { to, data } => storage::backup(data, &to),
+    }?;
+    Ok(Exit::Success)
+}

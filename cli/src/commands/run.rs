@@ -1,0 +1,126 @@
+//! `kernq run`: from a job file to its outputs, in one step.
+
+use std::io::Read;
+
+use anyhow::{Result, ensure};
+use kernq::Client;
+use kernq_jobs::api::{JobStatus, Task};
+use kernq_jobs::task::TaskState;
+use serde::Serialize;
+
+use super::fetch::{self, SaveArgs};
+use super::serverless::{LocalArgs, Serverless};
+use super::{jobs, tasks};
+use crate::connection::Connection;
+use crate::exit::Exit;
+use crate::job_file::{JobArgs, JobFile};
+use crate::show::progress::Progress;
+use crate::show::{self, Format, text};
+use crate::signals;
+
+/// How many failed tasks are described.
+const FAILURES_SHOWN: u64 = 5;
+
+/// How many tasks are looked at to say where a job ran.
+const TASKS_SAMPLED: u64 = 100;
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    job: JobArgs,
+    #[command(flatten)]
+    save: SaveArgs,
+    /// Fail if no server is set, instead of running on this machine
+    #[arg(long)]
+    remote: bool,
+    #[command(flatten)]
+    local: LocalArgs,
+}
+
+#[derive(Serialize)]
+struct Finished {
+    #[serde(flatten)]
+    job: JobStatus,
+    items: Vec<Task>,
+}
+
+pub fn run(args: &RunArgs, connection: &Connection, format: Format) -> Result<Exit> {
+    let file = JobFile::read(&args.job)?;
+    ensure!(
+        connection.has_server() || !args.remote,
+        "--remote needs a server: run `kernq login URL`, set KERNQ_SERVER, or pass --server"
+    );
+    let runtime = tokio::runtime::Runtime::new()?;
+    if connection.has_server() {
+        args.local.refuse_any()?;
+        return run_on(&connection.client()?, &runtime, &file, args, format);
+    }
+    let local = Serverless::start(&runtime, &args.local)?;
+    let exit = run_on(&local.client, &runtime, &file, args, format);
+    if !matches!(exit, Ok(Exit::Success)) {
+        local.report_driver_problems();
+    }
+    exit
+}
+
+fn run_on(
+    client: &Client,
+    runtime: &tokio::runtime::Runtime,
+    file: &JobFile,
+    args: &RunArgs,
+    format: Format,
+) -> Result<Exit> {
+    let id = file.submit(client)?.id;
+    let interrupt = runtime.block_on(async { signals::shutdown() })?;
+    let mut progress = Progress::new();
+    let job = jobs::follow(client, id, &mut progress, || interrupt.is_cancelled())?;
+    let limit = (!format.json && !file.runs_on_each()).then_some(TASKS_SAMPLED);
+    let items = tasks::get(client, id, None, limit)?.items;
+    for device in items.iter().filter_map(|task| task.device.as_ref()) {
+        progress.reached(device, "ran");
+    }
+    drop(progress);
+    describe(client, &job)?;
+    if job.tasks.succeeded + job.tasks.failed > 0 && !interrupt.is_cancelled() {
+        fetch::save(client, id, &args.save)?;
+    }
+    let exit = Exit::for_job(&job);
+    format.report(&Finished { job, items }, |done| match file.runs_on_each() {
+        true => {
+            format!("{}\n\n{}", show::job::ending(&done.job), show::matrix::matrix(&done.items))
+        }
+        false => show::job::ending(&done.job),
+    })?;
+    Ok(exit)
+}
+
+/// Tells what went wrong and what was printed, since a serverless run leaves nobody to ask.
+fn describe(client: &Client, job: &JobStatus) -> Result<()> {
+    let failed = match job.tasks.failed {
+        0 => Vec::new(),
+        _ => tasks::get(client, job.id, Some(TaskState::Failed), Some(FAILURES_SHOWN))?.items,
+    };
+    let mut errors: Vec<_> = failed.iter().flat_map(|t| Some((t, t.error.as_ref()?))).collect();
+    errors.dedup_by_key(|(_, error)| *error);
+    let logged = failed.first().map(|task| task.index).or((job.tasks.total == 1).then_some(0));
+    if let Some(task) = logged {
+        let mut log = String::new();
+        tasks::open_log(client, job.id, task, false)?.read_to_string(&mut log)?;
+        if !errors.first().map_or("", |(_, error)| &error.message).contains(log.trim()) {
+            show::note(log.trim_end());
+        }
+    }
+    for (task, error) in &errors {
+        let params = show::tasks::params(&task.params);
+        let point = if params.is_empty() { params } else { format!(" ({params})") };
+        show::note(&format!("error: task {}{point}: {error}", task.index));
+    }
+    match &job.error {
+        Some(error) if errors.is_empty() => show::note(&format!("error: {error}")),
+        _ if job.tasks.failed > errors.len() as u64 => {
+            show::note(&format!("{} failed in all", text::count(job.tasks.failed, "task")));
+        }
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! The long-running commands: `scheduler`, `agent` and `up`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kernq_config::{AgentSettings, ClientSettings, SchedulerSettings};
+use kernq_scheduler::Scheduler;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+
+use crate::args::RoleArgs;
+use crate::connection::Connection;
+use crate::files::read_token;
+use crate::{service, show, signals};
+
+pub fn scheduler(args: RoleArgs<SchedulerSettings>) -> Result<()> {
+    let settings = scheduler_settings(args)?;
+    until_stopped(async |shutdown| {
+        start_scheduler(&settings).await?.serve(shutdown.cancelled_owned()).await
+    })
+}
+
+pub fn scheduler_settings(args: RoleArgs<SchedulerSettings>) -> Result<SchedulerSettings> {
+    with_config(SchedulerSettings { data: args.data, ..args.settings }, args.config.as_deref())
+}
+
+pub fn agent(args: RoleArgs<AgentSettings>, flags: ClientSettings) -> Result<()> {
+    let (settings, connection) = agent_settings(args, flags)?;
+    let token = connection.token("agent.token")?;
+    until_stopped(async |shutdown| {
+        // An agent is up even while its scheduler is not.
+        service::announce_ready();
+        kernq_agent::run(settings, token, shutdown).await
+    })
+}
+
+pub fn agent_settings(
+    args: RoleArgs<AgentSettings>,
+    flags: ClientSettings,
+) -> Result<(AgentSettings, Connection)> {
+    let settings = AgentSettings { data: args.data, ..args.settings };
+    let settings = with_config(settings, args.config.as_deref())?;
+    let AgentSettings { server, token_file, ca, .. } = settings.clone();
+    let connection = Connection::over(flags, ClientSettings { server, token_file, ca })?;
+    let (server, ca) = (connection.servers(), connection.settings.ca.clone());
+    Ok((AgentSettings { server, ca, ..settings }, connection))
+}
+
+pub fn up(
+    data: Option<PathBuf>,
+    config: Option<PathBuf>,
+    mut scheduler: SchedulerSettings,
+    mut agent: AgentSettings,
+) -> Result<()> {
+    // The scheduler's folder is the same as under `kernq scheduler --data`, so that a machine can
+    // go from the one command to the other.
+    scheduler.data.clone_from(&data);
+    if let Some(path) = config {
+        (scheduler, agent) = kernq_config::both_over_file(&scheduler, &agent, &path)?;
+    }
+    agent.data = agent.data.or(scheduler.data.as_ref().map(|folder| folder.join("agent")));
+    until_stopped(async |shutdown| {
+        together(start_scheduler(&scheduler).await?, agent, shutdown).await
+    })
+}
+
+/// Serves with an agent attached. The agent stops first, so that its last results are stored.
+pub async fn together(
+    scheduler: Scheduler,
+    agent: AgentSettings,
+    shutdown: CancellationToken,
+) -> Result<()> {
+    let (url, ca) = scheduler.local_url();
+    let settings = AgentSettings { server: vec![url], ca, ..agent };
+    let token_file = scheduler.agent_token_file();
+    let agent_stopped = CancellationToken::new();
+    let serving = scheduler.serve(agent_stopped.clone().cancelled_owned());
+    let working = async {
+        let _guard = agent_stopped.drop_guard();
+        kernq_agent::run(settings, read_token(&token_file)?, shutdown).await
+    };
+    tokio::try_join!(serving, working).map(drop)
+}
+
+async fn start_scheduler(settings: &SchedulerSettings) -> Result<Scheduler> {
+    let scheduler = Scheduler::start(settings).await?;
+    tracing::info!("listening on {}", scheduler.url());
+    if let Some(hint) = scheduler.join_hint() {
+        show::note(&hint);
+    }
+    service::announce_ready();
+    Ok(scheduler)
+}
+
+fn until_stopped(role: impl AsyncFnOnce(CancellationToken) -> Result<()>) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(async { role(signals::shutdown()?).await })
+}
+
+fn with_config<S: Serialize + DeserializeOwned>(flags: S, config: Option<&Path>) -> Result<S> {
+    match config {
+        Some(path) => Ok(kernq_config::over_file(&flags, path)?),
+        None => Ok(flags),
+    }
+}

@@ -1,0 +1,103 @@
+//! A scheduler and an agent inside this process, on throw-away state.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use kernq::Client;
+use kernq_config::{AgentSettings, SchedulerSettings, folders};
+use kernq_jobs::api::NodeStatus;
+use kernq_scheduler::Scheduler;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::pages::List;
+use crate::files::read_token;
+use crate::{exit, show};
+
+#[derive(Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "With no server")]
+pub struct LocalArgs {
+    /// A placement policy
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Leave out the devices with this PCI address, UUID, vendor or kind
+    #[arg(long, value_name = "SELECTOR")]
+    exclude: Vec<String>,
+    /// Let a command job read and run what is in this folder
+    #[arg(long, value_name = "DIR")]
+    command_read: Vec<PathBuf>,
+    /// Run the job unconfined
+    #[arg(long)]
+    no_sandbox: bool,
+}
+
+impl LocalArgs {
+    pub fn refuse_any(&self) -> Result<()> {
+        ensure!(
+            *self == Self::default(),
+            "a server is set, and its operator decides --policy, --exclude, --command-read and \
+             --no-sandbox"
+        );
+        Ok(())
+    }
+}
+
+/// Stops, and removes its state, when dropped.
+pub struct Serverless<'a> {
+    pub client: Client,
+    runtime: &'a Runtime,
+    shutdown: CancellationToken,
+    service: JoinHandle<()>,
+    _state: TempDir,
+}
+
+impl<'a> Serverless<'a> {
+    pub fn start(runtime: &'a Runtime, args: &LocalArgs) -> Result<Self> {
+        let state = TempDir::with_prefix("kernq-run-")?;
+        let scheduler = runtime.block_on(Scheduler::start(&SchedulerSettings {
+            data: Some(state.path().join("scheduler")),
+            listen: Some(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))),
+            policy: args.policy.clone(),
+            serverless: true,
+            ..Default::default()
+        }))?;
+        let agent = AgentSettings {
+            data: Some(state.path().join("agent")),
+            cache: Some(folders::run_cache()),
+            exclude: args.exclude.clone(),
+            allow_commands: true,
+            command_read: args.command_read.clone(),
+            no_sandbox: args.no_sandbox,
+            ..Default::default()
+        };
+        let token = read_token(&scheduler.admin_token_file())?;
+        let client = Client::new(vec![scheduler.url().parse()?], &token, None)?;
+        let shutdown = CancellationToken::new();
+        let both = super::serve::together(scheduler, agent, shutdown.clone());
+        let service = runtime.spawn(async {
+            // The client would otherwise wait a minute for a restart that never comes.
+            if let Err(error) = both.await {
+                std::process::exit(exit::report(&error) as i32);
+            }
+        });
+        Ok(Self { client, runtime, shutdown, service, _state: state })
+    }
+
+    /// A missing or broken driver is the likely cause where a job found no device.
+    pub fn report_driver_problems(&self) {
+        let nodes = List::whole("/v1/nodes").collect::<NodeStatus>(&self.client);
+        for problem in nodes.iter().flat_map(|page| &page.items).flat_map(|node| &node.problems) {
+            show::note(&format!("note: {}: {}", problem.source, problem.message));
+        }
+    }
+}
+
+impl Drop for Serverless<'_> {
+    fn drop(&mut self) {
+        self.shutdown.cancel();
+        let _ = self.runtime.block_on(&mut self.service);
+    }
+}

@@ -1,0 +1,132 @@
+//! A job file on this machine, with the files that it names.
+
+mod local;
+mod upload;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kernq::Client;
+use kernq_jobs::api::{IDEMPOTENCY_KEY, JobCheck, JobStatus};
+use kernq_jobs::fault::Fault;
+use kernq_jobs::{Overrides, Plan, Submission, Syntax};
+use reqwest::Method;
+use serde::de::DeserializeOwned;
+
+use self::local::LocalFiles;
+use self::upload::Attachments;
+use crate::exit::Rejected;
+use crate::{files, show};
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// A job, in TOML or JSON. The files that it names are looked for beside it
+    #[arg(value_name = "JOB")]
+    pub file: PathBuf,
+    /// Change a param, or pin an axis to one value
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// Put the job in this queue
+    #[arg(long)]
+    queue: Option<String>,
+    /// Among your jobs, the higher goes first
+    #[arg(long, allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Add a label to the job
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
+    /// Run only where this holds, such as "device.vendor == 'nvidia'"
+    #[arg(long, value_name = "EXPRESSION")]
+    require: Option<String>,
+    /// Fill a buffer from the job with this id
+    #[arg(long, value_name = "BUFFER=ID")]
+    from: Vec<String>,
+}
+
+pub struct JobFile {
+    path: PathBuf,
+    text: Vec<u8>,
+    overrides: Overrides,
+    submission: Submission,
+}
+
+impl JobFile {
+    pub fn read(args: &JobArgs) -> Result<Self> {
+        let path = args.file.clone();
+        let text = files::read(&path)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let syntax = Syntax::of_file(&name);
+        let overrides = Overrides {
+            set: args.set.clone(),
+            labels: args.label.clone(),
+            from: args.from.clone(),
+            queue: args.queue.clone(),
+            priority: args.priority,
+            require: args.require.clone(),
+            file: Some(name),
+        };
+        let submission = kernq_jobs::parse(&text, syntax, &overrides)
+            .map_err(|faults| Rejected::new(&faults, &path, &text))?;
+        Ok(Self { path, text, overrides, submission })
+    }
+
+    pub fn runs_on_each(&self) -> bool {
+        self.submission.spec.each.is_some()
+    }
+
+    /// Reads the job and its files as the scheduler would. What rests on another job's outputs or
+    /// on uploaded blobs is left unchecked.
+    pub fn check(&self) -> Result<JobCheck> {
+        let mut files = self.files();
+        let mut tasks = None;
+        if self.submission.reads_jobs() || !self.submission.spec.blobs.is_empty() {
+            self.submission.file_names(&mut files).map_err(|faults| self.reject(&faults))?;
+        } else {
+            let job = kernq_jobs::resolve(&self.submission, &mut files);
+            let plan =
+                job.and_then(|job| Plan::new(&job)).map_err(|faults| self.reject(&faults))?;
+            tasks = Some(plan.task_count().into());
+        }
+        Ok(JobCheck { name: self.submission.outline().name, tasks, warnings: Vec::new() })
+    }
+
+    pub fn submit(&self, client: &Client) -> Result<JobStatus> {
+        let job: JobStatus = self.post(client, "/v1/jobs")?;
+        for warning in &job.warnings {
+            let line = warning.line.map(|line| format!(":{line}")).unwrap_or_default();
+            show::note(&format!("warning: {}{line}: {}", self.path.display(), warning.message));
+        }
+        Ok(job)
+    }
+
+    /// Sends the job as it was typed, so that the scheduler's faults name its own lines.
+    pub fn post<T: DeserializeOwned>(&self, client: &Client, route: &str) -> Result<T> {
+        let mut files = self.files();
+        let names =
+            self.submission.file_names(&mut files).map_err(|faults| self.reject(&faults))?;
+        let attachments = Attachments::prepare(client, &files, names)?;
+        let name = self.overrides.file.as_deref().unwrap_or_default();
+        let key = random_key()?;
+        client
+            .json(Method::POST, route, |request| {
+                let form = attachments.form(Syntax::of_file(name), &self.text);
+                request
+                    .query(&self.overrides.to_query())
+                    .header(IDEMPOTENCY_KEY, &key)
+                    .multipart(form)
+            })
+            .map_err(|error| Rejected::by_server(error, &self.path, &self.text))
+    }
+
+    fn files(&self) -> LocalFiles<'_> {
+        LocalFiles { folder: self.path.parent().unwrap_or(Path::new("")) }
+    }
+
+    fn reject(&self, faults: &[Fault]) -> Rejected {
+        Rejected::new(faults, &self.path, &self.text)
+    }
+}
+
+fn random_key() -> Result<String> {
+    Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
+}

@@ -1,0 +1,94 @@
+//! Gets a job's files to the scheduler: small ones with the job, others as blobs, each only once.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kernq::Client;
+use kernq_jobs::Syntax;
+use kernq_jobs::digest::{Digest, Hasher};
+use reqwest::Method;
+use reqwest::blocking::Body;
+use reqwest::blocking::multipart::{Form, Part};
+
+use super::local::LocalFiles;
+
+/// Above this size, asking whether the scheduler has a file costs less than sending it.
+const ATTACHED_FILE_BYTES: u64 = 256 << 10;
+
+const ATTACHED_FILES: usize = 32;
+
+#[derive(Default)]
+pub struct Attachments {
+    small: Vec<(String, Vec<u8>)>,
+    blobs: BTreeMap<String, Digest>,
+}
+
+impl Attachments {
+    pub fn prepare(client: &Client, files: &LocalFiles, names: Vec<String>) -> Result<Self> {
+        let mut this = Self::default();
+        for name in names {
+            let path = files.path(&name);
+            let added = this.add(client, name, &path);
+            added.with_context(|| format!("can't send {}", path.display()))?;
+        }
+        Ok(this)
+    }
+
+    fn add(&mut self, client: &Client, name: String, path: &Path) -> Result<()> {
+        let bytes = fs::metadata(path)?.len();
+        if bytes <= ATTACHED_FILE_BYTES && self.small.len() < ATTACHED_FILES && names_part(&name) {
+            self.small.push((name, fs::read(path)?));
+        } else {
+            self.blobs.insert(name, upload(client, path, bytes)?);
+        }
+        Ok(())
+    }
+
+    pub fn form(&self, syntax: Syntax, job: &[u8]) -> Form {
+        let file_name = match syntax {
+            Syntax::Toml => "job.toml",
+            Syntax::Json => "job.json",
+        };
+        let blobs = serde_json::json!(self.blobs).to_string();
+        let form = Form::new().percent_encode_noop();
+        let form = form.part("job", Part::bytes(job.to_vec()).file_name(file_name));
+        self.small.iter().fold(form.text("blobs", blobs), |form, (name, contents)| {
+            form.part(name.clone(), Part::bytes(contents.clone()))
+        })
+    }
+}
+
+/// Whether a form can carry the name as it is. A blob can have any name.
+fn names_part(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-/".contains(c);
+    name.chars().all(is_plain) && !["job", "blobs"].contains(&name)
+}
+
+fn upload(client: &Client, path: &Path, bytes: u64) -> Result<Digest> {
+    let template = "{bar:32.cyan/blue} {bytes}/{total_bytes} {wide_msg}";
+    let style = ProgressStyle::with_template(template)?.progress_chars("━╸─");
+    let bar = ProgressBar::new(bytes).with_style(style).with_finish(ProgressFinish::AndClear);
+    let name = crate::show::text::plain(&path.to_string_lossy());
+    let open = |verb: &str| {
+        bar.set_position(0);
+        bar.set_message(format!("{verb} {name}"));
+        File::open(path).map(|file| BufReader::with_capacity(1 << 20, bar.wrap_read(file)))
+    };
+    let mut hasher = Hasher::default();
+    io::copy(&mut open("reading")?, &mut hasher)?;
+    let digest = hasher.finish();
+    let route = format!("/v1/blobs/{digest}");
+    match client.send(Method::HEAD, &route, |request| request) {
+        Err(error) if error.status() == Some(404) => {
+            // A file that has gone since it was read is sent empty, and refused for its digest.
+            let body = || open("sending").map_or(Body::from(""), |file| Body::sized(file, bytes));
+            client.send(Method::PUT, &route, |request| request.body(body()))?
+        }
+        answer => answer?,
+    };
+    Ok(digest)
+}

@@ -1,0 +1,113 @@
+//! What a role needs on disk to run as a service, whatever manages it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use kernq_config::policy::Policy;
+use kernq_config::{AgentSettings, SchedulerSettings};
+use serde::Serialize;
+
+use super::{Role, Root, manager};
+use crate::connection::{Connection, NoToken};
+use crate::exit::Rejected;
+use crate::files::{read, read_token};
+use crate::show;
+
+pub struct Installation {
+    pub role: Role,
+    /// Its config and secrets, which it alone may read.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Folders to make for it; the first holds its data.
+    pub folders: Vec<PathBuf>,
+    /// The operator's folders that its commands read or write.
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+}
+
+impl Installation {
+    pub fn agent(
+        mut settings: AgentSettings,
+        connection: &Connection,
+        root: &Root,
+    ) -> Result<Self> {
+        kernq_agent::discovery::Options::new("", &settings)?;
+        let mut this = Self::new(Role::Agent, &mut settings.data)?;
+        let local = root.locate(&manager::data_folder(Role::Scheduler).join("agent.token"));
+        let token = match connection.token("agent.token") {
+            Err(error) if error.is::<NoToken>() && connection.is_local() && local.exists() => {
+                read_token(&local)?
+            }
+            token => token?,
+        };
+        settings.token_file = Some(this.add("agent.token", format!("{token}\n").into()));
+        settings.ca = connection.ca()?.map(|pem| this.add("ca.pem", pem));
+        this.folders.extend(absolute(&mut settings.cache)?);
+        this.readable = absolute(&mut settings.command_read)?;
+        this.writable = absolute(&mut settings.command_write)?;
+        absolute(&mut settings.sysfs)?;
+        this.with_config(&settings)
+    }
+
+    pub fn scheduler(mut settings: SchedulerSettings) -> Result<Self> {
+        ensure!(
+            settings.tls_cert.is_some() == settings.tls_key.is_some(),
+            "--tls-cert and --tls-key go together"
+        );
+        if let Some(file) = &settings.policy {
+            let text = read(file)?;
+            Policy::parse(&text).map_err(|faults| Rejected::new(&faults, file, &text))?;
+        }
+        let mut this = Self::new(Role::Scheduler, &mut settings.data)?;
+        this.adopt(&mut settings.policy, "policy.toml")?;
+        this.adopt(&mut settings.tls_cert, "tls-cert.pem")?;
+        this.adopt(&mut settings.tls_key, "tls-key.pem")?;
+        this.with_config(&settings)
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        manager::config_folder().join(format!("{}.toml", self.role.name()))
+    }
+
+    fn new(role: Role, data: &mut Option<PathBuf>) -> Result<Self> {
+        data.get_or_insert_with(|| manager::data_folder(role));
+        let folders = absolute(data)?;
+        Ok(Self { role, files: Vec::new(), folders, readable: Vec::new(), writable: Vec::new() })
+    }
+
+    fn add(&mut self, name: &str, contents: Vec<u8>) -> PathBuf {
+        let path = manager::config_folder().join(name);
+        self.files.push((path.clone(), contents));
+        path
+    }
+
+    /// A service can't see into home folders, so it gets a copy of a file that lies in one.
+    fn adopt(&mut self, setting: &mut Option<PathBuf>, name: &str) -> Result<()> {
+        absolute(&mut *setting)?;
+        if let Some(file) = setting.as_mut().filter(|file| !manager::is_visible(file)) {
+            let copy = self.add(name, read(file)?);
+            show::note(&format!(
+                "the service reads {} in place of {}",
+                copy.display(),
+                file.display()
+            ));
+            *file = copy;
+        }
+        Ok(())
+    }
+
+    fn with_config(mut self, settings: &impl Serialize) -> Result<Self> {
+        let role = self.role.name();
+        let intro = format!("# The keys are the flags of `kernq {role} --help`.\n");
+        self.files.push((self.config_file(), (intro + &kernq_config::to_toml(settings)?).into()));
+        Ok(self)
+    }
+}
+
+/// A service has no working directory of the user's, so its paths are made absolute in place.
+fn absolute<'a>(paths: impl IntoIterator<Item = &'a mut PathBuf>) -> Result<Vec<PathBuf>> {
+    let make = |path: &mut PathBuf| {
+        *path = std::path::absolute(Path::new(path))?;
+        Ok(path.clone())
+    };
+    paths.into_iter().map(make).collect()
+}
