@@ -1,0 +1,56 @@
+# Each target installs the system packages that it lacks; scripts/setup names them first.
+
+PEERS := target/peers
+TOOLS := target/python
+
+.PHONY: demo test lint test-gpu bench deb
+
+## Render the Mandelbrot set on this machine's best device.
+demo:
+	scripts/setup demo
+	cargo build --release --locked -p kernq
+	target/release/kernq devices --local
+	target/release/kernq run examples/mandelbrot/job.toml --out out --png
+
+## Everything that runs on a CPU.
+test: $(TOOLS)/installed
+	scripts/setup test
+	cargo build --locked
+	cargo test --locked
+	$(TOOLS)/bin/pytest -q python/tests
+
+## The linter and the type checker, for Python.
+lint: $(TOOLS)/installed
+	$(TOOLS)/bin/ruff check
+	$(TOOLS)/bin/ruff format --check
+	cd python && ../$(TOOLS)/bin/mypy
+
+## The tests that need an NVIDIA GPU.
+test-gpu:
+	scripts/setup test
+	cargo build --locked
+	cargo test --locked --test e2e -- --ignored nvidia
+
+## A Debian package, in dist/.
+deb:
+	scripts/setup demo
+	cargo build --release --locked -p kernq
+	scripts/deb
+
+## The figures of docs/performance.md. ROWS="sweep latency" picks some.
+bench: $(PEERS)/installed
+	cargo build --release --locked
+	KERNQ_BENCH_PYTHON=$(abspath $(PEERS))/bin/python cargo bench --locked --bench bench -- $(ROWS)
+
+$(PEERS)/installed:
+	scripts/setup test
+	python3 -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet ray numpy pyopencl matplotlib
+	if command -v nvidia-smi; then $(PEERS)/bin/pip install --quiet cupy-cuda13x; fi
+	touch $@
+
+$(TOOLS)/installed: python/pyproject.toml
+	scripts/setup test
+	python3 -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet --editable './python[dev]'
+	touch $@

@@ -1,0 +1,171 @@
+//! Bare host programs: the same work with no scheduler, no isolation and nothing on disk.
+//!
+//! Each runs in a child process, since PoCL picks its driver from the environment as it loads.
+#![allow(unsafe_code, reason = "these call the drivers directly")]
+
+use std::process::Command;
+
+use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};
+use cudarc::nvrtc::{self, Ptx};
+use kernq_tests::Outcome;
+use opencl3::command_queue::CommandQueue;
+use opencl3::context::Context;
+use opencl3::device::{CL_DEVICE_TYPE_CPU, Device, get_all_devices};
+use opencl3::kernel::{ExecuteKernel, Kernel};
+use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
+use opencl3::program::Program;
+use opencl3::types::CL_BLOCKING;
+
+use crate::report::seconds;
+use crate::{gpu, sweeps};
+
+pub const FLAG: &str = "--bare";
+
+const SIZE: usize = 1024;
+const TASKS: u32 = 50_000;
+
+/// The figure that the bare program of this name gives.
+pub fn measure(program: &str) -> f64 {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    if program == "saxpy-in-thread" {
+        command.env("POCL_DEVICES", "basic");
+    }
+    Outcome::of(command.args([FLAG, program])).ok().json().as_f64().unwrap()
+}
+
+pub fn child_main(program: &str) {
+    let figure = match program {
+        "saxpy-threaded" | "saxpy-in-thread" => opencl_saxpy_rate(),
+        "churn" => opencl_churn_seconds(),
+        "saxpy-cuda" => cuda_saxpy_rate(),
+        "tuning" => cuda_tuning_seconds(),
+        _ => panic!("there is no bare program `{program}`"),
+    };
+    println!("{figure}");
+}
+
+fn opencl(source: &str, kernel: &str) -> (Context, CommandQueue, Kernel) {
+    let device = Device::new(get_all_devices(CL_DEVICE_TYPE_CPU).unwrap()[0]);
+    let context = Context::from_device(&device).unwrap();
+    let queue = CommandQueue::create_default(&context, 0).unwrap();
+    let program = Program::create_and_build_from_source(&context, source, "").unwrap();
+    let kernel = Kernel::create(&program, kernel).unwrap();
+    (context, queue, kernel)
+}
+
+fn buffer<T>(context: &Context, count: usize) -> Buffer<T> {
+    // SAFETY: no host pointer is given.
+    unsafe { Buffer::create(context, CL_MEM_READ_WRITE, count, std::ptr::null_mut()) }.unwrap()
+}
+
+/// Runs `task` for each `a`, after a warm-up; it returns the last element of `y`.
+fn saxpy_rate(mut task: impl FnMut(f32) -> f32) -> f64 {
+    assert_eq!(task(2.0), 2047.0);
+    let run = || (0..TASKS).for_each(|a| assert!(task(a as f32) > a as f32));
+    f64::from(TASKS) / seconds(run)
+}
+
+fn ramp() -> Vec<f32> {
+    (0..SIZE).map(|i| i as f32).collect()
+}
+
+fn opencl_saxpy_rate() -> f64 {
+    let (context, queue, kernel) = opencl(include_str!("../../examples/saxpy/saxpy.cl"), "saxpy");
+    let (mut x, mut y) = (buffer(&context, SIZE), buffer(&context, SIZE));
+    let mut host = ramp();
+    // SAFETY: the write is blocking, and `host` is the buffer's size.
+    unsafe { queue.enqueue_write_buffer(&mut x, CL_BLOCKING, 0, &host, &[]) }.unwrap();
+    // SAFETY: the arguments are the kernel's, and the read is blocking.
+    saxpy_rate(|a| unsafe {
+        queue.enqueue_fill_buffer(&mut y, &[1f32], 0, SIZE * 4, &[]).unwrap();
+        let mut launch = ExecuteKernel::new(&kernel);
+        launch.set_arg(&a).set_arg(&x).set_arg(&y).set_arg(&(SIZE as i32));
+        launch
+            .set_global_work_size(SIZE)
+            .set_local_work_size(256)
+            .enqueue_nd_range(&queue)
+            .unwrap();
+        queue.enqueue_read_buffer(&y, CL_BLOCKING, 0, &mut host, &[]).unwrap();
+        host[SIZE - 1]
+    })
+}
+
+fn opencl_churn_seconds() -> f64 {
+    let (context, queue, kernel) = opencl(sweeps::CHURN, "churn");
+    let out = buffer(&context, sweeps::CHURN_ITEMS);
+    let mut host = vec![0u32; sweeps::CHURN_ITEMS];
+    // SAFETY: the arguments are the kernel's, and the read is blocking.
+    let mut run = |rounds: u32| unsafe {
+        let mut launch = ExecuteKernel::new(&kernel);
+        launch.set_arg(&out).set_arg(&rounds).set_global_work_size(host.len());
+        launch.set_local_work_size(64).enqueue_nd_range(&queue).unwrap();
+        queue.enqueue_read_buffer(&out, CL_BLOCKING, 0, &mut host, &[]).unwrap();
+    };
+    run(1);
+    let time = seconds(|| run(sweeps::CHURN_ROUNDS));
+    assert_eq!(host[0], sweeps::churned(0, sweeps::CHURN_ROUNDS));
+    time
+}
+
+fn compile(source: &str) -> Ptx {
+    nvrtc::compile_ptx(format!("extern \"C\" {{\n{source}\n}}")).unwrap()
+}
+
+fn grid(groups: u32, local: u32) -> LaunchConfig {
+    LaunchConfig { grid_dim: (groups, 1, 1), block_dim: (local, 1, 1), shared_mem_bytes: 0 }
+}
+
+fn cuda_saxpy_rate() -> f64 {
+    let context = CudaContext::new(0).unwrap();
+    // SAFETY: there is one stream, so no buffer needs events to order its uses.
+    unsafe { context.disable_event_tracking() };
+    let stream = context.default_stream();
+    let module = context.load_module(compile(include_str!("../../examples/saxpy/saxpy.cu")));
+    let kernel = module.unwrap().load_function("saxpy").unwrap();
+    let mut host = ramp();
+    let (x, mut y) = (stream.clone_htod(&host).unwrap(), stream.clone_htod(&host).unwrap());
+    let ones = vec![1f32; SIZE];
+    saxpy_rate(|a| {
+        stream.memcpy_htod(&ones, &mut y).unwrap();
+        let (mut launch, size) = (stream.launch_builder(&kernel), SIZE as i32);
+        // SAFETY: the arguments are the kernel's.
+        unsafe { launch.arg(&a).arg(&x).arg(&mut y).arg(&size).launch(grid(4, 256)) }.unwrap();
+        stream.memcpy_dtoh(&y, &mut host).unwrap();
+        stream.synchronize().unwrap();
+        host[SIZE - 1]
+    })
+}
+
+/// Compiles each variant to a cubin and runs it, one after the other.
+fn cuda_tuning_seconds() -> f64 {
+    let context = CudaContext::new(0).unwrap();
+    let stream = context.default_stream();
+    let (major, minor) = context.compute_capability().unwrap();
+    let mut out = stream.alloc_zeros::<u32>(32).unwrap();
+    seconds(|| {
+        for (depth, width) in gpu::variants() {
+            let source = format!("#define DEPTH {depth}\n#define WIDTH {width}\n{}", gpu::VARIANT);
+            let cubin = cubin(&source, &format!("-arch=sm_{major}{minor}"));
+            let module = context.load_module(Ptx::from_binary(cubin)).unwrap();
+            let kernel = module.load_function("variant").unwrap();
+            // SAFETY: the argument is the kernel's.
+            unsafe { stream.launch_builder(&kernel).arg(&mut out).launch(grid(1, 32)) }.unwrap();
+            assert_eq!(stream.clone_dtoh(&out).unwrap()[0], gpu::variant_answer(depth, width));
+        }
+    })
+}
+
+fn cubin(source: &str, architecture: &str) -> Vec<u8> {
+    let source = std::ffi::CString::new(format!("extern \"C\" {{\n{source}\n}}")).unwrap();
+    let program = nvrtc::result::create_program(&source, None).unwrap();
+    // SAFETY: the program lives until the last call, and the buffer has the size that NVRTC gave.
+    unsafe {
+        nvrtc::result::compile_program(program, &[architecture]).unwrap();
+        let mut size = 0;
+        nvrtc::sys::nvrtcGetCUBINSize(program, &mut size).result().unwrap();
+        let mut cubin = vec![0u8; size];
+        nvrtc::sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().unwrap();
+        nvrtc::result::destroy_program(program).unwrap();
+        cubin
+    }
+}

@@ -1,0 +1,72 @@
+//! kernq's benchmarks: the real binary, with tokens and durability on and outputs verified,
+//! beside bare host programs and Ray in the same run.
+//!
+//! Arguments pick rows by name. With none, every row that this machine can run is measured.
+
+mod bare;
+mod gpu;
+mod jobs;
+mod peers;
+mod process;
+mod report;
+mod rig;
+mod stand_ins;
+mod sweeps;
+mod transfer;
+
+use kernq_tests::Target;
+
+use crate::report::Report;
+
+type Row = (&'static str, fn(&mut Report));
+
+const CPU_ROWS: [Row; 10] = [
+    ("sweep", |report| sweeps::saxpy(report, Target::Cpu)),
+    ("latency", jobs::latency),
+    ("jobs", jobs::rate),
+    ("long", sweeps::long_kernel),
+    ("huge", sweeps::ten_million),
+    ("agents", stand_ins::thousand),
+    ("transfer", transfer::two_gibibytes),
+    ("stack", transfer::million_outputs),
+    ("serverless", process::serverless),
+    ("idle", process::idle),
+];
+
+/// The slowest row by far, since it has to finish a million jobs first.
+const BACKLOG: Row = ("backlog", jobs::rate_with_backlog);
+
+const GPU_ROWS: [Row; 5] = [
+    ("gpu-sweep", |report| sweeps::saxpy(report, Target::Cuda)),
+    ("gpu-busy", gpu::busy),
+    ("gpu-input", gpu::resident_input),
+    ("gpu-tuning", gpu::tuning),
+    ("gpu-mixed", gpu::mixed_batch),
+];
+
+fn main() {
+    let names: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    if let [first, program] = &names[..]
+        && first == bare::FLAG
+    {
+        return bare::child_main(program);
+    }
+    let rows: Vec<Row> = [&CPU_ROWS[..], &[BACKLOG], &GPU_ROWS].concat();
+    for name in &names {
+        assert!(rows.iter().any(|(row, _)| row == name), "there is no row `{name}`");
+    }
+    let has_gpu = rig::has_cuda();
+    let mut report = Report::default();
+    for (name, measure) in rows {
+        if !names.is_empty() && !names.iter().any(|wanted| wanted == name) {
+            continue;
+        }
+        if name.starts_with("gpu") && !has_gpu {
+            println!("{name}: skipped, since it needs an NVIDIA GPU");
+            continue;
+        }
+        report.begin(name);
+        measure(&mut report);
+    }
+    report.save();
+}

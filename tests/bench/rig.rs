@@ -1,0 +1,50 @@
+//! A cluster set up for measuring, and jobs timed on it.
+
+use std::time::Instant;
+
+use kernq_tests::{Cluster, Site, Target};
+use serde_json::Value;
+
+/// A scheduler, and an agent that sees only the device of `target`.
+pub fn cluster(target: Target) -> Cluster {
+    let other = if target == Target::Cpu { "gpu" } else { "cpu" };
+    let cluster = Cluster::with_agent(&["--exclude", other]);
+    cluster.copy_example("saxpy");
+    cluster
+}
+
+pub fn has_cuda() -> bool {
+    let devices = Site::new().kernq(&["devices", "--local", "--json"]).ok().items();
+    devices.iter().any(|device| device["backends"].as_array().unwrap().contains(&"cuda".into()))
+}
+
+/// Runs a job to success. The time is from starting `kernq submit` until all results are on disk.
+pub fn timed(cluster: &Cluster, target: Target, job: &str) -> (u64, f64) {
+    let start = Instant::now();
+    let id = cluster.submit(job, &["--require", target.requirement()]);
+    succeeded(cluster, id);
+    (id, start.elapsed().as_secs_f64())
+}
+
+/// Waits with no deadline, unlike the tests.
+pub fn succeeded(cluster: &Cluster, id: u64) -> Value {
+    loop {
+        let job = cluster.get(&format!("/v1/jobs/{id}?wait=30s"));
+        if job["state"] != "pending" && job["state"] != "running" {
+            assert_eq!(job["state"], "succeeded", "{job}");
+            return job;
+        }
+    }
+}
+
+/// A sweep of `tasks` in which task `k` returns `k` as one `u32`.
+pub fn counting_sweep(tasks: u64) -> String {
+    format!(
+        r#"
+        sweep.k = {{ start = 0, end = {tasks} }}
+        opencl.code = "kernel void put(global uint *out, uint k) {{ *out = k; }}"
+        buffers.out = {{ dtype = "u32", shape = [1], output = true }}
+        steps = [{{ kernel = "put", global = [1], args = ["out", {{ u32 = "k" }}] }}]
+        "#
+    )
+}

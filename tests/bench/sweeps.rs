@@ -1,0 +1,119 @@
+//! One job at a time: many short tasks, or one long one.
+
+use std::time::Duration;
+
+use kernq_tests::{Cluster, Target};
+
+use crate::process::resident_mb;
+use crate::report::{Report, median, seconds};
+use crate::{bare, peers, rig};
+
+pub const CHURN: &str = include_str!("churn.cl");
+pub const CHURN_ITEMS: usize = 4096;
+pub const CHURN_ROUNDS: u32 = 800_000;
+
+pub fn saxpy(report: &mut Report, target: Target) {
+    let cluster = rig::cluster(target);
+    let sweep = cluster.read("sweep.toml");
+    rig::timed(&cluster, target, &cluster.read("job.toml"));
+    let rate = median((0..3).map(|_| {
+        let (id, time) = rig::timed(&cluster, target, &sweep);
+        verify_saxpy(&cluster, id) as f64 / time
+    }));
+    drop(cluster);
+    report.figure("kernq", rate, "tasks/s");
+    let ray = peers::ray(target, "tasks_per_second");
+    report.figure("Ray, warm actors", ray, "tasks/s");
+    if target == Target::Cpu {
+        report.figure("bare loop, threaded driver", bare::measure("saxpy-threaded"), "tasks/s");
+        report.figure("bare loop, in-thread driver", bare::measure("saxpy-in-thread"), "tasks/s");
+    } else {
+        report.figure("bare loop, waiting for each task", bare::measure("saxpy-cuda"), "tasks/s");
+    }
+    report.figure("kernq over Ray", rate / ray, "times");
+}
+
+/// Checks every element of every task, and returns the number of tasks.
+fn verify_saxpy(cluster: &Cluster, id: u64) -> usize {
+    cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
+    let (x, y) = (cluster.npy("x.npy").values::<f32>(), cluster.npy("out/y.npy").values::<f32>());
+    for (a, row) in y.chunks(x.len()).enumerate() {
+        let a = a as f32;
+        // A compiler may fuse the multiplication and the addition.
+        let is_right = |(x, y): (&f32, &f32)| *y == a.mul_add(*x, 1.0) || *y == a * x + 1.0;
+        assert!(x.iter().zip(row).all(is_right), "task {a} is wrong");
+    }
+    std::fs::remove_dir_all(cluster.path("out")).unwrap();
+    y.len() / x.len()
+}
+
+/// What `churn.cl` leaves in element `item`.
+pub fn churned(item: u32, rounds: u32) -> u32 {
+    (0..rounds).fold(item + 1, |mut x, _| {
+        x ^= x << 13;
+        x ^= x >> 17;
+        x ^ (x << 5)
+    })
+}
+
+pub fn churn_job(rounds: u32, tasks: u32) -> String {
+    format!(
+        r#"
+        sweep.k = {{ start = 0, end = {tasks} }}
+        opencl.code = """{CHURN}"""
+        buffers.out = {{ dtype = "u32", shape = [{CHURN_ITEMS}], output = true }}
+        [[steps]]
+        kernel = "churn"
+        global = ["out.size"]
+        local = [64]
+        args = ["out", {{ u32 = {rounds} }}]
+        "#
+    )
+}
+
+pub fn long_kernel(report: &mut Report) {
+    let cluster = rig::cluster(Target::Cpu);
+    // The warm-up is short on purpose: it must not lure the long run onto the in-thread driver.
+    rig::timed(&cluster, Target::Cpu, &churn_job(1, 1));
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..3 {
+        let (id, time) = rig::timed(&cluster, Target::Cpu, &churn_job(CHURN_ROUNDS, 1));
+        cluster.kernq(&["fetch", &id.to_string()]).ok();
+        assert_eq!(cluster.npy("out/out.npy").values::<u32>()[9], churned(9, CHURN_ROUNDS));
+        times[0].push(time);
+        times[1].push(bare::measure("churn"));
+    }
+    let [ours, bare] = times.map(median);
+    report.figure("kernq, from submission to result", ours, "s");
+    report.figure("bare host program, threaded driver", bare, "s");
+    report.figure("kernq takes longer by", (ours / bare - 1.0) * 100.0, "%");
+}
+
+pub fn ten_million(report: &mut Report) {
+    const TASKS: u64 = 10_000_000;
+    let cluster = rig::cluster(Target::Cpu);
+    rig::timed(&cluster, Target::Cpu, &rig::counting_sweep(1));
+    let pids = [cluster.scheduler.pid(), cluster.agents["a"].pid()];
+    // With the node drained, the growth is that of accepting the job, not of running it.
+    cluster.kernq(&["drain", "a"]).ok();
+    let (before, mut id) = (resident_mb(pids[0]), 0);
+    let accepting = seconds(|| id = cluster.submit(&rig::counting_sweep(TASKS), &[]));
+    report.figure("accepted in, by kernq submit", accepting * 1e3, "ms");
+    report.figure("scheduler grows by", resident_mb(pids[0]) - before, "MB");
+    cluster.kernq(&["resume", "a"]).ok();
+    let mut samples = Vec::new();
+    let time = seconds(|| {
+        while cluster.job(id)["finished_at"].is_null() {
+            std::thread::sleep(Duration::from_millis(500));
+            samples.push(pids.map(resident_mb));
+        }
+    });
+    assert_eq!(rig::succeeded(&cluster, id)["tasks"]["succeeded"], TASKS);
+    report.figure("rate", TASKS as f64 / time, "tasks/s");
+    for (role, name) in ["scheduler", "agent"].iter().enumerate() {
+        let (early, late) = samples.split_at(samples.len() / 5);
+        let peak = |part: &[[f64; 2]]| part.iter().map(|mb| mb[role]).fold(0.0, f64::max);
+        report.figure(&format!("{name}, peak in the first fifth"), peak(early), "MB");
+        report.figure(&format!("{name}, peak in the rest"), peak(late), "MB");
+    }
+}
