@@ -1,0 +1,76 @@
+"""Finds the scheduler as the command line does: arguments, the environment, the saved login."""
+
+import ipaddress
+import os
+import sys
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from kernq._errors import KernqError, UnauthorizedError
+
+DEFAULT_SERVER = "http://127.0.0.1:7410"
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Settings:
+    servers: list[str]
+    token: str = field(repr=False)
+    ca: StrPath | None
+
+
+def find(server: str | Sequence[str] | None, token: str | None, ca: StrPath | None) -> Settings:
+    saved = _saved_login()
+    saved_servers = _addresses(saved.get("server", []))
+    given = _addresses(server or os.environ.get("KERNQ_SERVER", ""))
+    servers = given or saved_servers or [DEFAULT_SERVER]
+    # A saved token goes to the cluster that gave it, and to no other.
+    if saved_servers and set(saved_servers).isdisjoint(servers):
+        saved = {}
+    token = token or os.environ.get("KERNQ_TOKEN") or _token_on_disk(saved, servers)
+    return Settings(servers, token.strip(), ca or os.environ.get("KERNQ_CA") or saved.get("ca"))
+
+
+def is_loopback(server: str) -> bool:
+    host = urlsplit(server).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _saved_login() -> dict[str, Any]:
+    folder = platformdirs.user_config_path("kernq", appauthor=False, roaming=True)
+    if sys.platform == "darwin":
+        folder = Path.home() / "Library/Application Support/kernq"
+    file = folder / "client.toml"
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
+    except (OSError, ValueError) as error:
+        raise KernqError(f"can't read {file}: {error}") from error
+
+
+def _addresses(servers: str | Sequence[str]) -> list[str]:
+    words = servers.split(",") if isinstance(servers, str) else servers
+    addresses = [word.strip().rstrip("/") for word in words if word.strip()]
+    for address in addresses:
+        if not address.startswith(("http://", "https://")):
+            raise KernqError(f"`{address}` is not an address like https://host:7410")
+    return addresses
+
+
+def _token_on_disk(saved: dict[str, Any], servers: list[str]) -> str:
+    file = saved.get("token-file")
+    if file is None and all(map(is_loopback, servers)):
+        file = platformdirs.user_data_path("kernq", appauthor=False) / "scheduler/admin.token"
+    if file is None or not Path(file).exists():
+        advice = "run `kernq login URL`, set KERNQ_TOKEN, or pass token="
+        raise UnauthorizedError(f"no token for {servers[0]}: {advice}", 401)
+    return Path(file).read_text("utf-8-sig")
