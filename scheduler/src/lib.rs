@@ -6,6 +6,7 @@
 mod api;
 pub mod blobs;
 pub mod core;
+mod dashboard;
 mod events;
 mod hub;
 mod intake;

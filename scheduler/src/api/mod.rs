@@ -85,6 +85,7 @@ pub fn router(leader: Leader) -> Router {
     let (router, declared) = declared_routes().split_for_parts();
     let gate = Arc::new(Gate::new(leader.clone(), &declared));
     router
+        .merge(crate::dashboard::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
         .layer(middleware::from_fn_with_state(gate, access::guard))

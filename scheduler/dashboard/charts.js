@@ -1,0 +1,90 @@
+// Lines on axes, and arrays as pictures.
+
+import { h } from "./dom.js";
+import { short } from "./format.js";
+
+const [WIDTH, HEIGHT] = [1100, 260];
+const PLOT = { left: 70, right: WIDTH - 30, top: 14, bottom: HEIGHT - 28 };
+
+/** `series` is a list of `{name, points: [[x, y]…]}`. */
+export function chart(series, { label, yText = short, fromZero = false }) {
+  const points = series.flatMap((line) => line.points).filter(([, y]) => Number.isFinite(y));
+  if (!points.length) return h("p.empty", "There is nothing finite to plot.");
+  const x = scale(points.map(([x]) => x), PLOT.left, PLOT.right);
+  const y = scale([...points.map(([, y]) => y), ...(fromZero ? [0] : [])], PLOT.bottom, PLOT.top);
+  const grid = y.ticks.map((tick) => [
+    h("line", { x1: PLOT.left, x2: PLOT.right, y1: y.at(tick), y2: y.at(tick) }),
+    h("text", { x: PLOT.left - 10, y: y.at(tick) + 4, "text-anchor": "end" }, yText(tick)),
+  ]);
+  const marks = x.ticks.map((tick) => h("text", { x: x.at(tick), y: HEIGHT - 6, "text-anchor": "middle" }, String(tick)));
+  const lines = series.map((line, n) => {
+    const placed = line.points.filter(([, b]) => Number.isFinite(b)).map(([a, b]) => [x.at(a), y.at(b)]);
+    const dots = placed.length <= 60 && placed.map(([cx, cy]) => h("circle", { cx, cy, r: 3.5 }));
+    return h(`g.series-${n % 6}`, placed.length > 0 && h("path", { d: `M${placed.join("L")}` }), dots);
+  });
+  const legend = series.map(({ name }, n) => name && h(`span.series-${n % 6}`, name));
+  const svg = h("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label }, grid, marks, lines);
+  return h("figure.chart", svg, h("figcaption", legend));
+}
+
+/** Maps values onto pixels, with ticks at round numbers. */
+function scale(values, from, to) {
+  let [low, high] = range(values);
+  const margin = Math.abs(low) / 2 || 1;
+  if (high - low <= Math.abs(high) * 1e-9) [low, high] = [low - margin, high + margin];
+  const power = 10 ** Math.floor(Math.log10((high - low) / 5));
+  const step = power * [1, 2, 5, 10].find((factor) => (high - low) / (power * factor) <= 6);
+  const first = Math.ceil(low / step);
+  const length = Math.floor(high / step) - first + 1;
+  const ticks = Array.from({ length }, (_, n) => Number(((first + n) * step).toPrecision(12)));
+  return { ticks, at: (value) => from + ((value - low) / (high - low)) * (to - from) };
+}
+
+function range(values) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const value of values) {
+    if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  }
+  return [low, high];
+}
+
+/** A long array is cut into stretches that keep their extremes, so that no spike is lost. */
+export function plot(values, label) {
+  const stretch = Math.ceil(values.length / WIDTH);
+  const points = [];
+  for (let start = 0; start < values.length; start += stretch) {
+    for (const y of new Set(range(values.subarray(start, start + stretch)))) points.push([start, y]);
+  }
+  return chart([{ points }], { label });
+}
+
+const RAMP = [[20, 16, 64], [59, 82, 170], [32, 160, 150], [140, 210, 90], [253, 236, 90]];
+
+/** Bytes with three or four channels are colours; anything else goes through a colour ramp. */
+export function picture({ shape: [height, width, channels = 1], values }, label) {
+  const canvas = new OffscreenCanvas(width, height);
+  const image = new ImageData(width, height);
+  const [low, high] = range(values);
+  for (let pixel = 0; pixel < width * height; pixel++) {
+    const own = values.subarray(pixel * channels, (pixel + 1) * channels);
+    image.data[pixel * 4 + 3] = 255;
+    image.data.set(channels > 1 ? own : colour((own[0] - low) / (high - low || 1)), pixel * 4);
+  }
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  const caption = channels === 1 && `From ${short(low)} (dark) to ${short(high)} (bright)`;
+  return canvas.convertToBlob().then(dataUrl).then((src) => h("figure.picture", h("img", { src, alt: label }), h("figcaption", caption)));
+}
+
+function colour(share) {
+  if (!Number.isFinite(share)) return [255, 0, 128];
+  const position = share * (RAMP.length - 1);
+  const below = Math.min(Math.floor(position), RAMP.length - 2);
+  return RAMP[below].map((value, n) => value + (RAMP[below + 1][n] - value) * (position - below));
+}
+
+const dataUrl = (blob) =>
+  new Promise((resolve) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.readAsDataURL(blob);
+  });

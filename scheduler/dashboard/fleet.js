@@ -1,0 +1,100 @@
+// Every device: what it is, what it does now, and what it ran.
+
+import { getAll, request, session } from "./api.js";
+import { h } from "./dom.js";
+import * as format from "./format.js";
+import { action, badge, card, chips, empty, heading, table, tiles } from "./parts.js";
+
+const NODES_SHOWN = 50;
+const COLUMNS = ["Device", "PCI bus ID", ">Memory", "Backends and flags", "State", "Load", "Last 10 minutes", ""];
+const TIMELINE_MS = 600_000;
+
+export function fleetPage() {
+  let search = "";
+  const oninput = (event) => {
+    search = event.target.value;
+    dispatchEvent(new Event("refresh"));
+  };
+  return async () => {
+    const [nodes, devices, spans] = await Promise.all(["nodes", "devices", "timeline"].map((path) => getAll(path)));
+    const byNode = Map.groupBy(devices, (device) => device.node);
+    const byDevice = Map.groupBy(spans, (span) => span.device);
+    const matching = nodes.filter((node) => node.name.includes(search));
+    return [
+      heading("Fleet", h("input", { type: "search", placeholder: "Find a node", "aria-label": "Find a node", oninput })),
+      summary(nodes, devices),
+      matching.slice(0, NODES_SHOWN).map((node) => nodeCard(node, byNode.get(node.name) ?? [], byDevice)),
+      matching.length > NODES_SHOWN && empty(`${matching.length - NODES_SHOWN} more: find a node by its name.`),
+      !nodes.length && empty("No node has joined. Start ", h("code", "kernq agent"), " on one."),
+    ];
+  };
+}
+
+function summary(nodes, devices) {
+  const working = devices.filter(({ state }) => state === "idle" || state === "busy");
+  const gflops = working.reduce((sum, device) => sum + (device.gflops ?? 0), 0);
+  return tiles([
+    ["Nodes online", `${nodes.filter(({ state }) => state !== "offline").length} of ${nodes.length}`],
+    ["Devices busy", `${working.filter(({ state }) => state === "busy").length} of ${working.length}`],
+    ["Out of use", String(devices.length - working.length)],
+    ["Estimated peak", `${format.short(gflops / 1000)} TFLOP/s`],
+  ]);
+}
+
+function nodeCard(node, devices, spans) {
+  const labels = Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
+  const beside = [
+    badge(node.state),
+    chips([`${node.os} ${node.arch}`, node.sandboxed ? "sandboxed" : "not sandboxed", ...labels]),
+    drainButton(node, null),
+  ];
+  const rows = devices.map((device) => deviceRow(node, device, spans.get(device.id) ?? []));
+  const problems = node.problems.map(({ source, message }) => h("p.warning", `${source}: ${message}`));
+  return card(node.name, beside, h("div.devices", table(COLUMNS, rows, (n) => devices[n].id)), problems);
+}
+
+function deviceRow(node, device, spans) {
+  const flags = ["host_cpu", "integrated", "display", "watchdog", "foreign_load"].filter((flag) => device[flag]);
+  return [
+    [h("b", device.name), device.reason && h("div.dim", device.reason)],
+    h("code", device.pci ?? "–"),
+    format.bytes(device.memory),
+    chips([...device.backends, ...flags.map((flag) => flag.replace("_", " "))]),
+    [badge(device.state), device.running && h("a.beside", { href: `#/jobs/${device.running.job}` }, `#${device.running.job}`)],
+    load(device.usage, spans),
+    timeline(spans),
+    node.state === "online" && drainButton(node, device),
+  ];
+}
+
+/** The driver's own readings, or else the share of the last minute in which kernq kept it busy. */
+function load(usage, spans) {
+  const overlap = (span) => Math.max(0, new Date(span.finished_at) - Math.max(new Date(span.started_at), Date.now() - 60_000));
+  const busy = usage?.utilization_percent ?? Math.min(100, spans.reduce((sum, span) => sum + overlap(span), 0) / 600);
+  const readings = [
+    usage?.memory_used && format.bytes(usage.memory_used),
+    usage?.temperature_celsius && `${usage.temperature_celsius} °C`,
+    usage?.power_watts && `${Math.round(usage.power_watts)} W`,
+  ];
+  return [`${Math.round(busy)}%`, h("div.dim", readings.filter(Boolean).join(" · "))];
+}
+
+function timeline(spans) {
+  const percent = (time) => Math.max(0, 100 - (100 * (Date.now() - new Date(time))) / TIMELINE_MS);
+  const block = (span) => {
+    const [left, right] = [percent(span.started_at), percent(span.finished_at)];
+    const title = `${span.job ? `job ${span.job}` : "another user's job"}: ${format.plural(span.tasks, "task")} through ${span.backend}`;
+    const style = { left: `min(${left}%, 100% - 3px)`, width: `${right - left}%` };
+    const colour = span.failed ? "failed" : `series-${span.job % 6}`;
+    return h(`a.${colour}`, { href: span.job && `#/jobs/${span.job}`, title, style, tabindex: -1 });
+  };
+  return h("div.timeline", spans.filter((span) => percent(span.finished_at) > 0).map(block));
+}
+
+function drainButton(node, device) {
+  const { state } = device ?? node;
+  if (!session.is("admin") || state === "offline") return null;
+  const [verb, label] = state === "drained" ? ["resume", "Resume"] : ["drain", "Drain"];
+  const send = () => request("POST", `nodes/${encodeURIComponent(node.name)}/${verb}`, { query: { device: device?.id } });
+  return action(label, send, { "aria-label": `${label} ${device?.id ?? node.name}` });
+}
