@@ -68,7 +68,7 @@ impl Database {
         }
         // The timeout frees the locks of a leader that froze inside a transaction.
         let settings = "SET synchronous_commit = on; SET client_min_messages = warning;
-                        SET idle_in_transaction_session_timeout = '4s'";
+                        SET idle_in_transaction_session_timeout = '3s'";
         Self::new(Engine::Postgres, url, settings.into())
     }
 

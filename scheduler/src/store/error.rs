@@ -76,8 +76,8 @@ impl Error {
         match (state.get(..2).unwrap_or_default(), state) {
             (_, "KQ001") => Self::Deposed,
             (_, "53100") => Self::DiskFull,
-            // Connection, transaction state, rollback, resources, operator and system.
-            ("08" | "25" | "40" | "53" | "57" | "58", _) => Self::Unavailable(message),
+            // Connection, transaction state, rollback, resources, objects in use, operator, system.
+            ("08" | "25" | "40" | "53" | "55" | "57" | "58", _) => Self::Unavailable(message),
             // Authorization, the database's name, the schema's name and privileges.
             ("28" | "3D" | "3F", _) | (_, "42501") => Self::Setup(format!("--database: {message}")),
             _ => Self::Internal(message),

@@ -14,7 +14,7 @@ use super::Result;
 use super::database::{Database, Engine};
 use super::sql::{Sql, sql};
 
-pub const TERM: Duration = Duration::from_secs(5);
+pub const TERM: Duration = Duration::from_secs(4);
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 const STANDBY_PAUSE: Duration = Duration::from_millis(250);
 
