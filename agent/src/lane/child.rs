@@ -126,14 +126,24 @@ impl Executor {
 
     /// The requests that make the executor know this job, and forget those that have ended.
     pub fn introduce(&mut self, job: &Arc<HeldJob>) -> Vec<Request> {
-        let ended = self.defined.extract_if(.., |(_, job)| job.strong_count() == 0);
-        let mut requests: Vec<_> = ended.map(|(job, _)| Request::Forget { job }).collect();
+        let mut requests = self.farewells();
         if !self.defined.iter().any(|(_, known)| std::ptr::eq(known.as_ptr(), &**job)) {
             self.defined.retain(|(id, _)| *id != job.id);
             self.defined.push((job.id, Arc::downgrade(job)));
             requests.push(Request::Define { id: job.id, job: job.job.clone() });
         }
         requests
+    }
+
+    /// Lets an idle executor free the device memory that ended jobs were using.
+    pub fn tidy(&mut self) -> Result<(), Fault> {
+        let requests = self.farewells();
+        self.send(&requests, &mut |_, _| Err(Fault::Timeout))
+    }
+
+    fn farewells(&mut self) -> Vec<Request> {
+        let ended = self.defined.extract_if(.., |(_, job)| job.strong_count() == 0);
+        ended.map(|(job, _)| Request::Forget { job }).collect()
     }
 
     /// In one write, so that the executor wakes once.

@@ -83,7 +83,7 @@ impl LaneThread {
     fn tidy(&self, prefetched: &mut Inputs) -> Option<Duration> {
         *prefetched = Inputs::default();
         self.agent.inputs.trim();
-        self.pool.retire_idle()
+        self.pool.tidy()
     }
 }
 

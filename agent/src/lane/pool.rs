@@ -34,10 +34,10 @@ impl Pool {
         !std::mem::take(&mut *self.0.lock()).is_empty()
     }
 
-    /// Gives the time until the next one is due.
-    pub(super) fn retire_idle(&self) -> Option<Duration> {
+    /// Ends those that have long been idle, and gives the time until the next is due.
+    pub(super) fn tidy(&self) -> Option<Duration> {
         let mut warm = self.0.lock();
-        warm.retain(|(executor, used)| used.elapsed() < IDLE_TIME && executor.process.is_alive());
+        warm.retain_mut(|(it, used)| used.elapsed() < IDLE_TIME && it.process.is_alive() && it.tidy().is_ok());
         warm.first().map(|(_, used)| IDLE_TIME.saturating_sub(used.elapsed()))
     }
 }

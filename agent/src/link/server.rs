@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use futures_util::StreamExt;
 use kernq_jobs::digest::Digest;
-use kernq_jobs::link::{self, MAX_FRAME_BYTES, SILENCE};
+use kernq_jobs::link::{self, MAX_FRAME_BYTES};
 use kernq_jobs::task::JobId;
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Body, Certificate, Client, Response, StatusCode, Upgraded, redirect};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
@@ -23,6 +25,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How many blobs travel at once in each direction.
 const TRANSFERS: usize = 8;
+
+/// A transfer that stands still for this long starts again.
+const STALL: Duration = Duration::from_secs(30);
+
+const SLOW_DISK_BYTES_PER_SECOND: u64 = 50 << 20;
 
 const CHUNK_BYTES: usize = 512 << 10;
 
@@ -123,10 +130,20 @@ impl Server {
         file: tokio::fs::File,
         bytes: u64,
     ) -> Result<(), RequestError> {
+        let (moved, mut movement) = watch::channel(());
+        let chunks = ReaderStream::with_capacity(file, CHUNK_BYTES);
         let request = (self.http.put(self.blob_url(digest, job)))
             .header(header::CONTENT_LENGTH, bytes)
-            .body(Body::wrap_stream(ReaderStream::with_capacity(file, CHUNK_BYTES)));
-        accepted(request.send().await?).await.map(drop)
+            .body(Body::wrap_stream(chunks.inspect(move |_| moved.send_replace(()))));
+        let stall = async {
+            while let Ok(Ok(())) = timeout(STALL, movement.changed()).await {}
+            // After the last chunk, the scheduler has the whole blob to sync.
+            sleep(STALL + Duration::from_secs(bytes / SLOW_DISK_BYTES_PER_SECOND)).await;
+        };
+        tokio::select! {
+            response = request.send() => accepted(response?).await.map(drop),
+            () = stall => Err(stalled()),
+        }
     }
 
     fn blob_url(&self, digest: Digest, job: JobId) -> String {
@@ -142,8 +159,11 @@ impl Server {
 pub async fn promptly<T>(
     step: impl Future<Output = reqwest::Result<T>>,
 ) -> Result<T, RequestError> {
-    let stalled = |_| RequestError::Unreachable(anyhow!("the scheduler stopped answering"));
-    Ok(tokio::time::timeout(3 * SILENCE, step).await.map_err(stalled)??)
+    Ok(timeout(STALL, step).await.map_err(|_| stalled())??)
+}
+
+fn stalled() -> RequestError {
+    RequestError::Unreachable(anyhow!("the scheduler stopped answering"))
 }
 
 async fn accepted(response: Response) -> Result<Response, RequestError> {
