@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use kernq_jobs::digest::Digest;
 use tokio::sync::Notify;
 
 const PROGRAMS: &str = "programs";
@@ -53,6 +54,11 @@ impl Builds {
 
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
         DRIVERS.into_iter().map(|(folder, variable)| (variable, self.0.join(folder)))
+    }
+
+    /// True once for each driver.
+    pub fn is_first_use_of(&self, driver: &str) -> bool {
+        fs::File::create_new(self.0.join(Digest::of(driver.as_bytes()).hex())).is_ok()
     }
 
     /// Drivers don't check their entries, and some abort on a damaged one.

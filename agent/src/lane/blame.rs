@@ -1,7 +1,8 @@
 //! Finds the one task that is to blame when an executor is lost.
 //!
 //! Tasks that were in flight together run again one by one. A task that takes down an executor in
-//! which others ran before gets one more run in a fresh one. None of that counts as an attempt.
+//! which others ran before gets one more run in a fresh one. None of that counts as an attempt,
+//! and no task is failed unless the device then passes its self-test.
 
 use std::time::Instant;
 
@@ -76,12 +77,12 @@ pub fn settle(
     if disk_was_full {
         disk::pause(shift.agent, &std::io::ErrorKind::StorageFull.into(), 0);
     }
+    if !disk_was_full && let Verdict::Again(pass, tasks) = verdict {
+        return Some((pass, tasks));
+    }
     if disk_was_full || !health::passes_after_fault(shift) {
         shift.hand_back(suspects, Return::DeviceLost);
         return None;
-    }
-    if let Verdict::Again(pass, tasks) = verdict {
-        return Some((pass, tasks));
     }
     let error = accident.error(shift, progress.phase);
     remember(shift, record.index, &error);

@@ -18,19 +18,29 @@ const LONGEST_RETEST: Duration = Duration::from_secs(15);
 /// A warm executor or a new one, or `None` if the turn is over.
 pub fn ready_executor(shift: &Shift, tasks: &TaskSet) -> Option<Executor> {
     let first = TaskSet::from([tasks.min()?]);
-    let start = || Executor::start(shift.agent, &shift.locator, Purpose::Tasks(&shift.job));
     let warm = shift.pool.take(&shift.job.owner, &shift.locator);
-    if let Some(executor) = warm.or_else(|| start().ok()) {
+    if let Some(executor) = warm.or_else(|| start(shift).ok()) {
         return Some(executor);
     }
     if !examine(shift) {
+        shift.lose_taken();
         return None;
     }
     let failed = |fault: &Fault| {
         shift.take(&first, None);
         shift.on_unprepared(&io::Error::other(fault.to_string()));
     };
-    start().inspect_err(failed).ok()
+    start(shift).inspect_err(failed).ok()
+}
+
+/// Loading PoCL's compiler takes over a second. The self-test is compiled along with a user's
+/// first program, which pays for that anyway, so that it is quick when a fault calls for it.
+fn start(shift: &Shift) -> Result<Executor, Fault> {
+    let mut executor = Executor::start(shift.agent, &shift.locator, Purpose::Tasks(&shift.job))?;
+    if executor.builds.is_first_use_of(shift.locator.driver()) {
+        executor.self_test(shift.agent)?;
+    }
+    Ok(executor)
 }
 
 /// The self-test runs first in the executor that the job needs next anyway.

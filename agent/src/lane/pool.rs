@@ -37,7 +37,9 @@ impl Pool {
     /// Ends those that have long been idle, and gives the time until the next is due.
     pub(super) fn tidy(&self) -> Option<Duration> {
         let mut warm = self.0.lock();
-        warm.retain_mut(|(it, used)| used.elapsed() < IDLE_TIME && it.process.is_alive() && it.tidy().is_ok());
+        warm.retain_mut(|(it, used)| {
+            used.elapsed() < IDLE_TIME && it.process.is_alive() && it.tidy().is_ok()
+        });
         warm.first().map(|(_, used)| IDLE_TIME.saturating_sub(used.elapsed()))
     }
 }

@@ -82,17 +82,25 @@ impl Shift<'_> {
         }
     }
 
+    /// The device or the disk failed under the tasks that the lane has taken.
+    pub fn lose_taken(&self) {
+        self.hand_back(self.taken(), Return::DeviceLost);
+    }
+
     /// The node could not even set up the tasks that the lane has taken.
     pub fn on_unprepared(&self, error: &io::Error) {
-        let taken = self.agent.ledger.lock().turn(self.lane).taken.clone();
         if error.kind() == io::ErrorKind::StorageFull {
             disk::pause(self.agent, error, 0);
-            return self.hand_back(taken, Return::DeviceLost);
+            return self.lose_taken();
         }
         self.job.on_crash(Instant::now());
         let error =
             TaskError::new(ErrorKind::Crash, format!("the node can't set the task up: {error}"));
-        self.fail_all(&taken, &error);
+        self.fail_all(&self.taken(), &error);
+    }
+
+    fn taken(&self) -> TaskSet {
+        self.agent.ledger.lock().turn(self.lane).taken.clone()
     }
 
     /// They count as lost, so that a task which itself fills every disk doesn't go round for ever.

@@ -75,6 +75,7 @@ pub async fn maintain(
                 match session.serve().await {
                     Err(error) if !leaving.is_cancelled() => {
                         tracing::warn!("lost the scheduler, and working on: {error:#}");
+                        agent.server.try_next_address();
                     }
                     _ => break,
                 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use futures_util::StreamExt;
 use kernq_jobs::digest::Digest;
-use kernq_jobs::link::{self, MAX_FRAME_BYTES};
+use kernq_jobs::link::{self, HEARTBEAT, MAX_FRAME_BYTES, SILENCE};
 use kernq_jobs::task::JobId;
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Body, Certificate, Client, Response, StatusCode, Upgraded, redirect};
@@ -97,6 +97,11 @@ impl Server {
 
     pub fn address(&self) -> &Url {
         &self.addresses[self.current.load(Ordering::Relaxed) % self.addresses.len()]
+    }
+
+    /// How long the scheduler may say nothing. With a standby to turn to, two lost heartbeats do.
+    pub fn patience(&self) -> Duration {
+        if self.addresses.len() > 1 { HEARTBEAT * 7 / 3 } else { SILENCE }
     }
 
     /// Turns to the next address, and tells whether all have now had their turn.

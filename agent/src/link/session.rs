@@ -40,7 +40,7 @@ impl<'a> Session<'a> {
         let greeting = [Report::Hello(Box::new(hello))];
         timeout(SILENCE, send(&mut sink, &greeting)).await.context("the scheduler is silent")??;
         loop {
-            let mut orders = receive(&mut source).await?.into_iter();
+            let mut orders = receive(agent, &mut source).await?.into_iter();
             match orders.next() {
                 None => continue,
                 Some(Order::Welcome { store, .. }) => agent.ledger.lock().on_welcome(store),
@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
 
 async fn listen(agent: &Agent, source: &mut Source) -> anyhow::Result<()> {
     loop {
-        obey(agent, receive(source).await?.into_iter())?;
+        obey(agent, receive(agent, source).await?.into_iter())?;
     }
 }
 
@@ -105,9 +105,9 @@ async fn send(sink: &mut Sink, reports: &[Report]) -> anyhow::Result<()> {
     Ok(sink.send(Message::binary(link::encode(reports))).await?)
 }
 
-async fn receive(source: &mut Source) -> anyhow::Result<Vec<Order>> {
-    let message = timeout(SILENCE, source.next()).await.context("the scheduler is silent")?;
-    match message.transpose()? {
+async fn receive(agent: &Agent, source: &mut Source) -> anyhow::Result<Vec<Order>> {
+    let message = timeout(agent.server.patience(), source.next()).await;
+    match message.context("the scheduler is silent")?.transpose()? {
         Some(Message::Binary(frame)) => Ok(link::decode(&frame)?),
         Some(Message::Close(_)) | None => bail!("the scheduler closed the connection"),
         Some(_) => Ok(Vec::new()),
