@@ -8,6 +8,9 @@ pub const DOCUMENT_BYTES: u64 = kernq_jobs::limits::MAX_DOCUMENT_BYTES as u64;
 /// Any other JSON body.
 pub const REQUEST_BYTES: u64 = 64 << 10;
 
+/// The part of a form that maps file names to digests.
+pub const BLOBS_PART_BYTES: u64 = 64 << 20;
+
 /// One blob, and a whole multipart form.
 pub const BLOB_BYTES: u64 = 1 << 40;
 
@@ -18,7 +21,7 @@ pub const FILES_PER_JOB: usize = 2 * kernq_jobs::limits::MAX_INPUTS;
 pub const DECODINGS_PER_USER: usize = 4;
 
 /// Jobs of one user that have not ended.
-pub const JOBS_PER_USER: usize = 1_000_000;
+pub const JOBS_PER_USER: usize = 250_000;
 
 /// Names of users, nodes and devices, and idempotency keys.
 pub const NAME_BYTES: usize = 255;

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
+use bytes::Bytes;
 use futures_util::TryStreamExt;
 use kernq_jobs::api::{Blob, BlobQuery, Role};
 use kernq_jobs::digest::Digest;
@@ -13,12 +14,10 @@ use kernq_jobs::digest::Digest;
 use super::access::Caller;
 use super::body;
 use super::extract::{Path, Query};
-use super::outputs::{BYTES, file};
+use super::outputs::{BYTES, blob_body, file};
 use super::refusal::{Refused, Result};
 use crate::blobs::Owner;
 use crate::limits;
-use crate::outputs;
-use crate::store::Content;
 
 /// Upload a blob
 #[utoipa::path(
@@ -33,7 +32,7 @@ pub async fn put_blob(
     Query(query): Query<BlobQuery>,
     body: Body,
 ) -> Result<(StatusCode, Json<Blob>)> {
-    let owner = owner(&caller, &query)?;
+    let owner = owner(&caller, &query).await?;
     let pieces = body::pieces(body, "a blob", limits::BLOB_BYTES)?.map_err(io::Error::other);
     let blobs = caller.hub.store.blobs();
     let blob = blobs.put(&owner, Some(digest), limits::BLOB_BYTES, pieces).await?;
@@ -66,22 +65,18 @@ pub async fn get_blob(
     Query(query): Query<BlobQuery>,
 ) -> Result<Response> {
     let Blob { bytes, .. } = find(&caller, &query, digest).await?;
-    let store = caller.hub.store.clone();
-    let body = body::streamed(caller, |mut reply| async move {
-        outputs::pour(&store, Content::Blob(digest), bytes, &mut reply).await.map(|()| reply)
-    });
-    Ok(file(bytes, body))
+    Ok(file(bytes, blob_body(caller, Bytes::new(), digest).await?))
 }
 
 async fn find(caller: &Caller, query: &BlobQuery, digest: Digest) -> Result<Blob> {
-    let found = caller.hub.store.blobs().find(&owner(caller, query)?, digest).await?;
+    let found = caller.hub.store.blobs().find(&owner(caller, query).await?, digest).await?;
     found.ok_or_else(|| Refused::not_found(format!("you have no blob {digest}")))
 }
 
-fn owner(caller: &Caller, query: &BlobQuery) -> Result<Owner> {
+async fn owner(caller: &Caller, query: &BlobQuery) -> Result<Owner> {
     let forbidden = |detail: String| Err(Refused::new(StatusCode::FORBIDDEN, detail));
     match (caller.token.role, query.job) {
-        (Role::Agent, Some(id)) if caller.hub.is_assigned(id, caller.token.id) => {
+        (Role::Agent, Some(id)) if caller.hub.is_assigned(id, caller.token.id).await => {
             Ok(Owner::Job(id))
         }
         (Role::Agent, Some(id)) => forbidden(format!("job {id} is not assigned to this agent")),

@@ -34,8 +34,6 @@ const FILES_AT_HAND: usize = 32;
 /// The parser holds a part's headers whole, so this bounds what it may take without yielding any.
 const UNPARSED_BYTES: u64 = 16 << 20;
 
-const BLOBS_PART_BYTES: u64 = 64 << 20;
-
 pub async fn read(caller: &Caller, request: Request, overrides: Overrides) -> Result<Upload> {
     let unparsed = Arc::new(AtomicU64::new(0));
     let mut multipart = open(request, unparsed.clone()).await?;
@@ -94,7 +92,8 @@ impl Form {
             }
             name if name == "job" => self.take_job(part).await,
             name if name == "blobs" => {
-                let text = self.whole(&mut part, "the part `blobs`", BLOBS_PART_BYTES).await?;
+                let text =
+                    self.whole(&mut part, "the part `blobs`", limits::BLOBS_PART_BYTES).await?;
                 self.upload.claimed = serde_json::from_slice(&text).map_err(|error| {
                     Refused::bad_request(format!("the part `blobs` maps names to digests: {error}"))
                 })?;

@@ -3,8 +3,10 @@
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use kernq_jobs::api::{OutputsQuery, StackQuery};
 use kernq_jobs::array::npy_header;
+use kernq_jobs::digest::Digest;
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
 
 use super::access::Caller;
@@ -28,21 +30,26 @@ pub async fn get_output(
     Path((id, n, name)): Path<(JobId, TaskIndex, String)>,
 ) -> Result<Response> {
     caller.job(id).await?;
-    let store = caller.hub.store.clone();
     let (mut reader, task) = tasks::find(&caller.hub, id, n, TaskSet::new()).await?;
     let none = || format!("task {n} of job {id} has no outputs: it is {}", task.state);
     let run = task.run.as_ref().ok_or_else(|| Refused::not_found(none()))?;
     let output = outputs::named(id, run, &name)?;
-    let (start, bytes) = (outputs::file_header(output), output.bytes);
-    let length = bytes.saturating_add(start.len() as u64);
+    let start = outputs::file_header(output);
+    let length = output.bytes.saturating_add(start.len() as u64);
     let body = match reader.output(run, output).await? {
         Content::Packed(packed) => [start, packed].concat().into(),
-        blob => body::streamed(caller, |mut reply| async move {
-            reply.put(start).await?;
-            outputs::pour(&store, blob, bytes, &mut reply).await.map(|()| reply)
-        }),
+        Content::Blob(digest) => blob_body(caller, start, digest).await?,
     };
     Ok(file(length, body))
+}
+
+/// `start`, then a blob. That is opened first, while damage can still be answered with an error.
+pub async fn blob_body(caller: Caller, start: Bytes, digest: Digest) -> Result<Body> {
+    let pieces = caller.hub.store.blobs().read(digest).await?;
+    Ok(body::streamed(caller, |mut reply| async move {
+        reply.put(start).await?;
+        outputs::pour_blob(pieces, &mut reply).await.map(|()| reply)
+    }))
 }
 
 /// Download one output of all succeeded tasks, stacked

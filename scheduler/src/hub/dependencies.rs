@@ -33,10 +33,9 @@ impl Hub {
         self.spawn(async move {
             tokio::select! {
                 _ = cancelled => {}
-                Err(why) = hub.release_after(key, &awaits, stage, tasks) => {
+                released = hub.release_after(key, &awaits, stage, tasks) => if let Err(why) = released {
                     hub.fail(key, ErrorKind::Dependency, why);
-                }
-                else => {}
+                },
             }
         });
     }

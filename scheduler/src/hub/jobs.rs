@@ -181,14 +181,37 @@ impl Hub {
         commit: Commit<Outcome>,
     ) -> impl Future<Output = store::Result<()>> + use<> {
         let hub = self.clone();
+        detach(async move { commit.await.map(|outcome| hub.apply(key, outcome)) })
+    }
+
+    /// As [`Self::settle`], for results. The core has counted them and won't run them again, so if
+    /// the store rejects them for good, the job would never end. It fails, and can be retried.
+    pub(super) fn settle_results(
+        self: &Arc<Self>,
+        key: JobKey,
+        commit: Commit<Outcome>,
+    ) -> impl Future<Output = store::Result<()>> + use<> {
+        let hub = self.clone();
         detach(async move {
-            match commit.await? {
-                Outcome::Void => {}
-                Outcome::Progress => hub.advanced(key),
-                Outcome::Ended(record) => hub.ended(record),
-            }
+            let outcome = match commit.await {
+                Err(error) if !matches!(error, store::Error::Deposed | store::Error::Closed) => {
+                    tracing::error!(job = key.id, %error, "results could not be stored");
+                    let message = format!("results could not be stored: {error}");
+                    hub.store.fail(key, None, TaskError::new(ErrorKind::Lost, message)).await?
+                }
+                outcome => outcome?,
+            };
+            hub.apply(key, outcome);
             Ok(())
         })
+    }
+
+    fn apply(&self, key: JobKey, outcome: Outcome) {
+        match outcome {
+            Outcome::Void => {}
+            Outcome::Progress => self.advanced(key),
+            Outcome::Ended(record) => self.ended(record),
+        }
     }
 
     pub(super) fn started(&self, state: &mut State, key: JobKey) {
@@ -260,8 +283,17 @@ impl Hub {
     }
 
     /// Whether the job has been assigned to an agent that holds this token.
-    pub fn is_assigned(&self, id: JobId, token: u64) -> bool {
-        self.state.lock().jobs.get(&id).is_some_and(|live| live.agent_tokens.contains(&token))
+    ///
+    /// An agent can be quicker than the job's commit. The answer then waits for that, so that the
+    /// store knows the job's blobs.
+    pub async fn is_assigned(&self, id: JobId, token: u64) -> bool {
+        while self.state.lock().jobs.get(&id).is_some_and(|it| it.agent_tokens.contains(&token)) {
+            if self.store.active(id).is_some() {
+                return true;
+            }
+            sleep(Duration::from_millis(1)).await;
+        }
+        false
     }
 }
 

@@ -184,7 +184,7 @@ impl Hub {
                         .tasks_ended
                         .get_or_create(&[("state", "failed")])
                         .inc_by(tasks.len());
-                    drop(self.settle(job, self.store.fail(job, Some(tasks), error)));
+                    drop(self.settle_results(job, self.store.fail(job, Some(tasks), error)));
                 }
             }
         }

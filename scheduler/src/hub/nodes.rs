@@ -63,12 +63,14 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.hub.change(|state, now| {
-            if !self.is_current(state) {
+            // At the end of a term it is the scheduler that leaves, not the node.
+            if !self.is_current(state) || self.hub.stop.is_cancelled() {
                 return;
             }
             state.core.on_disconnected(&self.node, now);
             if let Some(node) = state.nodes.get_mut(&self.node) {
                 node.link = None;
+                node.record.online = false;
                 node.record.since = now.wall;
                 drop(self.hub.save_node(&node.record));
             }
@@ -121,6 +123,7 @@ impl Hub {
             inventory: hello.inventory.clone(),
             drained: known.is_some_and(|known| known.record.drained),
             drained_devices: known.map(|k| k.record.drained_devices.clone()).unwrap_or_default(),
+            online: true,
             since: now.wall,
         };
         drop(self.save_node(&record));

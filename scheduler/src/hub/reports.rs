@@ -26,7 +26,7 @@ impl Session {
             // results that are still on their way to the disk.
             hub.store.record(results, counted, &self.node)
         });
-        let settled = commit.map(|commit| hub.settle(key, commit));
+        let settled = commit.map(|commit| hub.settle_results(key, commit));
         async { settled.ok_or(store::Error::Closed)?.await }
     }
 

@@ -74,7 +74,8 @@ impl State {
         core.restore_learned(store.learned().await?);
 
         let records = store.nodes().await?;
-        core.expect_nodes(records.iter().map(|record| record.node.name.clone()));
+        let awaited = records.iter().filter(|record| record.online);
+        core.expect_nodes(awaited.map(|record| record.node.name.clone()));
         for record in &records {
             let name = &record.node.name;
             if record.drained {

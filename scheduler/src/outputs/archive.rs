@@ -39,7 +39,7 @@ pub async fn archive(
             let ending = if output.layout.is_some() { ".npy" } else { "" };
             let path = format!("{folder}{}{ending}", output.name);
             tar.begin(&path, super::file_header(output), output.bytes).await?;
-            super::pour(store, tasks.output(run, output).await?, output.bytes, tar.sink).await?;
+            super::pour(store, tasks.output(run, output).await?, tar.sink).await?;
         }
     }
     tar.finish().await

@@ -16,7 +16,7 @@ use kernq_jobs::task::{JobId, TaskState};
 pub use self::archive::{archive, stacked_archive};
 pub use self::folders::Folders;
 pub use self::stack::Stack;
-use crate::blobs::Spool;
+use crate::blobs::{BlobStream, Spool};
 use crate::store::{self, Content, Run, Store, TaskFilter, TaskReader};
 
 #[derive(Debug, thiserror::Error)]
@@ -86,18 +86,17 @@ pub fn file_header(output: &Output) -> Bytes {
     output.layout.as_ref().map(array::npy_header).unwrap_or_default().into()
 }
 
-/// Writes an output's bare bytes, which must be as many as its record says.
-pub async fn pour(store: &Store, content: Content, bytes: u64, sink: &mut impl Sink) -> Result<()> {
-    let digest = match content {
-        Content::Packed(packed) => return sink.put(packed).await,
-        Content::Blob(digest) => digest,
-    };
-    let wrong_size = || store::Error::Corrupt(format!("the output {digest} is not {bytes} bytes"));
-    let mut pieces = store.blobs().read(digest).await?;
-    let mut left = bytes;
+/// Writes an output's bare bytes.
+pub async fn pour(store: &Store, content: Content, sink: &mut impl Sink) -> Result<()> {
+    match content {
+        Content::Packed(packed) => sink.put(packed).await,
+        Content::Blob(digest) => pour_blob(store.blobs().read(digest).await?, sink).await,
+    }
+}
+
+pub async fn pour_blob(mut pieces: BlobStream, sink: &mut impl Sink) -> Result<()> {
     while let Some(piece) = pieces.try_next().await? {
-        left = left.checked_sub(piece.len() as u64).ok_or_else(wrong_size)?;
         sink.put(piece).await?;
     }
-    if left == 0 { Ok(()) } else { Err(wrong_size().into()) }
+    Ok(())
 }

@@ -73,7 +73,7 @@ impl Stack {
             // Tasks that have succeeded since the survey have no row.
             let Some(run) = task.run.filter(|_| self.rows.contains(task.index)) else { continue };
             let output = super::named(self.job, &run, name)?;
-            super::pour(store, tasks.output(&run, output).await?, output.bytes, sink).await?;
+            super::pour(store, tasks.output(&run, output).await?, sink).await?;
             left -= 1;
         }
         if left == 0 { Ok(()) } else { Err(store::Error::NoSuchJob(self.job).into()) }

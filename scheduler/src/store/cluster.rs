@@ -23,6 +23,9 @@ pub struct NodeRecord {
     pub inventory: Inventory,
     pub drained: bool,
     pub drained_devices: BTreeSet<String>,
+    /// Whether its agent was connected when last heard of, and so is awaited after a restart.
+    #[serde(default)]
+    pub online: bool,
     /// When its agent last connected or left.
     pub since: Timestamp,
 }

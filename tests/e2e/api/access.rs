@@ -89,7 +89,7 @@ fn another_users_job_is_no_job() {
     let id = ada.submit(&sweep(1));
     assert_eq!(cluster.wait(id)["state"], "succeeded");
     for (route, _) in ROUTES.iter().filter(|(route, _)| route.contains("/jobs/{id}")) {
-        call(&bob, route, id).is_refused(404, &format!("there is no job {id}"));
+        call(&bob, route, id).refuses(404, &format!("there is no job {id}"));
         if route.starts_with("GET") {
             call(&ada, route, id).answers(200);
         }
@@ -101,7 +101,7 @@ fn another_users_job_is_no_job() {
     assert_eq!(column(&ada.get("/v1/timeline").gives(200), "job"), json!([id]));
     let reading =
         sweep(1).replace("dtype = \"i32\", shape = [2]", "from = { job = ID, output = 'y' }");
-    bob.post("/v1/jobs").toml(&reading.replace("ID", &id.to_string())).is_refused(422, "no job");
+    bob.post("/v1/jobs").toml(&reading.replace("ID", &id.to_string())).refuses(422, "no job");
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn tokens_expire_are_revoked_and_show_up_nowhere() {
     let mut cluster = scheduler_alone();
     let admin = Client::admin(&cluster);
     let create = |request| admin.post("/v1/tokens").json(&request);
-    create(json!({ "user": "a\nb", "role": "user" })).is_refused(422, "control");
+    create(json!({ "user": "a\nb", "role": "user" })).refuses(422, "control");
     let brief = create(json!({ "user": "ada", "role": "user", "expires_in": "1s" })).gives(201);
     let brief = Client { cluster: &cluster, token: brief["token"].as_str().unwrap().into() };
     until("it expires", || brief.get("/v1/jobs").send().unwrap().status() == 401);
@@ -131,7 +131,7 @@ fn tokens_expire_are_revoked_and_show_up_nowhere() {
     let events = bob.get("/v1/events").answers(200);
     bob.revoke();
     events.text().expect("the stream ends");
-    bob.get("/v1/jobs").is_refused(401, "revoked");
+    bob.get("/v1/jobs").refuses(401, "revoked");
 
     let audit = admin.get("/v1/audit?limit=2").gives(200);
     assert_eq!(
@@ -164,13 +164,13 @@ fn the_first_start_says_how_to_join_and_a_lost_token_is_replaced() {
 }
 
 #[test]
-fn a_page_of_another_site_is_refused_even_with_a_token() {
+fn a_page_of_another_site_refuses_even_with_a_token() {
     let cluster = scheduler_alone();
     let admin = Client::admin(&cluster);
     let from = |name, value| admin.post("/v1/jobs").toml(&sweep(1)).header(name, value);
-    from("origin", "http://site.example").is_refused(403, "other sites");
-    from("origin", "null").is_refused(403, "other sites");
-    from("sec-fetch-site", "same-site").is_refused(403, "other sites");
+    from("origin", "http://site.example").refuses(403, "other sites");
+    from("origin", "null").refuses(403, "other sites");
+    from("sec-fetch-site", "same-site").refuses(403, "other sites");
     from("sec-fetch-site", "same-origin").answers(201);
     let own = from("origin", &cluster.url).answers(201);
     assert!(!own.headers().contains_key("access-control-allow-origin"));

@@ -16,8 +16,8 @@ fn cpu_state(cluster: &Cluster) -> serde_json::Value {
 fn a_drain_holds_across_a_restart_until_it_is_resumed() {
     let mut cluster = Cluster::with_agent(&[]);
     let admin = Client::admin(&cluster);
-    admin.post("/v1/nodes/b/drain").is_refused(404, "no node");
-    admin.post("/v1/nodes/a/drain?device=gpu").is_refused(404, "a/cpu");
+    admin.post("/v1/nodes/b/drain").refuses(404, "no node");
+    admin.post("/v1/nodes/a/drain?device=gpu").refuses(404, "a/cpu");
     assert_eq!(admin.post("/v1/nodes/a/drain?device=cpu").gives(200)["state"], "online");
     let id = admin.submit(&format!("{ON_THE_CPU}{}", sweep(1)));
 
@@ -33,7 +33,7 @@ fn a_drain_holds_across_a_restart_until_it_is_resumed() {
 #[test]
 fn only_a_node_that_is_offline_is_forgotten() {
     let mut cluster = Cluster::with_agent(&[]);
-    Client::admin(&cluster).delete("/v1/nodes/a").is_refused(409, "online");
+    Client::admin(&cluster).delete("/v1/nodes/a").refuses(409, "online");
     cluster.agent("a").kill();
     until("it is offline", || cpu_state(&cluster) == "offline");
     cluster.restart_scheduler();

@@ -19,8 +19,8 @@ fn a_job_is_cancelled_retried_and_deleted() {
     let path = format!("/v1/jobs/{id}");
     let job = admin.get(&format!("{path}?wait=10ms")).gives(200);
     assert!(job["state"] == "pending" && job["waiting"].is_string(), "{job}");
-    admin.delete(&path).is_refused(409, "cancel");
-    admin.post(&format!("{path}/retry")).is_refused(409, "not ended");
+    admin.delete(&path).refuses(409, "cancel");
+    admin.post(&format!("{path}/retry")).refuses(409, "not ended");
     for _ in 0..2 {
         let job = admin.post(&format!("{path}/cancel")).gives(200);
         assert_eq!((&job["state"], &job["tasks"]["cancelled"]), (&json!("cancelled"), &json!(5)));
@@ -31,7 +31,7 @@ fn a_job_is_cancelled_retried_and_deleted() {
     assert_eq!(cluster.wait(id)["tasks"]["succeeded"], 5);
     let admin = Client::admin(&cluster);
     admin.delete(&path).answers(204);
-    admin.get(&format!("{path}/tasks")).is_refused(404, "no job");
+    admin.get(&format!("{path}/tasks")).refuses(404, "no job");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_dependency_stays_while_it_is_awaited_and_may_go_once_it_is_met() {
     admin.post("/v1/nodes/a/drain").gives(200);
     let free = admin.submit(&format!("after = [{done}]\n{}", sweep(1)));
     let held = admin.submit(&format!("after = [{done}, {free}]\n{}", sweep(1)));
-    admin.delete(&format!("/v1/jobs/{done}")).is_refused(409, &format!("job {held} waits"));
+    admin.delete(&format!("/v1/jobs/{done}")).refuses(409, &format!("job {held} waits"));
     admin.post(&format!("/v1/jobs/{held}/cancel")).gives(200);
     admin.delete(&format!("/v1/jobs/{done}")).answers(204);
 
@@ -108,7 +108,7 @@ fn lists_are_filtered_and_paged() {
     let page = admin.get(&format!("{tasks}?cursor=9999997")).gives(200);
     assert_eq!(column(&page, "params"), json!([{ "k": 9_999_998 }, { "k": 9_999_999 }]));
     assert_eq!(admin.get(&format!("{tasks}?state=failed")).gives(200)["items"], json!([]));
-    admin.get(&format!("{tasks}/10000000")).is_refused(404, "no task");
+    admin.get(&format!("{tasks}/10000000")).refuses(404, "no task");
 }
 
 #[test]

@@ -140,11 +140,11 @@ fn an_agent_reaches_only_what_is_assigned_to_it_and_the_first_result_stays() {
 
     let private = format!("/v1/blobs/{}", Digest::of(b"private"));
     admin.put(&private).body("private").gives(201);
-    worker.get(&private).is_refused(403, "?job=");
-    worker.get(&format!("{private}?job={id}")).is_refused(404, "no blob");
+    worker.get(&private).refuses(403, "?job=");
+    worker.get(&format!("{private}?job={id}")).refuses(404, "no blob");
     let output = format!("/v1/blobs/{}?job={id}", Digest::of(b"output"));
     worker.put(&output).body("output").gives(201);
-    other.get(&output).is_refused(403, "not assigned");
+    other.get(&output).refuses(403, "not assigned");
 
     idle.report(job, "y", 1);
     assert_eq!(cluster.job(id)["tasks"]["succeeded"], 0);
@@ -155,7 +155,7 @@ fn an_agent_reaches_only_what_is_assigned_to_it_and_the_first_result_stays() {
     assert_eq!(cluster.tasks(id)[0]["node"], "a");
 
     admin.post(&format!("/v1/jobs/{id}/cancel")).gives(200);
-    worker.get(&output).is_refused(403, "not assigned");
+    worker.get(&output).refuses(403, "not assigned");
 }
 
 #[test]

@@ -100,7 +100,7 @@ trait Ask: Sized {
 
     /// Asserts a problem document that says `words`.
     #[track_caller]
-    fn is_refused(self, status: u16, words: &str) -> Value {
+    fn refuses(self, status: u16, words: &str) -> Value {
         let response = self.answers(status);
         assert_eq!(response.headers()["content-type"], "application/problem+json");
         let problem: Value = response.json().unwrap();

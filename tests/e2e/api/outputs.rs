@@ -31,8 +31,8 @@ fn outputs_come_singly_stacked_and_archived() {
     let get = |path: &str| admin.get(&format!("/v1/jobs/{id}/{path}"));
 
     assert_eq!(npy(get("tasks/2/outputs/y")).values::<i32>(), [2, 3]);
-    get("tasks/2/outputs/z").is_refused(404, "it has `y`");
-    get("tasks/1/outputs/y").is_refused(404, "skipped");
+    get("tasks/2/outputs/z").refuses(404, "it has `y`");
+    get("tasks/1/outputs/y").refuses(404, "skipped");
 
     let stacked = npy(get("outputs/y"));
     assert_eq!((stacked.values::<i32>(), &stacked.shape), (vec![0, 1, 2, 3, 3, 4], &vec![3, 2]));
@@ -58,8 +58,8 @@ fn folders_named_by_an_axis_stay_apart_and_inside() {
     let names = |query| Vec::from_iter(untar(get(query)).into_keys());
     assert_eq!(names("name_by=tag"), [".._a/y.npy".into(), format!("{long}/y.npy")]);
     assert_eq!(names("name_by=k"), ["0-0/y.npy", "0-1/y.npy"]);
-    get("name_by=z").is_refused(409, "`k`, `tag`");
-    get("stack=true").is_refused(409, "i32[2] in task 0 and i32[3] in task 1");
+    get("name_by=z").refuses(409, "`k`, `tag`");
+    get("stack=true").refuses(409, "i32[2] in task 0 and i32[3] in task 1");
 }
 
 #[test]

@@ -23,10 +23,8 @@ fn a_policy_is_checked_compared_applied_and_kept() {
     let ran = admin.submit(&sweep(2));
     cluster.wait(ran);
     let closed = denying_all("closed");
-    let problem = admin
-        .put("/v1/policy")
-        .toml(&closed.replace("true", "device.nmae"))
-        .is_refused(422, "name");
+    let problem =
+        admin.put("/v1/policy").toml(&closed.replace("true", "device.nmae")).refuses(422, "name");
     assert_eq!(problem["errors"][0]["line"], 3);
     assert_eq!(admin.post("/v1/policy/check").toml(&closed).gives(200)["rules"], json!(["closed"]));
     let diff = admin.post("/v1/policy/diff").toml(&closed).gives(200);
@@ -48,7 +46,7 @@ fn the_policy_file_is_followed_however_it_is_saved() {
     let file = site.write("policy.toml", denying_all("first"));
     let mut cluster = Cluster::start(site, &["--policy", "policy.toml"]);
     let applied = |name| until(name, || in_force(&cluster) == denying_all(name));
-    Client::admin(&cluster).put("/v1/policy").toml("").is_refused(409, "policy.toml");
+    Client::admin(&cluster).put("/v1/policy").toml("").refuses(409, "policy.toml");
 
     fs::write(&file, denying_all("in place")).unwrap();
     applied("in place");

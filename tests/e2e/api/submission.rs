@@ -43,16 +43,16 @@ fn every_fault_comes_with_its_line_and_nothing_is_stored() {
     let cluster = scheduler_alone();
     let admin = Client::admin(&cluster);
     let job = format!("nmae = 'x'\npriority = 'high'\n{}", sweep(1));
-    let problem = admin.post("/v1/jobs").toml(&job).is_refused(422, "`name`");
+    let problem = admin.post("/v1/jobs").toml(&job).refuses(422, "`name`");
     assert_eq!(lines(&problem), [Some(1), Some(2)]);
 
     let job = format!("queue = 'none'\nafter = [77]\n{}", sweep(1));
-    let problem = admin.post("/v1/jobs").toml(&job).is_refused(422, "no job 77");
+    let problem = admin.post("/v1/jobs").toml(&job).refuses(422, "no job 77");
     assert_eq!(lines(&problem), [Some(1), Some(2)]);
 
     cluster.copy_example("saxpy");
     let form = saxpy_form(&cluster, &["saxpy.cl", "saxpy.cu", "want.npy"]);
-    admin.post("/v1/jobs").multipart(form).is_refused(422, "x.npy");
+    admin.post("/v1/jobs").multipart(form).refuses(422, "x.npy");
     assert_eq!(admin.get("/v1/jobs").gives(200), json!({ "items": [], "next": null }));
 }
 
@@ -61,21 +61,21 @@ fn malformed_requests_get_problem_documents() {
     let cluster = scheduler_alone();
     let admin = Client::admin(&cluster);
     let jobs = || admin.post("/v1/jobs");
-    jobs().body(sweep(1)).is_refused(415, "application/toml");
-    jobs().toml(&" ".repeat(17 << 20)).is_refused(413, "16.0 MiB");
-    jobs().multipart(Form::new().text("other", "")).is_refused(400, "`job`");
-    jobs().multipart(Form::new().text("job", "").text("job", "")).is_refused(400, "two parts");
+    jobs().body(sweep(1)).refuses(415, "application/toml");
+    jobs().toml(&" ".repeat(5 << 20)).refuses(413, "4.0 MiB");
+    jobs().multipart(Form::new().text("other", "")).refuses(400, "`job`");
+    jobs().multipart(Form::new().text("job", "").text("job", "")).refuses(400, "two parts");
     let lost = jobs().header("content-type", "multipart/form-data; boundary=x");
-    lost.body(vec![b'a'; 18 << 20]).is_refused(400, "boundary");
-    admin.post("/v1/jobs?wait=soon").toml(&sweep(1)).is_refused(400, "30s");
-    admin.post("/v1/jobs?prio=1").toml(&sweep(1)).is_refused(400, "priority");
-    admin.get("/v1/jobs?limit=10001").is_refused(400, "10000");
-    admin.get("/v1/jobs?state=done").is_refused(400, "succeeded");
-    admin.get("/v1/jobs?cursor=x").is_refused(400, "cursor");
-    admin.get("/v1/jobs/x").is_refused(400, "`x`");
-    admin.get("/v1/jobs/18446744073709551615").is_refused(404, "no job");
-    admin.get("/v1/job").is_refused(404, "/openapi.json");
-    admin.put("/v1/jobs").is_refused(405, "PUT");
+    lost.body(vec![b'a'; 18 << 20]).refuses(400, "boundary");
+    admin.post("/v1/jobs?wait=soon").toml(&sweep(1)).refuses(400, "30s");
+    admin.post("/v1/jobs?prio=1").toml(&sweep(1)).refuses(400, "priority");
+    admin.get("/v1/jobs?limit=10001").refuses(400, "10000");
+    admin.get("/v1/jobs?state=done").refuses(400, "succeeded");
+    admin.get("/v1/jobs?cursor=x").refuses(400, "cursor");
+    admin.get("/v1/jobs/x").refuses(400, "`x`");
+    admin.get("/v1/jobs/18446744073709551615").refuses(404, "no job");
+    admin.get("/v1/job").refuses(404, "/openapi.json");
+    admin.put("/v1/jobs").refuses(405, "PUT");
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn an_idempotency_key_gives_the_first_job_even_after_a_crash() {
     reordered.reverse();
     assert_eq!(send(&admin, &reordered).gives(201)["id"], first);
     let other = admin.post("/v1/jobs").header("idempotency-key", "one").toml(&sweep(1));
-    other.is_refused(422, "idempotency key");
+    other.refuses(422, "idempotency key");
     assert_eq!(column(&admin.get("/v1/jobs").gives(200), "id"), json!([first]));
 
     let ada = Client::new(&cluster, "ada", "user");
@@ -125,20 +125,20 @@ fn a_blob_is_verified_and_serves_only_who_uploaded_it() {
     let bytes = fs::read(cluster.path("x.npy")).unwrap();
     let digest = Digest::of(&bytes);
     let path = format!("/v1/blobs/{digest}");
-    ada.put(&path).body("something else").is_refused(422, "digest");
+    ada.put(&path).body("something else").refuses(422, "digest");
     ada.put(&path).body(bytes.clone()).gives(201);
     let head = ada.request(reqwest::Method::HEAD, &path).answers(200);
     assert_eq!(head.headers()["content-length"], bytes.len().to_string());
     assert_eq!(ada.get(&path).answers(200).bytes().unwrap(), bytes);
-    bob.get(&path).is_refused(404, "no blob");
+    bob.get(&path).refuses(404, "no blob");
 
     let form = || {
         let form = saxpy_form(&cluster, &["saxpy.cl", "saxpy.cu", "want.npy"]);
         form.text("blobs", json!({ "x.npy": digest }).to_string())
     };
     let id = &ada.post("/v1/jobs").multipart(form()).gives(201)["id"];
-    bob.post("/v1/jobs").multipart(form()).is_refused(422, "not uploaded");
-    bob.get(&format!("{path}?job={id}")).is_refused(403, "agents");
+    bob.post("/v1/jobs").multipart(form()).refuses(422, "not uploaded");
+    bob.get(&format!("{path}?job={id}")).refuses(403, "agents");
 }
 
 #[test]

@@ -24,6 +24,7 @@ pub fn node(name: &str) -> NodeRecord {
         inventory: Default::default(),
         drained: false,
         drained_devices: [format!("{name}/cpu")].into(),
+        online: true,
         since: Timestamp::UNIX_EPOCH,
     }
 }
