@@ -37,7 +37,7 @@ pub use self::nodes::Session;
 use self::timeline::Timeline;
 use crate::core::{Core, Effect, Now};
 use crate::events::{Event, Events};
-use crate::intake::Turns;
+use crate::intake::{RecentFiles, Turns};
 use crate::metrics::Metrics;
 use crate::store::{self, Store};
 
@@ -48,6 +48,7 @@ pub struct Hub {
     pub metrics: Metrics,
     pub events: Events,
     pub turns: Turns,
+    pub recent_files: RecentFiles,
     /// Where there is one, it is the only source of the policy.
     pub policy_file: Option<PathBuf>,
     /// Cancelled when the term ends.

@@ -18,7 +18,7 @@ use super::nodes::KnownNode;
 use super::{Hub, State};
 use crate::core::{Core, Now, Options};
 use crate::events::Events;
-use crate::intake::Turns;
+use crate::intake::{RecentFiles, Turns};
 use crate::metrics::Metrics;
 use crate::policy_file::PolicyFile;
 use crate::store::Store;
@@ -37,6 +37,7 @@ impl Hub {
             metrics: Metrics::default(),
             events: Events::default(),
             turns: Turns::default(),
+            recent_files: RecentFiles::default(),
             policy_file: settings.policy.clone(),
             stop: CancellationToken::new(),
             has_fleet: watch::Sender::new(!settings.serverless),

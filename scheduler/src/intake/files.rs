@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{Cursor, Read, Seek, Write};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::Input;
-use kernq_jobs::limits::{MAX_INPUTS, MAX_PROGRAM_BYTES};
+use kernq_jobs::limits::{MAX_FAULTS, MAX_INPUTS, MAX_PROGRAM_BYTES};
 use kernq_jobs::task::{JobId, TaskIndex};
 use kernq_jobs::{Files, array};
 
-use super::Intake;
+use super::{Intake, recent};
 use crate::blobs::{Blobs, Owner, Spool};
 use crate::outputs::{self, Stack};
 use crate::store::{self, Content};
@@ -21,6 +21,16 @@ use crate::store::{self, Content};
 const PACK_BYTES: u64 = 16 << 20;
 
 const LOOKUPS_AT_ONCE: usize = 8;
+
+/// The small files of a job that names no more than this are worth keeping at hand.
+const FEW_CLAIMS: usize = 32;
+
+/// What is behind a digest that a job names.
+enum Claim {
+    Unfounded,
+    /// With the contents, if they are small.
+    Founded(Option<Bytes>),
+}
 
 pub trait ReadSeek: Read + Seek {}
 
@@ -52,24 +62,45 @@ impl<'a> JobFiles<'a> {
         &mut self,
         claims: impl Iterator<Item = (String, Digest)>,
     ) -> store::Result<Vec<Fault>> {
-        let (blobs, owner) = (&self.blobs, &self.owner);
-        let lookups = stream::iter(claims.filter(|(name, _)| !self.names.contains_key(name)))
-            .map(|(name, digest)| async move {
-                blobs.find(owner, digest).await.map(|found| (name, digest, found.is_some()))
-            })
-            .buffered(LOOKUPS_AT_ONCE);
-        let found: Vec<_> = self.intake.runtime.block_on(lookups.try_collect())?;
+        let claims: Vec<_> = claims.filter(|(name, _)| !self.names.contains_key(name)).collect();
+        let are_few = claims.len() <= FEW_CLAIMS;
+        let this = &*self;
+        let lookups = stream::iter(&claims).map(|(_, digest)| this.look_up(*digest, are_few));
+        let found: Vec<_> =
+            self.intake.runtime.block_on(lookups.buffered(LOOKUPS_AT_ONCE).try_collect())?;
         let mut faults = Vec::new();
-        for (name, digest, is_there) in found {
-            if is_there {
-                self.names.insert(name, digest);
-            } else if faults.len() < kernq_jobs::limits::MAX_FAULTS {
-                let message =
-                    format!("`{name}` is not uploaded: PUT it at /v1/blobs/{digest} first");
-                faults.push(Fault::new("blobs", message));
+        for ((name, digest), found) in claims.into_iter().zip(found) {
+            match found {
+                Claim::Unfounded if faults.len() >= MAX_FAULTS => {}
+                Claim::Unfounded => {
+                    let message =
+                        format!("`{name}` is not uploaded: PUT it at /v1/blobs/{digest} first");
+                    faults.push(Fault::new("blobs", message));
+                }
+                Claim::Founded(contents) => {
+                    self.names.insert(name, digest);
+                    self.at_hand.extend(contents.map(|contents| (digest, contents)));
+                }
             }
         }
         Ok(faults)
+    }
+
+    async fn look_up(&self, digest: Digest, may_read: bool) -> store::Result<Claim> {
+        let (recent, user) = (&self.intake.hub.recent_files, &self.intake.user);
+        if let Some(contents) = recent.get(user, digest) {
+            return Ok(Claim::Founded(Some(contents)));
+        }
+        Ok(match self.blobs.find(&self.owner, digest).await? {
+            None => Claim::Unfounded,
+            Some(blob) if may_read && blob.bytes <= recent::FILE_BYTES => {
+                let contents: BytesMut = self.blobs.read(digest).await?.try_collect().await?;
+                let contents = contents.freeze();
+                recent.insert(user, digest, contents.clone());
+                Claim::Founded(Some(contents))
+            }
+            Some(_) => Claim::Founded(None),
+        })
     }
 
     pub fn check_store(&mut self) -> store::Result<()> {

@@ -3,6 +3,7 @@
 //! All of it runs on blocking threads, since a file can take long to decode.
 
 mod files;
+mod recent;
 mod stored;
 mod warnings;
 
@@ -21,6 +22,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use self::files::JobFiles;
+pub use self::recent::RecentFiles;
 pub use self::stored::{Stage, StoredJob, Waiting};
 use crate::core::Profile;
 use crate::hub::Hub;
