@@ -13,6 +13,7 @@ mod settings;
 mod steps;
 mod sweeps;
 mod tuning;
+mod warmth;
 
 use bytemuck::Pod;
 use kernq_tests::{Cluster, Outcome, Site, Target};

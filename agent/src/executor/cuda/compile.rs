@@ -215,7 +215,59 @@ fn kernel_templates(text: &str) -> impl Iterator<Item = String> {
 
 #[cfg(test)]
 mod tests {
+    use kernq_jobs::digest::Digest;
+    use kernq_jobs::job::Program;
+
     use super::*;
+
+    const SOURCE: &str = r#"#line 1 "k.cu"
+        #include <cooperative_groups.h>
+        #include <cub/block/block_scan.cuh>
+        typedef float real;
+        __constant__ float taps[4];
+        namespace tools { __device__ int counter; __global__ void count(int *y) { *y = counter++; } }
+        extern "C" __global__ void scale(real a, const real *__restrict__ x, real *y) {
+            *y = sinf(a) * *x * taps[1];
+        }
+        template <class T, unsigned N> __global__ void put(T *y) { static_assert(N > 0, "no N"); *y = N; }
+    "#;
+
+    /// Needs no GPU: the compilers only have to be told of one.
+    fn compile(compiler: Compiler, names: &[&str]) -> Compiled {
+        let kernels: &Vec<_> = &names.iter().map(|name| name.to_string()).collect();
+        let program = &Program { compiler, ..Program::default() };
+        let build = Build { key: Digest([0; 32]), text: SOURCE.into(), program, kernels };
+        Compilers::new(Toolkit::find(), 90, i32::MAX).compile(&build).unwrap()
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvcc"]
+    fn nvidia_compilers_give_kernels_by_source_name_with_their_types() {
+        for compiler in [Compiler::Nvrtc, Compiler::Nvcc] {
+            let compiled = compile(compiler, &["scale", "typo", "put<double, 2 * 4>", "count"]);
+            let binary = compiled.binary.unwrap_or_else(|| panic!("{}", compiled.log));
+            let signature = |kernel: &crate::executor::driver::Kernel| {
+                let params = kernel.params.iter().flatten().map(|param| &*param.declaration);
+                format!("{}({})", kernel.symbol, params.collect::<Vec<_>>().join(", "))
+            };
+            assert_eq!(
+                binary.kernels.iter().map(signature).collect::<Vec<_>>(),
+                [
+                    "scale(float, float const*, float*)",
+                    "_Z3putIdLj8EEvPT_(double*)",
+                    "_ZN5tools5countEPi(int*)"
+                ]
+            );
+            assert!(binary.kernels[0].params.as_ref().unwrap()[1].read_only);
+            let variables = Cubin::read(&binary.code).unwrap().variables;
+            let mut variables: Vec<_> = variables.iter().map(|variable| &variable.name).collect();
+            variables.sort();
+            assert_eq!(variables, ["taps", "tools::counter"]);
+
+            let failed = compile(compiler, &["put<int, 0>"]);
+            assert!(failed.binary.is_none() && failed.log.contains("k.cu(9)"), "{}", failed.log);
+        }
+    }
 
     #[test]
     fn templates_are_listed_with_their_parameters() {
