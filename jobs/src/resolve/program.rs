@@ -30,10 +30,21 @@ fn is_binary(name: &str) -> bool {
     name.ends_with(".ptx") || name.ends_with(".cubin")
 }
 
-/// A program with no text yet.
+/// A program without the user's sources yet.
 fn bare(spec: &ProgramSpec) -> Program {
-    let compiler = spec.compiler.unwrap_or_default();
-    Program { options: words(&spec.options), compiler, ..Program::default() }
+    let mut program = Program { compiler: spec.compiler.unwrap_or_default(), ..Program::default() };
+    for option in words(&spec.options) {
+        // OpenCL takes options as one string, with no portable way to quote a space.
+        let spaced = option.strip_prefix("-D").filter(|definition| definition.contains(' '));
+        match spaced.and_then(|definition| definition.split_once('=')) {
+            Some((name, body)) => {
+                let text = format!("#define {name} {body}");
+                program.sources.push(Source { name: "options".into(), text, first_line: 1 });
+            }
+            None => program.options.push(option),
+        }
+    }
+    program
 }
 
 /// Options as copied from a command line, made one to a word: NVRTC would take all of

@@ -175,6 +175,8 @@ fn a_declared_header_is_found_by_the_end_of_its_name() {
 fn options_become_one_word_each() {
     let options = "[' -D A=1  -w -DT=unsigned int', '-D', 'B=2 - 1 -1', '--std c++17']";
     let job = Folder::default().job(&format!("{BASE}opencl.options = {options}"));
-    let want = ["-DA=1", "-w", "-DT=unsigned int", "-DB=2 - 1 -1", "--std", "c++17"];
-    assert_eq!(job.opencl.unwrap().options, want);
+    let program = job.opencl.unwrap();
+    assert_eq!(program.options, ["-DA=1", "-w", "--std", "c++17"]);
+    let macros = [("options", "#define T unsigned int"), ("options", "#define B 2 - 1 -1")];
+    assert_eq!(texts(&program.sources)[..2], macros);
 }
