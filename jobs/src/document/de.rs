@@ -95,6 +95,20 @@ fn in_plain_words(expected: &str) -> &str {
     }
 }
 
+/// Programs that write JSON often spell 10 as `10.0`.
+macro_rules! whole_numbers {
+    ($($method:ident),*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+            match self.content {
+                Content::Float(float) if float.fract() == 0.0 && float.abs() < 1e15 => {
+                    visitor.visit_i64(float as i64)
+                }
+                _ => self.deserialize_any(visitor),
+            }
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for &'de Node<'_> {
     type Error = Misfit;
 
@@ -155,8 +169,10 @@ impl<'de> Deserializer<'de> for &'de Node<'_> {
         }
     }
 
+    whole_numbers!(deserialize_i32, deserialize_i64, deserialize_u32, deserialize_u64);
+
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
+        bool i8 i16 u8 u16 f32 f64 char str string bytes byte_buf unit unit_struct
         seq tuple tuple_struct map identifier ignored_any
     }
 }

@@ -28,15 +28,26 @@ pub(super) fn toml(text: &str) -> Result<Node<'_>, Vec<Fault>> {
 }
 
 fn toml_fault(text: &str, error: &toml::de::Error) -> Fault {
-    let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
-    let line = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
-    let remedy = match line.unwrap_or("") {
-        line if line.contains(['“', '”', '‘', '’']) => "; use straight quotes",
-        line if line.contains('\u{a0}') => "; the line holds a no-break space",
-        line if line.contains('\\') => "; write a path with `/`, or in single quotes",
+    syntax_fault("TOML", error.message(), text, error.span().map_or(0, |span| span.start))
+}
+
+/// Adds the likely cause, which parsers rarely name.
+fn syntax_fault(syntax: &str, message: &str, text: &str, at: usize) -> Fault {
+    let (before, rest) = text.split_at(text.floor_char_boundary(at));
+    let line = text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or("");
+    let starts = |words: &[&str]| syntax == "JSON" && words.iter().any(|it| rest.starts_with(it));
+    let cause = match line {
+        _ if text.trim().is_empty() => "; the file is empty",
+        _ if line.starts_with("```") => "; remove the Markdown fence",
+        _ if starts(&["//", "/*", "#"]) => "; JSON has no comments",
+        _ if starts(&["NaN", "Infinity"]) => "; write an expression, such as \"1.0 / 0\"",
+        _ if starts(&["}", "]"]) && before.trim_end().ends_with(',') => "; remove the last comma",
+        _ if line.contains(['“', '”', '‘', '’']) => "; use straight quotes",
+        _ if line.contains('\u{a0}') => "; the line holds a no-break space",
+        _ if message.contains("escape") || before.ends_with('\\') => "; write a path with `/`",
         _ => "",
     };
-    Fault::new("", format!("not valid TOML: {}{remedy}", error.message())).at(text, at)
+    Fault::new("", format!("not valid {syntax}: {message}{cause}")).at(text, at)
 }
 
 fn from_toml(value: DeValue<'_>, depth: usize) -> Content<'_> {
@@ -90,7 +101,7 @@ fn json_fault(text: &str, part: &str, error: &serde_json::Error) -> Fault {
     let at = earlier.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or(&message);
-    Fault::new("", format!("not valid JSON: {cause}")).at(text, offset(text, part) + at)
+    syntax_fault("JSON", cause, text, offset(text, part) + at)
 }
 
 /// `serde_json` gives no positions, but its raw values are slices of the text.

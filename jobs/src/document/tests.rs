@@ -69,9 +69,13 @@ fn bad_syntax_names_its_line_and_cause() {
         (b"\ntitle = 'caf\xe9'", Syntax::Toml, "line 2: this is not UTF-8"),
         (b"w\0i\0", Syntax::Toml, "line 1: this is not UTF-8"),
         (b"width = 99999999999999999999", Syntax::Toml, "does not fit in 64 bits"),
-        (b"{\n\"width\": 1,\n}", Syntax::Json, "line 3: not valid JSON"),
+        (b"{\n\"width\": 1,\n}", Syntax::Json, "remove the last comma"),
         (b"{\"width\": 1,\n\"width\": 2}", Syntax::Json, "line 2: the key `width` is given twice"),
-        (b"", Syntax::Json, "not valid JSON"),
+        (b"", Syntax::Json, "the file is empty"),
+        (b"{\n// note\n}", Syntax::Json, "JSON has no comments"),
+        (b"{\"width\": NaN}", Syntax::Json, "write an expression"),
+        (b"```toml\nwidth = 1", Syntax::Toml, "remove the Markdown fence"),
+        (b"\rwidth = 1.5\r", Syntax::Toml, "line 2: width: expected an integer"),
         (b"[]", Syntax::Json, "expected a table, found a list"),
     ] {
         let faults = faults(text, syntax);
@@ -82,7 +86,7 @@ fn bad_syntax_names_its_line_and_cause() {
 #[test]
 fn files_saved_on_windows_read_the_same() {
     let toml = "title = '''\né\nb'''\n# note\nwidth = 3\n";
-    let json = "{\n\"title\": \"é\\nb\",\n\"width\": 3\n}\n";
+    let json = "{\n\"title\": \"é\\nb\",\n\"width\": 3.0\n}\n";
     for (text, syntax) in [(toml, Syntax::Toml), (json, Syntax::Json)] {
         let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();

@@ -187,14 +187,17 @@ impl<'a> Steps<'_, 'a> {
     fn launch(&mut self, step: &spec::Step, path: &str, only: Option<Backend>) -> Option<Action> {
         let args = args::compile(step.args.as_deref().unwrap_or_default(), path, self.compiler);
         let local = step.local.as_ref().map(|sizes| self.sizes(sizes, path, ".local"));
-        let grid = match (&step.global, &step.groups) {
-            (Some(sizes), None) => Some(self.sizes(sizes, path, ".global")),
-            (None, Some(sizes)) if local.is_some() => Some(self.sizes(sizes, path, ".groups")),
-            (None, Some(_)) => self.refuse(path, "`groups` needs `local`, the size of a group"),
-            (None, None) => self.refuse(path, "a launch needs `global` or `groups`"),
+        let global = step.global.as_ref().map(|sizes| self.sizes(sizes, path, ".global"));
+        let groups = step.groups.as_ref().map(|sizes| self.sizes(sizes, path, ".groups"));
+        let grid = match (global, groups) {
             (Some(_), Some(_)) => {
                 self.refuse(path, "`global` and `groups` both give the grid; keep one")
             }
+            (None, None) => self.refuse(path, "a launch needs `global` or `groups`"),
+            (None, _) if local.is_none() => {
+                self.refuse(path, "`groups` needs `local`, the size of a group")
+            }
+            (global, groups) => global.or(groups),
         };
         let kernel = self.need(&step.kernel, path, "kernel")?.trim().to_owned();
         if kernel.is_empty() || kernel.contains(char::is_control) {

@@ -68,7 +68,11 @@ impl Overrides {
     ) -> Vec<(String, String)> {
         spec.queue = self.queue.clone().or(spec.queue.take());
         spec.priority = self.priority.unwrap_or(spec.priority);
-        spec.name = spec.name.take().or_else(|| self.file.as_deref().and_then(stem));
+        spec.name = spec
+            .name
+            .take()
+            .filter(|name| !name.trim().is_empty())
+            .or_else(|| self.file.as_deref().and_then(stem));
         if let Some(text) = &self.require {
             match crate::expr::placement::Predicate::compile(text) {
                 Ok(_) => spec.require = Some(text.clone()),

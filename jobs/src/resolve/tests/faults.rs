@@ -61,6 +61,13 @@ fn a_misspelt_table_causes_no_faults_elsewhere() {
 }
 
 #[test]
+fn a_launch_that_lacks_a_key_is_still_checked() {
+    let text = format!("{PROGRAMS}steps = [{{ kernel = 'k', groups = 'tsak' }}]");
+    let faults = Folder::default().faults(&text);
+    assert!(faults[0].contains("needs `local`") && faults[1].contains("`task`?"), "{faults:?}");
+}
+
+#[test]
 fn top_level() {
     let cases = r#"
         timeout = 90 => `90` is not a time with a unit
