@@ -15,7 +15,7 @@ RAMP = {
     "steps": [{"kernel": "ramp", "global": [64], "args": ["y"]}],
 }
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")

@@ -83,7 +83,9 @@ function taskTable(id, tasks) {
 function pager({ next }, state, link) {
   const onsubmit = (event) => {
     event.preventDefault();
-    location.hash = link({ state, cursor: event.target.elements.from.value });
+    // A page starts after its cursor.
+    const from = event.target.elements.from.valueAsNumber;
+    location.hash = link({ state, cursor: from > 0 ? from - 1 : "" });
   };
   return h(
     "form.pager",

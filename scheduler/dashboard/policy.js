@@ -1,7 +1,7 @@
 // The policy: checked as it is typed, and applied only after its effects have been shown.
 
 import { getText, request, session } from "./api.js";
-import { h } from "./dom.js";
+import { h, patch } from "./dom.js";
 import { plural, seconds } from "./format.js";
 import { action, card, faults, heading, table } from "./parts.js";
 
@@ -9,23 +9,27 @@ const send = async (method, path, body) => (await request(method, path, { body, 
 
 export function policyPage() {
   const editor = { applied: null, draft: null, verdict: null, replay: null };
+  const text = () => editor.draft ?? editor.applied;
   let timer;
+  // Drawn at once, so that no button ever acts on an earlier draft.
   const oninput = ({ target }) => {
-    Object.assign(editor, { draft: target.value, verdict: null, replay: null });
+    editor.draft = target.value;
+    patch(target.closest("main"), view());
     clearTimeout(timer);
     timer = setTimeout(() => dispatchEvent(new Event("refresh")), 200);
   };
-  return async () => {
-    editor.applied = (await getText("policy")).replaceAll("\r\n", "\n");
-    const isAdmin = session.is("admin");
-    const text = editor.draft ?? editor.applied;
-    if (isAdmin && editor.verdict?.text !== text) editor.verdict = await check(text);
-    const attributes = { rows: 20, spellcheck: "false", "aria-label": "The policy", readonly: !isAdmin, oninput };
+  const view = () => {
+    const attributes = { rows: 20, spellcheck: "false", "aria-label": "The policy", readonly: !session.is("admin"), oninput };
     return [
       heading("Policy"),
-      card("Placement policy", null, h("textarea", attributes, editor.applied), isAdmin && foot(editor)),
-      editor.replay && review(editor),
+      card("Placement policy", null, h("textarea", attributes, editor.applied), session.is("admin") && foot(editor, text())),
+      editor.replay?.text === text() && review(editor),
     ];
+  };
+  return async () => {
+    editor.applied = (await getText("policy")).replaceAll("\r\n", "\n");
+    if (session.is("admin") && editor.verdict?.text !== text()) editor.verdict = await check(text());
+    return view();
   };
 }
 
@@ -35,11 +39,12 @@ const check = (text) =>
     (refusal) => (refusal.status < 500 ? { text, refusal } : Promise.reject(refusal)),
   );
 
-function foot(editor) {
-  const { text, summary, refusal } = editor.verdict;
+function foot(editor, text) {
+  const { summary, refusal } = editor.verdict.text === text ? editor.verdict : {};
   const isChanged = text !== editor.applied;
   const contents = summary && `strategy ${summary.strategy}, ${plural(summary.rules.length, "rule")}, ${plural(summary.queues.length, "queue")}`;
-  const status = refusal ? faults(refusal) : h("span.good", `${isChanged ? "No faults" : "In force"}: ${contents}`);
+  const verdict = summary ? h("span.good", `${isChanged ? "No faults" : "In force"}: ${contents}`) : h("span.dim", "Checking…");
+  const status = refusal ? faults(refusal) : verdict;
   const replay = async () => {
     editor.replay = { text, ...(await send("POST", "policy/diff", text)) };
   };

@@ -78,7 +78,7 @@ impl JobFile {
     /// on uploaded blobs is left unchecked.
     pub fn check(&self) -> Result<JobCheck> {
         let mut files = self.files();
-        let mut tasks = None;
+        let (mut tasks, mut warnings) = (None, Vec::new());
         if self.submission.reads_jobs() || !self.submission.spec.blobs.is_empty() {
             self.submission.file_names(&mut files).map_err(|faults| self.reject(&faults))?;
         } else {
@@ -86,16 +86,15 @@ impl JobFile {
             let plan =
                 job.and_then(|job| Plan::new(&job)).map_err(|faults| self.reject(&faults))?;
             tasks = Some(plan.task_count().into());
+            warnings = self.submission.locate(plan.warnings());
         }
-        Ok(JobCheck { name: self.submission.outline().name, tasks, warnings: Vec::new() })
+        self.warn(&warnings);
+        Ok(JobCheck { name: self.submission.outline().name, tasks, warnings })
     }
 
     pub fn submit(&self, client: &Client) -> Result<JobStatus> {
         let job: JobStatus = self.post(client, "/v1/jobs")?;
-        for warning in &job.warnings {
-            let line = warning.line.map(|line| format!(":{line}")).unwrap_or_default();
-            show::note(&format!("warning: {}{line}: {}", self.path.display(), warning.message));
-        }
+        self.warn(&job.warnings);
         Ok(job)
     }
 
@@ -116,6 +115,13 @@ impl JobFile {
                     .multipart(form)
             })
             .map_err(|error| Rejected::by_server(error, &self.path, &self.text))
+    }
+
+    fn warn(&self, warnings: &[Fault]) {
+        for warning in warnings {
+            let line = warning.line.map(|line| format!(":{line}")).unwrap_or_default();
+            show::note(&format!("warning: {}{line}: {}", self.path.display(), warning.message));
+        }
     }
 
     fn files(&self) -> LocalFiles<'_> {
