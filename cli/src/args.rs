@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use kernq_config::{AgentSettings, ClientSettings, SchedulerSettings};
 use kernq_jobs::task::JobId;
 
-use crate::commands::{devices, fetch, fleet, jobs, login, policy, run, tasks, tokens};
+use crate::commands::{devices, fetch, fleet, jobs, login, policy, run, storage, tasks, tokens};
 use crate::job_file::JobArgs;
 use crate::service::ServiceArgs;
 
@@ -112,6 +112,8 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         data: Option<PathBuf>,
     },
+    /// Move a stopped scheduler's data folder to PostgreSQL and S3
+    Migrate(storage::MigrateArgs),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder

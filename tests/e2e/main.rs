@@ -11,3 +11,4 @@ mod health;
 mod sandbox;
 mod services;
 mod spine;
+mod storage;

@@ -13,7 +13,7 @@ pub mod policy;
 pub mod run;
 pub mod serve;
 mod serverless;
-mod storage;
+pub mod storage;
 mod submit;
 pub mod tasks;
 pub mod tokens;
@@ -66,6 +66,7 @@ pub fn run(cli: Cli) -> Result<Exit> {
         Command::Init { folder } => init::init(&folder),
         Command::Completions { shell } => manual::completions(shell),
         Command::Manual { folder } => manual::pages(&folder),
+        Command::Migrate(args) => storage::migrate(args),
         Command::Backup { to, data } => storage::backup(data, &to),
     }?;
     Ok(Exit::Success)

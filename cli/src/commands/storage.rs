@@ -4,9 +4,33 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use kernq_config::folders;
+use kernq_config::{SchedulerSettings, folders};
 
 use crate::show::{self, text};
+
+#[derive(clap::Args)]
+pub struct MigrateArgs {
+    /// The scheduler's data folder [default: ~/.local/share/kernq/scheduler]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// An empty PostgreSQL database
+    #[arg(long, value_name = "URL")]
+    database: String,
+    /// Where inputs and results go (s3:// or file://) [default: they stay in the data folder]
+    #[arg(long, value_name = "URL")]
+    blobs: Option<String>,
+}
+
+pub fn migrate(MigrateArgs { data, database, blobs }: MigrateArgs) -> Result<()> {
+    let settings =
+        SchedulerSettings { data, database: Some(database), blobs, ..Default::default() };
+    let runtime = tokio::runtime::Runtime::new()?;
+    let copied = runtime.block_on(kernq_scheduler::store::migrate(&settings))?;
+    let (jobs, size) = (text::count(copied.jobs, "job"), ByteSize(copied.bytes));
+    show::line(&format!(
+        "moved {jobs} and {size} of blobs; start the scheduler with the same flags"
+    ))
+}
 
 pub fn backup(data: Option<PathBuf>, to: &Path) -> Result<()> {
     let data = data.unwrap_or_else(folders::scheduler_data);

@@ -48,6 +48,7 @@ pub fn client(url: &Url, mut builder: AmazonS3Builder) -> Result<PrefixStore<Ama
              ?credentials=instance to ask this machine's metadata service for some",
         ));
     }
+    kernq_config::use_ring();
     let prefix = Path::from_url_path(url.path()).map_err(mistake)?;
     let client = tune(builder)?.with_bucket_name(bucket).build().map_err(mistake)?;
     Ok(PrefixStore::new(client, prefix))

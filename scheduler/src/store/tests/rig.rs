@@ -47,7 +47,6 @@ impl Site {
 
     /// With a new database and a new prefix in the bucket.
     pub async fn on_servers() -> Self {
-        kernq_config::use_ring();
         let (server, name) = (from_script("KERNQ_TEST_POSTGRES"), random_hex::<8>().unwrap());
         let mut connection = Database::postgres(&server).unwrap().connect().await.unwrap();
         run(&mut connection, format!("CREATE DATABASE test_{name}")).await.unwrap();
