@@ -3,6 +3,9 @@
 /// The size of a job or policy document.
 pub const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 
+/// Bounds a document's list items before it is parsed: each takes some 200 bytes once it is.
+pub const MAX_COMMAS: usize = 500_000;
+
 /// How deeply a document's tables and lists nest.
 pub const MAX_NESTING: usize = 40;
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::tree::Node;
 use crate::fault::Fault;
-use crate::limits::{MAX_DOCUMENT_BYTES, MAX_FAULTS};
+use crate::limits::{MAX_COMMAS, MAX_DOCUMENT_BYTES, MAX_FAULTS};
 
 /// A big document gets fewer passes, so that reading all of them stays within this many bytes.
 const PASS_BUDGET_BYTES: usize = 2 * MAX_DOCUMENT_BYTES;
@@ -69,6 +69,10 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Vec<Fault>> {
         )]);
     }
     let (raw, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if raw.bytes().filter(|byte| *byte == b',').count() > MAX_COMMAS {
+        let message = format!("a document is limited to {MAX_COMMAS} commas; put bulk in files");
+        return Err(vec![Fault::new("", message)]);
+    }
     match raw.find(if malformed { char::REPLACEMENT_CHARACTER } else { '\0' }) {
         Some(at) => {
             Err(vec![Fault::new("", "this is not UTF-8; save the file as UTF-8").at(&raw, at)])

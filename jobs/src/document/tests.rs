@@ -100,6 +100,7 @@ fn files_saved_on_windows_read_the_same() {
 #[test]
 fn size_nesting_and_faults_are_bounded() {
     assert!(faults(vec![b' '; MAX_DOCUMENT_BYTES + 1], Syntax::Toml)[0].contains("4 MiB"));
+    assert!(faults(vec![b','; MAX_COMMAS + 1], Syntax::Json)[0].contains("500000 commas"));
     let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
     let any = |text: &str, syntax| read(text.as_bytes(), syntax, |_: &mut serde_json::Value, _| {});
     assert!(any(&deep, Syntax::Json).unwrap_err()[0].message.contains("nest at most"));
