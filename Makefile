@@ -29,7 +29,8 @@ lint: $(TOOLS)/installed
 test-gpu:
 	scripts/setup test
 	cargo build --locked
-	cargo test --locked --test e2e -- --ignored nvidia
+	cargo test --locked --test e2e -- --ignored nvidia --skip nvidia_alone
+	cargo test --locked --test e2e -- --ignored nvidia_alone --test-threads 1
 
 ## A Debian package, in dist/.
 deb:

@@ -12,6 +12,7 @@ impl Site {
     /// `--sysfs sys`.
     pub fn use_made_up_machine(&mut self) {
         self.set_env("OCL_ICD_VENDORS", self.path("vendors"));
+        self.set_env("OCL_ICD_FILENAMES", "");
         self.set_env("LD_LIBRARY_PATH", self.path("drivers"));
         for folder in ["vendors", "drivers", "sys"] {
             fs::create_dir_all(self.path(folder)).unwrap();

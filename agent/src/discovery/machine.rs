@@ -49,7 +49,7 @@ impl Machine {
         if pci.domain.is_some() {
             return Some(pci);
         }
-        let ours = self.cards.iter().filter(|card| card.vendor.is_none_or(|name| name == vendor));
+        let ours = self.cards.iter().filter(|card| card.vendor == Some(vendor));
         let ours = ours.map(|card| card.pci);
         let lit = self.displays.iter().flatten().copied();
         let lit = lit.filter(|lit| self.cards.iter().all(|card| card.pci != *lit));

@@ -6,7 +6,8 @@ use anyhow::Result;
 use kernq::Client;
 use kernq_agent::discovery::{self, Options};
 use kernq_config::AgentSettings;
-use kernq_jobs::device::{Device, DriverProblem};
+use kernq_jobs::api::{DeviceState, DeviceStatus};
+use kernq_jobs::device::{Condition, Device, DriverProblem};
 use serde::Serialize;
 
 use super::pages::List;
@@ -36,7 +37,7 @@ pub struct DevicesArgs {
 
 #[derive(Serialize)]
 struct Local {
-    items: Vec<Device>,
+    items: Vec<DeviceStatus>,
     problems: Vec<DriverProblem>,
     notes: Vec<DriverProblem>,
 }
@@ -50,8 +51,9 @@ pub fn local(args: &DevicesArgs, format: Format) -> Result<()> {
         ..Default::default()
     };
     let found = discovery::discover(&Options::new(&kernq_agent::node_name(&settings)?, &settings)?);
-    let local = Local { items: found.devices, problems: found.problems, notes: found.notes };
-    format.report(&local, |local| show::devices::local(&local.items, args.verbose))?;
+    let items = found.devices.iter().cloned().map(at_rest).collect();
+    let local = Local { items, problems: found.problems, notes: found.notes };
+    format.report(&local, |_| show::devices::local(&found.devices, args.verbose))?;
     if !format.json {
         for (level, list) in [("problem", &local.problems), ("note", &local.notes)] {
             for item in list {
@@ -60,6 +62,16 @@ pub fn local(args: &DevicesArgs, format: Format) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The device as a scheduler would list it, before any job.
+fn at_rest(device: Device) -> DeviceStatus {
+    let state = match device.condition {
+        Condition::Ready => DeviceState::Idle,
+        Condition::Unhealthy => DeviceState::Unhealthy,
+        Condition::Unavailable => DeviceState::Unavailable,
+    };
+    DeviceStatus { device, state, running: None }
 }
 
 pub fn cluster(client: &Client, args: &DevicesArgs, format: Format) -> Result<()> {

@@ -58,8 +58,8 @@ fn an_empty_mask_makes_an_nvidia_card_unavailable() {
 
 /// To one agent, the executor of another on the same machine is a stranger.
 #[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn only_strangers_are_foreign_load_on_nvidia() {
+#[ignore = "needs an NVIDIA GPU to itself"]
+fn only_strangers_are_foreign_load_on_nvidia_alone() {
     let mut cluster = Cluster::with_agent(&[]);
     cluster.add_agent("b", &[]);
     let gpu = |node: &str| {

@@ -41,7 +41,7 @@ fn check(machine: &Value) -> Vec<Value> {
     }
     let args = list(&machine["args"]).iter().map(|arg| arg.as_str().unwrap());
     let found = local_devices(&site, &args.chain(["--sysfs", "sys"]).collect::<Vec<_>>());
-    let context = format!("{}: {found:#}", machine["name"]);
+    let context = format!("{}: {found}", machine["name"]);
 
     let mut unmatched: Vec<_> = list(&found["items"]).iter().collect();
     for expected in list(&machine["expect"]) {
