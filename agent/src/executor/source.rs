@@ -5,7 +5,7 @@ use std::io;
 use std::sync::LazyLock;
 
 use kernq_jobs::plan::Build;
-use regex::Regex;
+use regex::{Captures, Regex};
 use tempfile::TempDir;
 
 /// The files of one run of a compiler, removed when dropped.
@@ -20,8 +20,7 @@ impl BuildFolder {
         for header in &build.program.headers {
             let path = folder.path().join(&header.name);
             fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
-            let name = header.name.replace(['"', '\\', '\n'], "_");
-            fs::write(path, format!("#line 1 \"{name}\"\n{}\n", header.text))?;
+            fs::write(path, &header.text)?;
         }
         Ok(Self(folder))
     }
@@ -30,6 +29,31 @@ impl BuildFolder {
     pub fn name(&self) -> String {
         self.0.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
+
+    /// A compiler's log with the headers named as the user named them.
+    pub fn hide_in(&self, log: &str) -> String {
+        let name = self.name();
+        log.replace(&format!("./{name}/"), "").replace(&format!("{name}/"), "")
+    }
+}
+
+/// NVIDIA's OpenCL ignores `#line` marks, and reports places as `<kernel>:LINE` of the whole text.
+pub fn apply_line_marks(text: &str, log: &str) -> String {
+    static PLACE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"<kernel>:(\d+)").expect("a valid pattern"));
+    fn mark(line: &str) -> Option<(usize, &str)> {
+        let (number, file) = line.strip_prefix("#line ")?.split_once(' ')?;
+        Some((number.parse().ok()?, file.trim().trim_matches('"')))
+    }
+    let marks: Vec<_> =
+        (1..).zip(text.lines()).filter_map(|(at, line)| Some((at, mark(line)?))).collect();
+    let users_place = |line: usize| {
+        let (at, (first, file)) = marks.iter().rfind(|(at, _)| *at < line)?;
+        Some(format!("{file}:{}", first.saturating_add(line - at - 1)))
+    };
+    let replace =
+        |found: &Captures| found[1].parse().ok().and_then(users_place).unwrap_or(found[0].into());
+    PLACE.replace_all(log, replace).into_owned()
 }
 
 /// All the text that the user gave to the compiler.
@@ -64,6 +88,15 @@ fn may_drop_const(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn places_in_the_whole_text_become_the_users() {
+        let text = "#define N 1\n#line 1 \"a.cl\"\none\ntwo\n#line 40 \"my job.toml\"\nforty\n";
+        assert_eq!(
+            apply_line_marks(text, "<kernel>:4:7: error, <kernel>:6:1: note, <kernel>:1:9: note"),
+            "a.cl:2:7: error, my job.toml:40:1: note, <kernel>:1:9: note"
+        );
+    }
 
     #[test]
     fn any_way_round_const_is_noticed() {

@@ -13,9 +13,10 @@ on_every_target!(
 fn a_crash_and_a_hang_fail_alone_among_good_tasks(target: Target) {
     let cluster = Cluster::with_agent(&[]);
     let id = submit_to(&cluster, target, &unruly_job(target, 600, 250, 400, "timeout = '1s'"));
-    assert_eq!(cluster.wait(id)["tasks"]["succeeded"], 598);
+    let job = cluster.wait(id);
     let tasks = cluster.tasks(id);
     assert_eq!(errors(&tasks), [(250, "crash"), (400, "timeout")]);
+    assert_eq!(job["tasks"]["succeeded"], 598);
     assert!(tasks.iter().all(|task| task["attempts"] == 1));
 
     cluster.kernq(&["fetch", &id.to_string(), "--out", "out", "--stack"]);

@@ -120,11 +120,12 @@ impl Compilers {
         let headers = nvrtc.installation.headers.iter();
         options.extend(headers.map(|folder| format!("-I{}", folder.display())));
         let mut output = nvrtc.compile(text, name, &options)?;
+        output.log = folder.hide_in(&output.log);
         let signs_of_host_code =
             ["open source file", "host function", "A function without execution"];
         if output.code.is_none() && signs_of_host_code.iter().any(|sign| output.log.contains(sign))
         {
-            output.log += "\nNVRTC takes device code only. For a file with host code or the host's \
+            output.log += "\nhint: NVRTC takes device code only. For a file with host code or the host's \
                            headers, set `compiler = \"nvcc\"` under [cuda].\n";
         }
         Ok(output)
@@ -182,7 +183,10 @@ fn run_nvcc(
     })?;
     let log =
         String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).replace(&source, name);
-    Ok(Output { log, code: fs::read(&cubin).ok().filter(|_| ended.status.success()) })
+    Ok(Output {
+        log: folder.hide_in(&log),
+        code: fs::read(&cubin).ok().filter(|_| ended.status.success()),
+    })
 }
 
 fn describe(build: &Build, code: Vec<u8>, log: &str) -> Result<Binary> {

@@ -87,11 +87,18 @@ pub struct Engine<D: Driver> {
     driver: D,
     programs: Programs<D>,
     pool: Pool<D::Memory>,
+    /// A task has begun on it.
+    is_awake: bool,
 }
 
 impl<D: Driver> Engine<D> {
     pub fn new(driver: D) -> Self {
-        Self { pool: Pool::new(driver.limits().memory), programs: Programs::default(), driver }
+        Self {
+            pool: Pool::new(driver.limits().memory),
+            programs: Programs::default(),
+            driver,
+            is_awake: false,
+        }
     }
 
     pub fn memory(&self) -> u64 {

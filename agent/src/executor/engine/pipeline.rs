@@ -161,8 +161,7 @@ impl<'a, D: Driver> Pipeline<'a, D> {
         let slot = self.next_slot;
         self.next_slot = (slot + 1) % SLOTS;
         self.newest = index;
-        self.engine.driver.begin(slot)?;
-        Ok(Flight {
+        let mut flight = Flight {
             index,
             slot,
             blocks: Vec::new(),
@@ -176,7 +175,15 @@ impl<'a, D: Driver> Pipeline<'a, D> {
             started_us: jiff::Timestamp::now().as_microsecond(),
             log: String::new(),
             error: None,
-        })
+        };
+        let Engine { driver, is_awake, .. } = &mut *self.engine;
+        if std::mem::replace(is_awake, true) {
+            driver.begin(slot)?;
+        } else {
+            // A driver may make its context only now, which is no part of the task's running time.
+            flight.while_building(self.host, || driver.begin(slot))?;
+        }
+        Ok(flight)
     }
 
     /// Issues all of a task's commands. If `frugal`, it takes no more memory than its buffers.

@@ -98,5 +98,8 @@ fn first_error(log: &str) -> String {
     let line = log.lines().find(is_error).or_else(|| log.lines().next());
     let mut message = format!("the program does not compile: {}", line.unwrap_or("no log").trim());
     cap(&mut message, MESSAGE_BYTES);
+    if let Some(hint) = log.lines().next_back().and_then(|line| line.strip_prefix("hint: ")) {
+        message = format!("{message}. {hint}");
+    }
     message
 }

@@ -87,7 +87,7 @@ impl OpenCl {
                 &[],
             )
         };
-        self.slots[self.current].push_launch(launch.map_err(refused_launch)?)?;
+        self.launched(launch.map_err(refused_launch)?)?;
         passed.iter().filter(|arg| arg.written).try_for_each(|arg| self.copy_back(arg))
     }
 

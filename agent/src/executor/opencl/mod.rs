@@ -41,6 +41,8 @@ pub struct OpenCl {
     limits: Limits,
     /// In bytes. A sub-buffer starts at a multiple of it.
     alignment: u64,
+    /// When the last launch to be timed ended, by the device's clock.
+    last_end_ns: u64,
 }
 
 struct Slot {
@@ -62,7 +64,44 @@ impl OpenCl {
         let queue = unsafe { CommandQueue::create(&context, id, CL_QUEUE_PROFILING_ENABLE) }?;
         let slots = (0..SLOTS).map(|_| Slot::new(&context, &queue)).collect::<Result<_>>()?;
         let alignment = u64::from(device.mem_base_addr_align()? / 8).max(1);
-        Ok(Self { slots, current: 0, queue, context, limits: limits(device)?, device, alignment })
+        Ok(Self {
+            slots,
+            current: 0,
+            queue,
+            context,
+            limits: limits(device)?,
+            device,
+            alignment,
+            last_end_ns: 0,
+        })
+    }
+
+    /// Waits for a slot's oldest launches and adds up their times.
+    fn time(&mut self, slot: usize, launches: usize) -> Result<()> {
+        let slot = &mut self.slots[slot];
+        if let Some(last) = launches.checked_sub(1) {
+            slot.launches[last].wait().map_err(kernel_fault)?;
+        }
+        for launch in slot.launches.drain(..launches) {
+            // NVIDIA stamps the start of a queued kernel while the one before it still runs.
+            let start = launch.profiling_command_start().map_err(kernel_fault)?;
+            let end = launch.profiling_command_end().map_err(kernel_fault)?;
+            let before = std::mem::replace(&mut self.last_end_ns, end);
+            slot.kernel_ns +=
+                end.saturating_sub(if before < end { start.max(before) } else { start });
+        }
+        Ok(())
+    }
+
+    fn launched(&mut self, launch: Event) -> Result<()> {
+        let slot = &mut self.slots[self.current];
+        slot.transfer = None;
+        slot.launches.push_back(launch);
+        if slot.launches.len() >= TIMED_LAUNCHES {
+            self.time(self.current, TIMED_LAUNCHES / 2)
+        } else {
+            Ok(())
+        }
     }
 
     fn issued(&mut self, event: std::result::Result<cl_event, cl_int>) -> Result<()> {
@@ -109,24 +148,6 @@ impl Slot {
         };
         let (staging, launches) = (staging.cast(), VecDeque::new());
         Ok(Self { _pinned: pinned, staging, launches, kernel_ns: 0, transfer: None })
-    }
-
-    /// Waits for the oldest launches and adds up their times.
-    fn time(&mut self, launches: usize) -> Result<()> {
-        if let Some(last) = launches.checked_sub(1) {
-            self.launches[last].wait().map_err(kernel_fault)?;
-        }
-        for launch in self.launches.drain(..launches) {
-            let end = launch.profiling_command_end().map_err(kernel_fault)?;
-            self.kernel_ns += end.saturating_sub(launch.profiling_command_start()?);
-        }
-        Ok(())
-    }
-
-    fn push_launch(&mut self, launch: Event) -> Result<()> {
-        self.transfer = None;
-        self.launches.push_back(launch);
-        if self.launches.len() >= TIMED_LAUNCHES { self.time(TIMED_LAUNCHES / 2) } else { Ok(()) }
     }
 }
 
@@ -180,12 +201,11 @@ impl Driver for OpenCl {
     }
 
     fn wait(&mut self, slot: usize) -> Result<u64> {
-        let slot = &mut self.slots[slot];
-        if let Some(transfer) = slot.transfer.take() {
+        if let Some(transfer) = self.slots[slot].transfer.take() {
             transfer.wait().map_err(kernel_fault)?;
         }
-        slot.time(slot.launches.len())?;
-        Ok(std::mem::take(&mut slot.kernel_ns))
+        self.time(slot, self.slots[slot].launches.len())?;
+        Ok(std::mem::take(&mut self.slots[slot].kernel_ns))
     }
 
     fn sync(&mut self) -> Result<()> {

@@ -7,6 +7,7 @@ use kernq_jobs::device::Backend;
 use kernq_jobs::plan::Build;
 use kernq_jobs::task::ErrorKind;
 use opencl3::context::Context;
+use opencl3::device::Device;
 use opencl3::error_codes::{self as codes, ClError};
 use opencl3::kernel::{self as cl, Kernel as Handle};
 use opencl3::program::Program;
@@ -16,8 +17,10 @@ use crate::executor::signature::{Kind, Param, builtin_type};
 use crate::executor::source::{self, BuildFolder};
 
 pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
-    let (program, outcome) = build_source(context, build)?;
-    let mut log = program.get_build_log(context.default_device()).unwrap_or_default();
+    let folder = BuildFolder::with_headers(build)?;
+    let (program, outcome) = build_source(context, build, &folder)?;
+    let log = program.get_build_log(context.default_device()).unwrap_or_default();
+    let mut log = source::apply_line_marks(&build.text, &folder.hide_in(&log));
     match outcome {
         Ok(()) => {}
         Err(ClError(codes::CL_BUILD_PROGRAM_FAILURE)) => return Ok(Compiled { log, binary: None }),
@@ -47,8 +50,11 @@ fn options(build: &Build) -> String {
     build.program.options.join(" ").replace('\0', " ")
 }
 
-fn build_source(context: &Context, build: &Build) -> Result<(Program, opencl3::Result<()>)> {
-    let folder = BuildFolder::with_headers(build)?;
+fn build_source(
+    context: &Context,
+    build: &Build,
+    folder: &BuildFolder,
+) -> Result<(Program, opencl3::Result<()>)> {
     let mut program = Program::create_from_source(context, &format!("{}\n", build.text))?;
     let options = format!("-cl-kernel-arg-info -I {} {}", folder.name(), options(build));
     let outcome = program.build(context.devices(), &options);
@@ -106,13 +112,16 @@ impl Loaded {
         };
         // A driver may give out no binaries, or refuse its own.
         if binary.code.is_empty() || loaded.reload(context).is_err() {
-            let (program, outcome) = build_source(context, build)?;
+            let (program, outcome) =
+                build_source(context, build, &BuildFolder::with_headers(build)?)?;
             outcome.map_err(unloadable)?;
             loaded.take_kernels(&program)?;
         }
         let device = context.default_device();
+        // A kernel's own limit is no guide: NVIDIA says 256 of those that run with 1,024.
+        let max_group_size = Device::new(device).max_work_group_size()? as u64;
         for (kernel, handle) in binary.kernels.iter_mut().zip(loaded.kernels.borrow().iter()) {
-            kernel.max_group_size = handle.get_work_group_size(device)? as u64;
+            kernel.max_group_size = max_group_size;
             kernel.local_bytes = handle.get_local_mem_size(device)?;
             if let [x @ (1..), y, z] = handle.get_compile_work_group_size(device)?[..] {
                 kernel.required_group = Some([x, y, z].map(|side| side as u64));
