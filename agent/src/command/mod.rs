@@ -1,34 +1,31 @@
 //! Runs the tasks of command jobs, each in a fresh folder and under a keeper.
 
 pub mod keeper;
+mod live;
 mod outputs;
 mod tree;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, PipeReader, Read};
+use std::io;
 use std::net::Shutdown;
 use std::path::{Component, Path};
 use std::time::{Duration, Instant};
 
 use kernq_jobs::job::Command;
-use kernq_jobs::link::Report;
 use kernq_jobs::plan::Invocation;
-use kernq_jobs::results::{BATCH_RECORDS, Batch, MAX_LOG_BYTES};
+use kernq_jobs::results::{BATCH_RECORDS, Batch};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
 
 use self::keeper::{Charge, Ending};
+use self::live::LiveLog;
 use crate::executor::protocol::{receive, send};
-use crate::lane::{Began, Shift, TICK, timed_out};
-use crate::log::Log;
+use crate::lane::{Began, Shift, timed_out};
 use crate::process::{Process, clean_environment, os};
 
 /// How long a keeper has to end its tree before it is killed itself.
 const CLEARING_TIME: Duration = Duration::from_secs(10);
-
-/// Output reaches the scheduler at most this often.
-const LIVE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs the first of `tasks` that `where` admits. An error is the node's, not the task's.
 pub fn run(shift: &Shift, command: &Command, tasks: &TaskSet) -> io::Result<()> {
@@ -151,71 +148,11 @@ fn supervise(
         channel.shutdown(Shutdown::Write)?;
         let asked = Instant::now();
         log.follow(&mut output, &keeper, || asked.elapsed() > CLEARING_TIME);
-        return Ok((Some(timed_out(timeout)), log.whole.finish()));
+        return Ok((Some(timed_out(timeout)), log.finish()));
     }
     let error = match receive::<Ending>(&mut channel) {
         Ok(ending) => ending.err().map(|message| TaskError::new(ErrorKind::Exit, message)),
         Err(_) => Some(TaskError::new(ErrorKind::Crash, "the command's keeper process was killed")),
     };
-    Ok((error, log.whole.finish()))
-}
-
-/// A command's output, whose start also goes to the scheduler as it comes.
-struct LiveLog<'a> {
-    shift: &'a Shift<'a>,
-    task: TaskIndex,
-    whole: Log,
-    unsent: String,
-    live_bytes: usize,
-    next_report: Instant,
-}
-
-impl<'a> LiveLog<'a> {
-    fn new(shift: &'a Shift<'a>, task: TaskIndex) -> Self {
-        let (whole, next_report) = (Log::new(), Instant::now());
-        Self { shift, task, whole, unsent: String::new(), live_bytes: 0, next_report }
-    }
-
-    /// Reads to the end, or gives `false` as soon as `must_stop`.
-    fn follow(
-        &mut self,
-        output: &mut PipeReader,
-        keeper: &Process,
-        must_stop: impl Fn() -> bool,
-    ) -> bool {
-        let mut buffer = vec![0; 64 << 10];
-        while !must_stop() {
-            let ended = !keeper.is_alive();
-            if os::is_readable(output, TICK) {
-                match output.read(&mut buffer) {
-                    Ok(0) | Err(_) => return true,
-                    Ok(bytes) => self.push(&buffer[..bytes]),
-                }
-            } else if ended {
-                return true;
-            }
-            self.report();
-        }
-        false
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        let text = self.whole.push(bytes);
-        self.live_bytes += text.len();
-        if self.live_bytes <= MAX_LOG_BYTES {
-            self.unsent.push_str(&text);
-        }
-    }
-
-    fn report(&mut self) {
-        if !self.unsent.is_empty() && Instant::now() >= self.next_report {
-            let text = std::mem::take(&mut self.unsent);
-            self.shift.agent.ledger.lock().say(Report::Log {
-                job: self.shift.key,
-                task: self.task,
-                text,
-            });
-            self.next_report = Instant::now() + LIVE_INTERVAL;
-        }
-    }
+    Ok((error, log.finish()))
 }

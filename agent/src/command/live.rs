@@ -1,0 +1,82 @@
+//! Reads a command's output for its log, and sends it to the scheduler as it comes.
+
+use std::io::{PipeReader, Read};
+use std::time::{Duration, Instant};
+
+use kernq_jobs::link::Report;
+use kernq_jobs::results::MAX_LOG_BYTES;
+use kernq_jobs::task::TaskIndex;
+
+use crate::lane::{Shift, TICK};
+use crate::log::Log;
+use crate::process::{Process, os};
+
+/// Output reaches the scheduler at most this often.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// Once a log is full, a report carries only the newest so much: a flood mustn't fill the link.
+const TRICKLE_BYTES: usize = 16 << 10;
+
+pub struct LiveLog<'a> {
+    shift: &'a Shift<'a>,
+    task: TaskIndex,
+    whole: Log,
+    unsent: String,
+    live_bytes: usize,
+    next_report: Instant,
+}
+
+impl<'a> LiveLog<'a> {
+    pub fn new(shift: &'a Shift<'a>, task: TaskIndex) -> Self {
+        let (whole, next_report) = (Log::new(), Instant::now());
+        Self { shift, task, whole, unsent: String::new(), live_bytes: 0, next_report }
+    }
+
+    /// Reads to the end, or gives `false` as soon as `must_stop`.
+    pub fn follow(
+        &mut self,
+        output: &mut PipeReader,
+        keeper: &Process,
+        must_stop: impl Fn() -> bool,
+    ) -> bool {
+        let mut buffer = vec![0; 64 << 10];
+        while !must_stop() {
+            let ended = !keeper.is_alive();
+            if os::is_readable(output, TICK) {
+                match output.read(&mut buffer) {
+                    Ok(0) | Err(_) => return true,
+                    Ok(bytes) => self.push(&buffer[..bytes]),
+                }
+            } else if ended {
+                return true;
+            }
+            self.report();
+        }
+        false
+    }
+
+    pub fn finish(self) -> String {
+        self.whole.finish()
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        let text = self.whole.push(bytes);
+        self.live_bytes += text.len();
+        self.unsent.push_str(&text);
+        if self.live_bytes > MAX_LOG_BYTES && self.unsent.len() > TRICKLE_BYTES {
+            self.unsent.drain(..self.unsent.ceil_char_boundary(self.unsent.len() - TRICKLE_BYTES));
+        }
+    }
+
+    fn report(&mut self) {
+        if !self.unsent.is_empty() && Instant::now() >= self.next_report {
+            let text = std::mem::take(&mut self.unsent);
+            self.shift.agent.ledger.lock().say(Report::Log {
+                job: self.shift.key,
+                task: self.task,
+                text,
+            });
+            self.next_report = Instant::now() + INTERVAL;
+        }
+    }
+}
