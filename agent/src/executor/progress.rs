@@ -28,6 +28,8 @@ pub enum Phase {
     /// The one task in flight waits for a compiler, which doesn't count against its timeout.
     Building,
     Running,
+    /// As `Building`, inside a driver that compiles at launch: the kernel may just have started.
+    Launching,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +61,7 @@ impl Monitor {
         let phase = match words[PHASE] {
             0 => Phase::Idle,
             1 => Phase::Building,
+            3 => Phase::Launching,
             _ => Phase::Running,
         };
         let (first, last) = ((words[IN_FLIGHT] >> 32) as TaskIndex, words[IN_FLIGHT] as TaskIndex);

@@ -133,7 +133,9 @@ impl Accident {
         match self.death() {
             _ if self.pass == Pass::Afresh => false,
             None | Some(Death::FromOutside) => false,
-            Some(death) => death == Death::Abort || phase == Phase::Building,
+            Some(death) => {
+                death == Death::Abort || matches!(phase, Phase::Building | Phase::Launching)
+            }
         }
     }
 

@@ -52,7 +52,7 @@ impl Watch {
         }
         match progress.phase {
             Phase::Running => self.running += passed,
-            Phase::Building | Phase::Idle => self.preparing += passed,
+            Phase::Building | Phase::Launching | Phase::Idle => self.preparing += passed,
         }
         if self.running > self.timeout {
             return Err(Fault::Timeout);
@@ -60,7 +60,7 @@ impl Watch {
         if self.preparing > BUILD_TIME {
             return Err(overreach(humantime::format_duration(BUILD_TIME)));
         }
-        if progress.phase == Phase::Building
+        if matches!(progress.phase, Phase::Building | Phase::Launching)
             && let Some(bytes) = resident_bytes()
             && bytes > *self.bytes_before_build.get_or_insert(bytes) + BUILD_BYTES
         {

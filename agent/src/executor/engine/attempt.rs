@@ -8,6 +8,7 @@ use super::launch;
 use super::pipeline::{Flight, Pipeline};
 use super::programs::Program;
 use crate::executor::driver::{Argument, Driver, Error, Grid, Result, STAGING_BYTES};
+use crate::executor::progress::Phase;
 
 /// Issuing blocks once a driver's queue is full, so a task with more steps than this settles.
 const UNBLOCKED_STEPS: u64 = 64;
@@ -128,7 +129,11 @@ impl<'r, 'a, D: Driver> Attempt<'r, 'a, D> {
         self.flight.launches += 1;
         self.steps_since_launch = 0;
         if compiles {
-            self.flight.while_building(self.pipeline.host, || driver.wait_for_start())?;
+            let host = self.pipeline.host;
+            self.flight.while_building(host, || {
+                host.page.set_phase(Phase::Launching);
+                driver.wait_for_start()
+            })?;
         }
         Ok(())
     }
