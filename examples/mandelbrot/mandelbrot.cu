@@ -7,7 +7,7 @@ __global__ void render(uchar3 *picture, int width, int height, float x, float y,
     int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
     if (column >= width || row >= height)
         return;
-    float pixel = span / width;
-    Colour c = paint(x + (column - width / 2) * pixel, y - (row - height / 2) * pixel, pixel, rounds);
+    float pixel = span / width, right = column - width / 2, down = row - height / 2;
+    Colour c = paint(x + right * pixel, y - down * pixel, pixel, rounds);
     picture[row * width + column] = make_uchar3(c.red, c.green, c.blue);
 }

@@ -7,7 +7,8 @@ kernel void multiply(global const float *a, global const float *b, global float 
 
     for (int start = 0; start < n; start += TILE) {
         for (int y = top; y < top + ROWS; y++) {
-            a_tile[y][x] = first_row + y < n && start + x < n ? a[(first_row + y) * n + start + x] : 0;
+            int row = first_row + y;
+            a_tile[y][x] = row < n && start + x < n ? a[row * n + start + x] : 0;
             b_tile[y][x] = start + y < n && column < n ? b[(start + y) * n + column] : 0;
         }
         barrier(CLK_LOCAL_MEM_FENCE);

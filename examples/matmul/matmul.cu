@@ -3,7 +3,7 @@ __global__ void multiply(const float *a, const float *b, float *c, int n)
     __shared__ float left[TILE][TILE], right[TILE][TILE];
     const int x = threadIdx.x, column = blockIdx.x * TILE + x;
     const int top = threadIdx.y * ROWS, row = blockIdx.y * TILE + top;
-    auto at = [n](const float *matrix, int i, int j) { return i < n && j < n ? matrix[i * n + j] : 0; };
+    auto at = [n](const float *m, int i, int j) { return i < n && j < n ? m[i * n + j] : 0; };
     float sums[ROWS] = {};
 
     for (int start = 0; start < n; start += TILE) {

@@ -33,7 +33,8 @@ struct Difference {
 /// The worst element is the one farthest beyond its tolerance; of equals, the first.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error(
-    "{differing} of {elements} elements differ; the worst is at {index:?}: got {got}, expected {want}"
+    "{differing} of {elements} elements differ; the worst is at {index:?}: \
+     got {got}, expected {want}"
 )]
 pub struct Mismatch {
     differing: u64,

@@ -65,7 +65,7 @@ impl Header {
     }
 
     fn parse(text: &str, bytes: u64) -> Result<Self> {
-        // A plain array has one dictionary and one tuple. Nesting costs the parser exponential time.
+        // A plain array has one dictionary and one tuple. Nesting takes exponential time.
         if text.matches(['{', '(', '[']).count() > 2 {
             return Err(invalid("it holds a structured array; save each field as an array"));
         }
@@ -137,6 +137,9 @@ fn dtype_of(descr: &str) -> Result<DType> {
             Some('M' | 'm') => "dates or times",
             _ => "values that kernels don't take",
         };
-        invalid(format!("it holds {what} (dtype {descr:.20}); convert them with `astype` to numbers of at most 64 bits"))
+        invalid(format!(
+            "it holds {what} (dtype {descr:.20}); convert them with `astype` to \
+             numbers of at most 64 bits"
+        ))
     })
 }

@@ -248,7 +248,8 @@ proptest! {
         let stored = |n| if fortran { (n % a * b + n / a % b) * c + n / a / b } else { n };
         let bytes = |n: u32| if big { n.to_be_bytes() } else { n.to_le_bytes() };
         let data: Vec<u8> = (0..a * b * c).map(stored).flat_map(bytes).collect();
-        let (descr, order) = (if big { ">u4" } else { "<u4" }, if fortran { "True" } else { "False" });
+        let descr = if big { ">u4" } else { "<u4" };
+        let order = if fortran { "True" } else { "False" };
         let file = npy_of(descr, order, &format!("{sides:?}"), &data);
         let (name, file) = if zipped { ("a.npz", npz(&file)) } else { ("a.npy", file) };
         check_ramp(name, &file, &Options::default(), &format!("u32[{a}, {b}, {c}]"));

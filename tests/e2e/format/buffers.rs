@@ -26,8 +26,10 @@ fn every_dtype(target: Target) {
         ("c128", "<c16", bytemuck::bytes_of(&[1_f64, 0.0])),
         ("bool", "|b1", &[1]),
     ];
+    // An f16 buffer needs a lane with half precision, which these OpenCL drivers may lack.
+    let ones = ones.into_iter().filter(|(dtype, ..)| *dtype != "f16" || target == Target::Cuda);
     let mut job = format!("{ADD_TO_Y}\n[buffers]\ny = {{ dtype = 'i32', shape = [1] }}\n");
-    for (dtype, ..) in ones {
+    for (dtype, ..) in ones.clone() {
         job += &format!(
             "as_{dtype} = {{ dtype = '{dtype}', shape = [1, 3], fill = 1, output = true }}\n"
         );

@@ -1,6 +1,6 @@
 //! Every key of the job format, through the real binary and real drivers.
 //!
-//! Most kernels here are written once, in the few words that [`with_code`] defines for both backends.
+//! Most kernels are written once, in the few words that [`with_code`] defines for both backends.
 
 mod arguments;
 mod buffers;

@@ -29,7 +29,7 @@ fn tasks_are_numbered_by_sorted_axes_and_keep_their_number_when_skipped() {
     cluster.kernq(&["fetch", &id.to_string(), "--out", "out", "--stack"]).ok();
     assert_eq!(cluster.npy("out/y.npy").shape, [5, 1]);
     assert_eq!(output::<i32>(&cluster, "y"), [111, 111, 212, 131, 232]);
-    assert_eq!(output::<u32>(&cluster, "tasks"), [0, 1, 3, 4, 6]);
+    assert_eq!(output::<i64>(&cluster, "tasks"), [0, 1, 3, 4, 6]);
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Table {
         let mut marks = Marks::default();
         for row in table.body(text) {
             table.cells(row).try_for_each(|cell| marks.see(cell))?;
-            table.check_width(row)?;
+            table.check_width(row, first)?;
             table.height += 1;
         }
         table.mark = marks.settle(separator)?;
@@ -103,13 +103,9 @@ impl Table {
         Cell::all(row).skip(self.margin)
     }
 
-    fn check_width(&self, row: Row) -> Result<()> {
-        let in_margin = row.cells().take(self.margin).filter(|cell| !cell.is_empty()).count();
-        if in_margin > 0 {
-            return Err(fault(
-                row,
-                format!("it starts in a column that row {} leaves empty", self.top),
-            ));
+    fn check_width(&self, row: Row, first: Row) -> Result<()> {
+        if let Some(cell) = Cell::all(row).take(self.margin).find(|cell| !cell.text.is_empty()) {
+            return Err(Cell { row: first, text: "", ..cell }.not_a_number());
         }
         let width = self.cells(row).count();
         if width != self.width {
@@ -117,7 +113,8 @@ impl Table {
             return Err(fault(
                 row,
                 format!(
-                    "it has {width} values and row {top} has {expected}; rows must be alike, with `nan` for a missing value"
+                    "it has {width} values and row {top} has {expected}; rows must be alike, \
+                     with `nan` for a missing value"
                 ),
             ));
         }
@@ -158,7 +155,8 @@ impl<'a> Marks<'a> {
         let (mark, doubtful) = match (self.point, self.comma) {
             (Some(point), Some(comma)) => {
                 return Err(comma.fault(format!(
-                    "`{:.40}` implies decimal commas, but `{:.40}` in row {} implies decimal points; use one kind",
+                    "`{:.40}` implies decimal commas, but `{:.40}` in row {} implies \
+                     decimal points; use one kind",
                     comma.text, point.text, point.row.number
                 )));
             }
@@ -170,7 +168,8 @@ impl<'a> Marks<'a> {
         let Some(cell) = doubtful else { return Ok(mark) };
         let (fraction, whole) = (cell.text.replace(',', "."), cell.text.replace([',', '.'], ""));
         Err(cell.fault(format!(
-            "`{}` may mean {fraction} or {whole}; write {0}0 for the first or {whole} for the second",
+            "`{}` may mean {fraction} or {whole}; write {0}0 for the first \
+             or {whole} for the second",
             cell.text
         )))
     }
@@ -192,7 +191,8 @@ impl<'a> Cell<'a> {
         let shown: String =
             self.text.chars().take(40).map(|c| if c.is_control() { ' ' } else { c }).collect();
         self.fault(format!(
-            "`{shown}` is not a number; write a number or `nan`, or start the row with `#` to leave it out"
+            "`{shown}` is not a number; write a number or `nan`, or start the row \
+             with `#` to leave it out"
         ))
     }
 }

@@ -76,7 +76,7 @@ pub(super) fn rows(text: &str, separator: char) -> impl Iterator<Item = Row<'_>>
 }
 
 fn without_comment(line: &str) -> &str {
-    if ["%", "//"].iter().any(|opening| line.trim_start().starts_with(opening)) {
+    if ["%", "//", "```"].iter().any(|opening| line.trim_start().starts_with(opening)) {
         return "";
     }
     let mut hashes = line.match_indices('#').map(|(at, _)| at);

@@ -24,6 +24,7 @@ fn every_spelling_gives_the_same_array() {
         "x,y,z\n1,-2.5,3000\n4,5,0.25\n",
         "Run 7, 2024,,\n,,\nx,y,z\n(m),(m),(s)\n1,-2.5,3000\n,,\n\n4,5,0.25\n,,\n",
         "Device,XR\nSamples,2\n[Data]\n1,-2.5,3000\n4,5,0.25\n",
+        "```csv\n1,-2.5,3000\n4,5,0.25\n```\n",
         "Results of 3 May\n1,-2.5,3000\n4,5,0.25\n",
         "Date,2024,5\n\"x, left\",\"y\n(m)\",z\n1,-2.5,3000\n4,5,0.25\n",
         "# a \"comment, 1\n1, -2.5, 3000 # too\n  % MATLAB\n// C\n4 ,5 ,.25\n",
@@ -88,7 +89,7 @@ fn faults_and_doubts_name_the_row_and_the_cause() {
         ("1,2,3\r\n\r\n4,5\r\n", "row 3: it has 2 values and row 1 has 3"),
         ("1,2,3\n4,,6\n", "row 2, column 2: the cell is empty"),
         ("1,,3\n4,5,6\n", "row 1, column 2: the cell is empty"),
-        (",2,3\n4,5,6\n", "row 2: it starts in a column that row 1 leaves empty"),
+        (",2,3\n4,5,6\n", "row 1, column 1: the cell is empty"),
         ("x\n1.5\n\"\"\n2.5\n", "row 3, column 1: the cell is empty"),
         ("1,2,3\n4,5,six\n", "row 2, column 3: `six` is not a number"),
         ("1,2,e\n4,5,6\n", "row 1, column 3: `e` is not a number"),
@@ -130,13 +131,16 @@ proptest! {
     #[test]
     fn the_way_of_saving_changes_nothing(
         rows in prop::collection::vec(prop::array::uniform3(-1e7..1e7_f64), 2..6),
-        (separator, mark) in select(&[(",", "."), (", ", "."), (";", ","), (";", "."), ("\t", ","), ("  ", "."), (" ", ",")][..]),
+        (separator, mark) in select(&[
+            (",", "."), (", ", "."), (";", ","), (";", "."), ("\t", ","), ("  ", "."), (" ", ","),
+        ][..]),
         end in select(&["\n", "\r\n", "\r", "\n\n", " # note\n"][..]),
         top in select(&["", "\u{feff}", "Survey of 2024\n", "# 1 2 3\n"][..]),
         quote in select(&["", "\""][..]),
         header: bool,
     ) {
-        let line = |cells: [String; 3]| cells.map(|cell| format!("{quote}{cell}{quote}")).join(separator) + end;
+        let quoted = |cell| format!("{quote}{cell}{quote}");
+        let line = |cells: [String; 3]| cells.map(quoted).join(separator) + end;
         let names = header.then(|| ["x", "y", "z"].map(String::from));
         let numbers = rows.iter().map(|row| row.map(|value| value.to_string().replace('.', mark)));
         let lines: String = names.into_iter().chain(numbers).map(line).collect();
