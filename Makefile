@@ -3,7 +3,7 @@
 PEERS := target/peers
 TOOLS := target/python
 
-.PHONY: demo test lint test-gpu bench deb
+.PHONY: demo test test-all lint test-gpu bench deb
 
 ## Render the Mandelbrot set on this machine's best device.
 demo:
@@ -18,6 +18,10 @@ test: $(TOOLS)/installed
 	cargo build --locked
 	cargo test --locked
 	$(TOOLS)/bin/pytest -q python/tests
+
+## Also the tests that need servers, which run on loopback for as long as the tests do.
+test-all: test
+	scripts/with-servers cargo test --locked -- --ignored servers
 
 ## The linter and the type checker, for Python.
 lint: $(TOOLS)/installed

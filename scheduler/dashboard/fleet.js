@@ -6,8 +6,11 @@ import * as format from "./format.js";
 import { action, badge, card, chips, empty, heading, table, tiles } from "./parts.js";
 
 const NODES_SHOWN = 50;
-const COLUMNS = ["Device", "PCI bus ID", ">Memory", "Backends and flags", "State", "Load", "Last 10 minutes", ""];
-const TIMELINE_MS = 600_000;
+const COLUMNS = ["Device", "PCI bus ID", ">Memory", "Backends and flags", "State", "Load"];
+const TIMELINE_MINUTES = [2, 10, 60];
+
+/** In minutes. */
+const age = (time) => (Date.now() - new Date(time)) / 60_000;
 
 export function fleetPage() {
   let search = "";
@@ -19,11 +22,12 @@ export function fleetPage() {
     const [nodes, devices, spans] = await Promise.all(["nodes", "devices", "timeline"].map((path) => getAll(path)));
     const byNode = Map.groupBy(devices, (device) => device.node);
     const byDevice = Map.groupBy(spans, (span) => span.device);
+    const minutes = TIMELINE_MINUTES.find((minutes) => spans.every((span) => age(span.started_at) < minutes)) ?? 60;
     const matching = nodes.filter((node) => node.name.includes(search));
     return [
       heading("Fleet", h("input", { type: "search", placeholder: "Find a node", "aria-label": "Find a node", oninput })),
       summary(nodes, devices),
-      matching.slice(0, NODES_SHOWN).map((node) => nodeCard(node, byNode.get(node.name) ?? [], byDevice)),
+      matching.slice(0, NODES_SHOWN).map((node) => nodeCard(node, byNode.get(node.name) ?? [], byDevice, minutes)),
       matching.length > NODES_SHOWN && empty(`${matching.length - NODES_SHOWN} more: find a node by its name.`),
       !nodes.length && empty("No node has joined. Start ", h("code", "kernq agent"), " on one."),
     ];
@@ -41,19 +45,19 @@ function summary(nodes, devices) {
   ]);
 }
 
-function nodeCard(node, devices, spans) {
+function nodeCard(node, devices, spans, minutes) {
   const labels = Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
   const beside = [
     badge(node.state),
     chips([`${node.os} ${node.arch}`, node.sandboxed ? "sandboxed" : "not sandboxed", ...labels]),
     drainButton(node, null),
   ];
-  const rows = devices.map((device) => deviceRow(node, device, spans.get(device.id) ?? []));
+  const rows = devices.map((device) => deviceRow(node, device, spans.get(device.id) ?? [], minutes));
   const problems = node.problems.map(({ source, message }) => h("p.warning", `${source}: ${message}`));
-  return card(node.name, beside, h("div.devices", table(COLUMNS, rows, (n) => devices[n].id)), problems);
+  return card(node.name, beside, h("div.devices", table([...COLUMNS, `Last ${minutes} minutes`, ""], rows, (n) => devices[n].id)), problems);
 }
 
-function deviceRow(node, device, spans) {
+function deviceRow(node, device, spans, minutes) {
   const flags = ["host_cpu", "integrated", "display", "watchdog", "foreign_load"].filter((flag) => device[flag]);
   return [
     [h("b", device.name), device.reason && h("div.dim", device.reason)],
@@ -62,7 +66,7 @@ function deviceRow(node, device, spans) {
     chips([...device.backends, ...flags.map((flag) => flag.replace("_", " "))]),
     [badge(device.state), device.running && h("a.beside", { href: `#/jobs/${device.running.job}` }, `#${device.running.job}`)],
     load(device.usage, spans),
-    timeline(spans),
+    timeline(spans, minutes),
     node.state === "online" && drainButton(node, device),
   ];
 }
@@ -79,8 +83,8 @@ function load(usage, spans) {
   return [`${Math.round(busy)}%`, h("div.dim", readings.filter(Boolean).join(" · "))];
 }
 
-function timeline(spans) {
-  const percent = (time) => Math.max(0, 100 - (100 * (Date.now() - new Date(time))) / TIMELINE_MS);
+function timeline(spans, minutes) {
+  const percent = (time) => Math.max(0, 100 - (100 * age(time)) / minutes);
   const block = (span) => {
     const [left, right] = [percent(span.started_at), percent(span.finished_at)];
     const title = `${span.job ? `job ${span.job}` : "another user's job"}: ${format.plural(span.tasks, "task")} through ${span.backend}`;
