@@ -86,7 +86,7 @@ pub struct AgentSettings {
     #[serde(with = "humantime_serde")]
     pub idle_exit: Option<Duration>,
 
-    /// Exit after this long, and take no task that is expected to outlast it
+    /// Be gone after this long; tasks that still run then move to other nodes
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     #[serde(with = "humantime_serde")]
     pub time_limit: Option<Duration>,

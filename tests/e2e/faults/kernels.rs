@@ -42,6 +42,27 @@ fn retries_count_only_the_tasks_own_faults(target: Target) {
 }
 
 #[test]
+fn tasks_that_wait_behind_a_hang_move_to_another_node() {
+    let mut cluster = Cluster::with_agent(&[]);
+    let id = submit_to(&cluster, Target::Cpu, &unruly_job(Target::Cpu, 3000, -1, 1500, ""));
+    let succeeded = |cluster: &Cluster| cluster.job(id)["tasks"]["succeeded"].as_u64().unwrap();
+    kernq_tests::until("the hang is reached", || succeeded(&cluster) >= 1490);
+    cluster.add_agent("b", &[]);
+    // A few are in flight with the one that hangs, and stay.
+    kernq_tests::until("the rest have run", || succeeded(&cluster) >= 2990);
+    assert_ne!(cluster.tasks(id)[1500]["state"], "succeeded");
+    cluster.kernq(&["cancel", &id.to_string()]);
+}
+
+#[test]
+fn a_task_that_is_too_big_for_the_device_is_handed_back() {
+    let job = unruly_job(Target::Cpu, 1000, -1, -1, "");
+    let job = job.replace("shape = [1], output = true", "shape = ['k == 617 ? 200 * GiB : 1']");
+    let tasks = Site::new().run(Target::Cpu, &job).exits(1).items();
+    assert_eq!(errors(&tasks), [(617, "unplaceable")]);
+}
+
+#[test]
 fn skip_on_covers_crashes_and_timeouts() {
     let keys = "timeout = '300ms'\nretries = 1\nskip_on = ['crash', 'timeout']";
     let tasks = Site::new().run(Target::Cpu, &unruly_job(Target::Cpu, 3, 0, 1, keys)).ok().items();
