@@ -169,10 +169,24 @@ fn open_store(settings: &SchedulerSettings) -> Opening {
     async move { Store::open(&settings).await }.boxed()
 }
 
-async fn await_term(settings: SchedulerSettings, opening: Opening) -> anyhow::Result<Arc<Hub>> {
-    let hub = begin_term(&settings, opening.await?).await?;
-    tracing::info!(epoch = hub.store.epoch(), "this scheduler leads");
-    Ok(hub)
+/// Stands by until this scheduler leads. An outage on the way only delays that.
+async fn await_term(settings: SchedulerSettings, mut opening: Opening) -> anyhow::Result<Arc<Hub>> {
+    use store::Error::{Deposed, Unavailable};
+    loop {
+        let store = opening.await?;
+        match begin_term(&settings, store.clone()).await {
+            Ok(hub) => {
+                tracing::info!(epoch = store.epoch(), "this scheduler leads");
+                return Ok(hub);
+            }
+            Err(error) if matches!(error.downcast_ref(), Some(Deposed | Unavailable(_))) => {
+                tracing::warn!("can't take the lead yet: {error}");
+                store.close().await;
+                opening = open_store(&settings);
+            }
+            Err(error) => return Err(error),
+        }
+    }
 }
 
 async fn begin_term(settings: &SchedulerSettings, store: Store) -> anyhow::Result<Arc<Hub>> {

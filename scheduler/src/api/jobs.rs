@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::access::Caller;
 use super::extract::{Limit, Path, Query, numeric_cursor};
-use super::refusal::{Refused, Result};
+use super::refusal::Result;
 use crate::intake::{Stage, StoredJob};
 use crate::limits;
 use crate::store::{JobFilter, JobRecord};
@@ -101,10 +101,6 @@ pub async fn retry_job(caller: Caller, Path(id): Path<JobId>) -> Result<Json<Job
 )]
 pub async fn delete_job(caller: Caller, Path(id): Path<JobId>) -> Result<StatusCode> {
     let record = caller.job(id).await?;
-    if let Some(dependent) = caller.hub.dependent(id) {
-        let detail = format!("job {dependent} waits for job {id}: let it start, or cancel it");
-        return Err(Refused::conflict(detail));
-    }
     caller.hub.delete(record.clone()).await?;
     caller.audit_job("deleted", &record);
     Ok(StatusCode::NO_CONTENT)

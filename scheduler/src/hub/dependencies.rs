@@ -9,9 +9,9 @@ use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskSet};
 use tokio::time::sleep;
 
 use super::Hub;
-use super::jobs::{Arrival, all_tasks};
+use super::jobs::all_tasks;
 use crate::intake::{self, Refusal, Stage};
-use crate::store::{self, JobRecord};
+use crate::store::{self, JobRecord, Store};
 
 /// Between tries while the store is full or out of reach.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -38,33 +38,6 @@ impl Hub {
                 },
             }
         });
-    }
-
-    /// What a stored job has to wait for when it is taken up again.
-    pub(super) async fn unmet(
-        &self,
-        job: &JobRecord,
-        arrival: Arrival,
-    ) -> store::Result<Vec<JobId>> {
-        // A job can't be deleted while another waits for it. So where the dependent has outlived
-        // it without failing, it had succeeded.
-        let has_outlived =
-            job.resolved && (arrival == Arrival::Restored || job.started_at.is_some());
-        let mut unmet = Vec::new();
-        for id in &job.about.after {
-            let dependency = self.store.job(*id).await?;
-            let is_met = dependency.map_or(has_outlived, |it| it.state == JobState::Succeeded);
-            if !is_met || !job.resolved {
-                unmet.push(*id);
-            }
-        }
-        Ok(unmet)
-    }
-
-    /// An unfinished job that waits for this one, if there is any.
-    pub fn dependent(&self, id: JobId) -> Option<JobId> {
-        let state = self.state.lock();
-        state.jobs.values().find(|live| live.awaits.contains(&id)).map(|live| live.key.id)
     }
 
     async fn release_after(
@@ -117,4 +90,19 @@ impl Hub {
         self.settle(key, commit).await.map_err(|error| error.to_string())?;
         Ok((accepted.stage, tasks))
     }
+}
+
+/// What a stored job has to wait for when it is taken up again.
+pub(super) async fn unmet(store: &Store, job: &JobRecord) -> store::Result<Vec<JobId>> {
+    // One that has run once had what it needs, though that may have been deleted before a retry.
+    if job.started_at.is_some() {
+        return Ok(Vec::new());
+    }
+    let mut unmet = Vec::new();
+    for id in &job.about.after {
+        if !store.job(*id).await?.is_some_and(|it| it.state == JobState::Succeeded) {
+            unmet.push(*id);
+        }
+    }
+    Ok(unmet)
 }

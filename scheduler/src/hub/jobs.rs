@@ -9,6 +9,7 @@ use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskError, TaskSet};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use super::dependencies::unmet;
 use super::{Hub, State, detach};
 use crate::core::{Now, Profile};
 use crate::events::Event;
@@ -118,7 +119,7 @@ impl Hub {
     pub async fn retry(self: &Arc<Self>, id: JobId) -> store::Result<Arc<JobRecord>> {
         let hub = self.clone();
         detach(async move {
-            let awaits = hub.unmet(&*hub.record(id).await?, Arrival::Submitted).await?;
+            let awaits = unmet(&hub.store, &*hub.record(id).await?).await?;
             let unfinished = hub.store.retry(id).await?;
             let record = unfinished.job.clone();
             tokio::task::spawn_blocking(move || hub.reopen(unfinished, awaits, Arrival::Submitted))

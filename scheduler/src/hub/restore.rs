@@ -13,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::dependencies::unmet;
 use super::jobs::Arrival;
 use super::nodes::KnownNode;
 use super::{Hub, State};
@@ -30,7 +31,10 @@ impl Hub {
             Some((file, policy)) => (Some(file), policy),
             None => (None, stored_policy(&store).await?),
         };
-        let began = Instant::now();
+        let mut jobs = Vec::new();
+        for unfinished in store.unfinished().await? {
+            jobs.push((unmet(&store, &unfinished.job).await?, unfinished));
+        }
         let state = State::restore(settings, &store, Arc::new(policy)).await?;
         let hub = Arc::new(Self {
             store,
@@ -44,13 +48,12 @@ impl Hub {
             revoked: watch::Sender::default(),
             state: Mutex::new(state),
             pass_due: Notify::new(),
-            began,
+            began: Instant::now(),
         });
         let commit_seconds = hub.metrics.commit_seconds.clone();
         hub.store.on_commit(move |took| commit_seconds.observe(took.as_secs_f64()));
 
-        for unfinished in hub.store.unfinished().await? {
-            let awaits = hub.unmet(&unfinished.job, Arrival::Restored).await?;
+        for (awaits, unfinished) in jobs {
             hub.reopen(unfinished, awaits, Arrival::Restored);
         }
         hub.spawn(hub.clone().keep_placing());

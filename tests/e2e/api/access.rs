@@ -164,7 +164,7 @@ fn the_first_start_says_how_to_join_and_a_lost_token_is_replaced() {
 }
 
 #[test]
-fn a_page_of_another_site_refuses_even_with_a_token() {
+fn a_page_of_another_site_is_refused_even_with_a_token() {
     let cluster = scheduler_alone();
     let admin = Client::admin(&cluster);
     let from = |name, value| admin.post("/v1/jobs").toml(&sweep(1)).header(name, value);
