@@ -36,6 +36,9 @@ pub const CONNECTIONS_PER_USER: usize = 2048;
 /// A fleet may share one token, and so one user.
 pub const CONNECTIONS_PER_AGENT_USER: usize = 65_536;
 
+/// A page of tasks ends early once it is this long.
+pub const PAGE_BYTES: usize = 16 << 20;
+
 /// A request's line and headers.
 pub const HEAD_BYTES: usize = 128 << 10;
 

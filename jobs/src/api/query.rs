@@ -1,4 +1,6 @@
 //! Query parameters. An unknown one is refused, so that a misspelt filter can't pass for none.
+//!
+//! Each list repeats `limit` and `cursor`: serde can't flatten into a struct that is this strict.
 
 use std::time::Duration;
 

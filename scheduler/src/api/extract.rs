@@ -41,6 +41,10 @@ impl Limit {
         }
     }
 
+    pub fn is_reached(self, items: usize) -> bool {
+        items >= self.0
+    }
+
     /// How many items to fetch: one more than fit, which tells whether another page follows.
     pub fn to_fetch(self) -> usize {
         self.0 + 1

@@ -69,17 +69,3 @@ fn description() -> OpenApi {
     }
     api
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_checked_in_description_is_current() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../schemas/openapi.json");
-        let current = super::description().to_pretty_json().unwrap() + "\n";
-        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
-            std::fs::write(path, &current).unwrap();
-        }
-        let checked_in = std::fs::read_to_string(path).unwrap();
-        assert!(checked_in == current, "{path} is stale: run this test with UPDATE_SCHEMAS=1");
-    }
-}

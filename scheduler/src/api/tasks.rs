@@ -13,6 +13,7 @@ use kernq_jobs::Plan;
 use kernq_jobs::api::{Best, LogQuery, Page, Params, Task, TasksQuery};
 use kernq_jobs::job::Job;
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet, TaskState};
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::sleep;
 
 use super::access::Caller;
@@ -21,6 +22,7 @@ use super::extract::{Limit, Path, Query, numeric_cursor};
 use super::refusal::{Refused, Result};
 use crate::core::Running;
 use crate::hub::{Hub, LogCursor};
+use crate::limits;
 use crate::outputs::{self, Sink};
 use crate::store::{self, StoredTask, TaskFilter, TaskReader};
 
@@ -37,20 +39,25 @@ pub async fn list_tasks(
     caller: Caller,
     Path(id): Path<JobId>,
     Query(query): Query<TasksQuery>,
-) -> Result<Json<Page<Task>>> {
+) -> Result<Json<Page<Box<RawValue>>>> {
     let limit = Limit::new(query.limit)?;
     let after = numeric_cursor(query.cursor.as_deref())?;
     let from = after.map_or(0, |after| after.saturating_add(1).try_into().unwrap_or(u32::MAX));
     let view = View::of(&caller, id).await?;
     let filter = TaskFilter { from, state: query.state, running: view.running_tasks() };
     let mut reader = caller.hub.store.tasks(id, filter).await?;
-    let mut tasks = Vec::new();
-    while tasks.len() < limit.to_fetch()
-        && let Some(task) = reader.next().await?
-    {
-        tasks.push(view.show(task));
+    let (mut items, mut bytes, mut last) = (Vec::new(), 0, 0);
+    while let Some(task) = reader.next().await? {
+        if limit.is_reached(items.len()) || bytes > limits::PAGE_BYTES {
+            return Ok(Json(Page { items, next: Some(last.to_string()) }));
+        }
+        last = task.index;
+        // Each task repeats the job's params and perhaps its error, which can be long.
+        let item = to_raw_value(&view.show(task)).expect("a task is plain data");
+        bytes += item.get().len();
+        items.push(item);
     }
-    Ok(Json(limit.page(tasks, |task| task.index)))
+    Ok(Json(Page { items, next: None }))
 }
 
 /// Get a task

@@ -74,21 +74,21 @@ fn a_dependency_that_does_not_succeed_fails_the_chain_until_it_is_retried() {
 }
 
 #[test]
-fn a_dependency_stays_while_it_is_awaited_and_may_go_once_it_is_met() {
-    let mut cluster = Cluster::with_agent(&[]);
+fn a_dependency_stays_while_it_is_needed_and_a_retry_does_without_it() {
+    let cluster = Cluster::with_agent(&[]);
     let admin = Client::admin(&cluster);
     let done = admin.submit(&sweep(1));
-    cluster.wait(done);
-    admin.post("/v1/nodes/a/drain").gives(200);
-    let free = admin.submit(&format!("after = [{done}]\n{}", sweep(1)));
-    let held = admin.submit(&format!("after = [{done}, {free}]\n{}", sweep(1)));
-    admin.delete(&format!("/v1/jobs/{done}")).refuses(409, &format!("job {held} waits"));
-    admin.post(&format!("/v1/jobs/{held}/cancel")).gives(200);
+    let unplaceable = admin.submit(&format!("after = [{done}]\nrequire = 'false'\n{}", sweep(1)));
+    let failing = admin.submit(&format!("after = [{done}]\n{}", sweep(1).replace("void", "vod")));
+    assert_eq!(cluster.wait(failing)["error"]["kind"], "build");
+    admin.delete(&format!("/v1/jobs/{done}")).refuses(409, "depends");
+    admin.post(&format!("/v1/jobs/{unplaceable}/cancel")).gives(200);
     admin.delete(&format!("/v1/jobs/{done}")).answers(204);
 
-    cluster.restart_scheduler();
-    Client::admin(&cluster).post("/v1/nodes/a/resume").gives(200);
-    assert_eq!(cluster.wait(free)["state"], "succeeded");
+    for (id, kind) in [(failing, "build"), (unplaceable, "dependency")] {
+        admin.post(&format!("/v1/jobs/{id}/retry")).gives(200);
+        assert_eq!(cluster.wait(id)["error"]["kind"], kind);
+    }
 }
 
 #[test]
@@ -109,6 +109,17 @@ fn lists_are_filtered_and_paged() {
     assert_eq!(column(&page, "params"), json!([{ "k": 9_999_998 }, { "k": 9_999_999 }]));
     assert_eq!(admin.get(&format!("{tasks}?state=failed")).gives(200)["items"], json!([]));
     admin.get(&format!("{tasks}/10000000")).refuses(404, "no task");
+}
+
+#[test]
+fn a_page_of_long_tasks_ends_early_and_says_where() {
+    let cluster = scheduler_alone();
+    let params = (0..256).map(|n| format!("params.p{n} = '{}'\n", "x".repeat(4096)));
+    let job = String::from_iter(params) + &sweep(10_000);
+    let id = Client::admin(&cluster).submit(&job);
+    let page = cluster.get(&format!("/v1/jobs/{id}/tasks?limit=10000"));
+    assert_eq!(column(&page, "index"), json!(Vec::from_iter(0..16)));
+    assert_eq!(page["next"], "15");
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! Events and metrics.
+//! Events, metrics and the API's description.
 
 use std::io::{BufRead, BufReader, Lines};
 
-use kernq_tests::Cluster;
+use kernq_tests::{Cluster, checkout};
 use reqwest::blocking::{RequestBuilder, Response};
 use serde_json::Value;
 
@@ -82,4 +82,15 @@ fn metrics_count_what_happened() {
     assert!(
         page.contains("kernq_commit_seconds_count ") && !page.contains("commit_seconds_count 0")
     );
+}
+
+#[test]
+fn the_checked_in_description_is_current() {
+    let path = checkout("schemas/openapi.json");
+    let served = format!("{:#}\n", scheduler_alone().get("/openapi.json"));
+    if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+        std::fs::write(&path, &served).unwrap();
+    }
+    let checked_in = std::fs::read_to_string(path).unwrap();
+    assert!(checked_in == served, "openapi.json is stale: run this test with UPDATE_SCHEMAS=1");
 }
