@@ -8,6 +8,7 @@ mod examples;
 mod faults;
 mod format;
 mod health;
+mod policy;
 mod sandbox;
 mod services;
 mod spine;

@@ -22,7 +22,7 @@ const SHARPNESS: i32 = 20;
 const ROUNDS: usize = 100;
 
 /// A class suits a strand that pays at least this part of what the class could earn.
-const NEAR_BEST: f64 = 0.85;
+const NEAR_BEST: f64 = 0.9;
 
 /// A strand keeps classes worth this part of its full speed, so that an old, small job is not
 /// left to crawl for the sake of a large one.
@@ -38,7 +38,7 @@ pub(super) struct Affinity {
     /// The classes that each strand should leave to others.
     unsuited: Vec<(Arc<Reach>, StrandKey, Vec<ClassId>)>,
     /// When they would all have ended.
-    ends_at: f64,
+    ends_at: Option<f64>,
     made_at: f64,
     expires_at: f64,
 }
@@ -50,9 +50,9 @@ impl Affinity {
         found.is_none_or(|(.., classes)| !classes.contains(&class))
     }
 
-    /// 0 where there is only one strand.
-    pub(super) fn seconds_left(&self, now: f64) -> f64 {
-        (self.ends_at - now).max(0.0)
+    /// Unknown where there is only one strand, or one has not been timed.
+    pub(super) fn seconds_left(&self, now: f64) -> Option<f64> {
+        self.ends_at.map(|end| end - now)
     }
 
     /// A strand has come or gone.
@@ -87,10 +87,12 @@ impl Core {
             let mut rows = self.rows(&window);
             let seconds = balance(&mut rows);
             affinity.unsuited = unsuited(&window, &rows);
-            // Strands beyond the window are taken to be like those in it.
-            affinity.ends_at = now + seconds * waiting.placeable_strands() as f64 / seen as f64;
             let guessing = window.iter().any(|&w| self.speeds(w).any(|s| !s.estimate.grounded));
-            affinity.expires_at = now + SHORTEST_LIFE + if guessing { 0.0 } else { LIFE * seconds };
+            let known = Some(seconds).filter(|_| !guessing);
+            // Strands beyond the window are taken to be like those in it.
+            let beyond = waiting.placeable_strands() as f64 / seen as f64;
+            affinity.ends_at = known.map(|seconds| now + seconds * beyond);
+            affinity.expires_at = now + SHORTEST_LIFE + LIFE * known.unwrap_or(0.0);
         }
         self.backlog.set_affinity(account, affinity);
     }

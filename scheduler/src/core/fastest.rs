@@ -28,6 +28,12 @@ const DEVICES_TO_SAMPLE: usize = 32;
 /// How far down a strand a slow device looks for a job that it would not hold up.
 const PARTS_TO_SKIP: usize = 256;
 
+/// A strand with this many tasks for each class is measured ahead of its turn.
+const TASKS_WORTH_MATCHING: u64 = 16;
+
+/// Seconds for which a task of unknown length waits for a faster device, before it takes any.
+const BLIND_PATIENCE: f64 = 1.0;
+
 /// How fast one class gets through a strand, on its best backend.
 pub(super) struct Speed<'a> {
     pub(super) choice: &'a Choice,
@@ -143,8 +149,17 @@ impl Core {
     fn is_worth_a_trial(&self, bid: &Bid, offer: &Offer) -> bool {
         let (work, best) = (bid.work, &bid.offers[0]);
         let as_good = (offer.idle, offer.choice.tier) == (best.idle, best.choice.tier);
-        if !(as_good && offer.estimate.untried && offer.estimate.grounded) {
+        if !(as_good && offer.estimate.untried) {
             return false;
+        }
+        if !offer.estimate.grounded {
+            // What a strand is best at must be known before its turn comes, or it is too late.
+            let classes = self.speeds(work).count() as u64;
+            let is_large = work.strand.tasks >= TASKS_WORTH_MATCHING * classes;
+            return classes > 1
+                && is_large
+                && offer.choice == best.choice
+                && !self.times.is_on_trial(work.at.key.kind);
         }
         let (rate, quickest) =
             self.speeds(work).fold((0.0, f64::MAX), |(rate, quickest), speed| {
@@ -160,7 +175,13 @@ impl Core {
     fn suited_part(&self, work: Work, offer: &Offer) -> Option<PartId> {
         let affinity = &self.backlog.of(work.at.account)?.affinity;
         let suits = |choice: &Choice| affinity.suits(work.at, choice.class);
-        suits(offer.choice).then(|| self.part_not_held_up(work, offer, suits))?
+        if !suits(offer.choice) {
+            return None;
+        }
+        // Classes that are busy with other strands join this one in the end, when they run out.
+        let all_done = affinity.seconds_left(self.now());
+        let is_late = all_done.is_some_and(|left| self.finish(work, offer) * NOISE_MARGIN > left);
+        self.part_not_held_up(work, offer, |choice| is_late || suits(choice))
     }
 
     /// The oldest part that faster devices could not finish before this one ends a single task.
@@ -216,11 +237,12 @@ impl Core {
     /// have other strands to keep them busy for longer, or have left this one waiting as long.
     fn filler(&self, work: Work, offer: &Offer) -> Option<PartId> {
         let finish = self.finish(work, offer);
-        if offer.idle && self.now() - work.strand.served_at > finish {
-            return Some(work.first);
+        if let Some(left) = self.backlog.of(work.at.account)?.affinity.seconds_left(self.now()) {
+            let youngest = work.strand.parts.keys().next_back().copied();
+            return youngest.filter(|_| finish * NOISE_MARGIN < left);
         }
-        let all_done = self.backlog.of(work.at.account)?.affinity.seconds_left(self.now());
-        let youngest = work.strand.parts.keys().next_back().copied();
-        youngest.filter(|_| finish * NOISE_MARGIN < all_done)
+        let is_blind = !offer.estimate.grounded && !self.times.is_on_trial(work.at.key.kind);
+        let patience = if is_blind { finish.min(BLIND_PATIENCE) } else { finish };
+        (offer.idle && self.now() - work.strand.served_at > patience).then_some(work.first)
     }
 }

@@ -17,7 +17,7 @@ const MIN_BLIND_ADVANCE: f64 = 0.05;
 
 impl Core {
     pub(super) fn hand_out(&mut self, placement: Placement) {
-        let Placement { part, device, backend, tasks } = placement;
+        let Placement { part, device, backend, tasks, .. } = placement;
         let tasks = self.edit_pending(part, |pending| take_first(pending, tasks));
         let node = self.devices[device].node;
         let host = &self.devices.nodes[node];

@@ -5,7 +5,7 @@
 //! [`wake_at`](Core::wake_at) comes, and carries out the effects.
 //!
 //! A task without a result is in exactly one place: pending in a part of its job, or in a hold of
-//! a device. Both are compressed sets, so nothing here costs time or memory per task.
+//! a device. Both are compressed sets, so a pass costs the same for ten tasks as for ten million.
 //!
 //! | modules | job |
 //! |---|---|

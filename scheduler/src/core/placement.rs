@@ -4,8 +4,6 @@
 //! priority, then age; and for a job, idle lanes before busy ones, then the rules' weights, the
 //! job's `prefer`, the strategy and `backends`. Work that can't be placed is passed over.
 
-use std::cmp::Ordering;
-
 use kernq_config::policy::Strategy;
 use kernq_jobs::device::Backend;
 
@@ -23,11 +21,21 @@ const DEVICES_TO_COMPARE: usize = 16;
 /// Work is not split into pieces of fewer seconds than this to spread it.
 const SMALLEST_SPLIT: f64 = 0.002;
 
+/// An account that is ahead of its share by less than this part may still get a device that suits
+/// it better than the most deserving one. That one then catches up on other devices.
+const MAX_LEAD: f64 = 0.03;
+const MAX_CONTENDERS: usize = 6;
+
+/// How much better the fit must be to make up for a lead.
+const FIT_PER_LEAD: f64 = 40.0;
+
 pub(super) struct Placement {
     pub(super) part: PartId,
     pub(super) device: DeviceId,
     pub(super) backend: Backend,
     pub(super) tasks: u64,
+    /// The device's speed at this work, over the mean speed of the devices that could do it.
+    fit: f64,
 }
 
 /// The best device with room among a choice's lanes.
@@ -52,33 +60,39 @@ impl Core {
             return;
         }
         let mut accounts = self.backlog.accounts();
-        while self.devices.any_has_room()
-            && let Some(position) = self.most_deserving(&accounts)
-        {
-            let account = accounts[position];
-            self.refresh_affinity(account);
-            let bids = self.bids(account);
-            let (placement, any_offer) = (self.choose(&bids), !bids.is_empty());
-            match placement {
-                Some(placement) => self.hand_out(placement),
-                None => {
-                    accounts.remove(position);
-                    // A device was left idle for a faster one, which may yet disappoint.
-                    if any_offer {
-                        self.set_review();
+        while self.devices.any_has_room() && !accounts.is_empty() {
+            let mut best: Option<(f64, Placement)> = None;
+            let leads = self.shares.leads(&accounts, self.now());
+            for &(account, lead) in leads.iter().filter(|l| l.1 < MAX_LEAD).take(MAX_CONTENDERS) {
+                let Some(placement) = self.propose(account) else {
+                    accounts.retain(|&other| other != account);
+                    // The leads were measured from an account that is out of the running.
+                    match best {
+                        None => break,
+                        Some(_) => continue,
                     }
+                };
+                let merit = placement.fit - lead * FIT_PER_LEAD;
+                if best.as_ref().is_none_or(|best| merit > best.0) {
+                    best = Some((merit, placement));
                 }
+            }
+            if let Some((_, placement)) = best {
+                self.hand_out(placement);
             }
         }
     }
 
-    fn most_deserving(&self, accounts: &[AccountId]) -> Option<usize> {
-        let now = self.now();
-        let standings = accounts.iter().map(|&account| self.shares.standing(account, now));
-        let by_standing = |a: &(usize, _), b: &(usize, (f64, usize, f64))| {
-            PartialOrd::partial_cmp(&a.1, &b.1).unwrap_or(Ordering::Equal)
-        };
-        standings.enumerate().min_by(by_standing).map(|(position, _)| position)
+    /// What the account would get next, if it were its turn.
+    fn propose(&mut self, account: AccountId) -> Option<Placement> {
+        self.refresh_affinity(account);
+        let bids = self.bids(account);
+        let (placement, any_offer) = (self.choose(&bids), !bids.is_empty());
+        // A device is left idle for a faster one, which may yet disappoint.
+        if placement.is_none() && any_offer {
+            self.set_review();
+        }
+        placement
     }
 
     /// The account's first strands that some device has room for.
@@ -98,8 +112,19 @@ impl Core {
                 level.iter().find_map(|bid| Some((bid.work, bid.offers.first()?, bid.work.first)))
             }
         })?;
-        let tasks = self.portion(work, offer);
-        Some(Placement { part, device: offer.device, backend: offer.choice.backend, tasks })
+        let (rate, devices) = self.speeds(work).fold((0.0, 0.0), |(rate, devices), speed| {
+            (rate + speed.rate(), devices + speed.devices as f64)
+        });
+        // The part of the strand's full speed that this one device gives.
+        let contribution = 1.0 / offer.estimate.seconds / rate;
+        let matters = self.policy.strategy == Strategy::Fastest && offer.estimate.grounded;
+        Some(Placement {
+            part,
+            device: offer.device,
+            backend: offer.choice.backend,
+            tasks: self.portion(work, offer, contribution),
+            fit: if matters { contribution * devices } else { 1.0 },
+        })
     }
 
     /// A choice's idle devices in the strategy's order, or if it has none, those that run low.
@@ -155,13 +180,9 @@ impl Core {
 
     /// How many tasks to hand out: enough to fill the device, but no more than its part of the
     /// strand, so that all devices finish together.
-    fn portion(&self, work: Work, offer: &Offer) -> u64 {
+    fn portion(&self, work: Work, offer: &Offer, contribution: f64) -> u64 {
         let appetite = self.devices[offer.device].appetite(work.at.key.kind, &offer.estimate);
-        if appetite == 1 {
-            return 1;
-        }
-        let rate: f64 = self.speeds(work).map(|speed| speed.rate()).sum();
-        let part = (work.strand.tasks as f64 / offer.estimate.seconds / rate).ceil();
+        let part = (work.strand.tasks as f64 * contribution).ceil();
         appetite.min(part.max(SMALLEST_SPLIT / offer.estimate.pace) as u64).max(1)
     }
 }

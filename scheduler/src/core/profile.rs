@@ -72,7 +72,11 @@ pub(super) struct SharedInput {
 
 impl Profile {
     pub fn new(job: &Job, user: &str, admin: bool) -> Result<Self, Vec<Fault>> {
-        let plan = Plan::new(job)?;
+        Self::planned(job, &Plan::new(job)?, user, admin)
+    }
+
+    /// For a caller that has the job's plan already.
+    pub fn planned(job: &Job, plan: &Plan, user: &str, admin: bool) -> Result<Self, Vec<Fault>> {
         let (memory, needs) = (plan.memory(), plan.needs());
         let many_builds = job.defines.iter().any(|name| job.axes.contains_key(name));
         let (program, size) = (short(plan.program_key()), problem_size(job, memory.most));

@@ -157,5 +157,6 @@ impl Core {
 fn is_overfull(slot: &Slot) -> bool {
     let load = slot.load();
     let builds_ahead = slot.holds.iter().any(|hold| hold.kind.many_builds) && load.tasks <= 32;
-    load.tasks > 2 && load.seconds > 5.0 * HORIZON && !builds_ahead
+    let is_timed = slot.holds.iter().all(|hold| hold.estimate.samples > 0);
+    is_timed && load.tasks > 2 && load.seconds > 5.0 * HORIZON && !builds_ahead
 }

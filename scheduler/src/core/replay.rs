@@ -207,7 +207,8 @@ impl<'a> Replay<'a> {
             return;
         };
         let estimate = self.times.estimate(past.profile.kind, class, lane.backend);
-        let each = past.task_seconds.filter(|_| !estimate.grounded).unwrap_or(estimate.seconds);
+        let each =
+            if estimate.grounded { estimate.seconds } else { past.task_seconds.unwrap_or(0.0) };
         let seconds = each * past.tasks as f64 / f64::from(self.tasks(past));
         let takes = Duration::try_from_secs_f64(seconds).unwrap_or_default().min(PATIENCE);
 

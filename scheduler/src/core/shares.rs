@@ -4,6 +4,7 @@
 //! the head of it, and results then correct that to the time really used. Work that is held ahead
 //! is paid for in advance, or one pass would give every free device to the same account.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
 
@@ -90,6 +91,24 @@ impl Shares {
         let Account { queue: index, usage } = &self.accounts[account];
         let queue = &self.queues[*index];
         (queue.usage.total(now) / queue.limits.share, *index, usage.total(now))
+    }
+
+    /// How far ahead of its share each account is, as a part of what the most deserving has had.
+    /// That one has 0 and comes first.
+    pub(super) fn leads(&self, accounts: &[AccountId], now: f64) -> Vec<(AccountId, f64)> {
+        let mut standings: Vec<_> =
+            accounts.iter().map(|&id| (self.standing(id, now), id)).collect();
+        standings.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+        let lead = |used: f64, least: f64| (used - least) / least.max(1e-9);
+        let mut leads = Vec::with_capacity(accounts.len());
+        for queue in standings.chunk_by(|a, b| a.0.1 == b.0.1) {
+            let (queue_used, _, least) = queue[0].0;
+            let of_queue = lead(queue_used, standings[0].0.0);
+            leads.extend(
+                queue.iter().map(|&((.., used), id)| (id, of_queue.max(lead(used, least)))),
+            );
+        }
+        leads
     }
 
     /// If the account's queue is at its `max_running`, the devices that it may go on using.

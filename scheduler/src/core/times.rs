@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::{Class, ClassId};
 
-/// Until anything is known, a task is taken to be this many billion operations.
-const GUESSED_GFLOP: f64 = 100.0;
+/// Until anything is known, a task is taken to be this many billion operations. The guess is high
+/// because it is far worse to give a slow device a long task than to keep it from a short one.
+const GUESSED_GFLOP: f64 = 10_000.0;
 
 /// Seconds, for a program that has not been built anywhere.
 const GUESSED_BUILD: f64 = 0.3;
@@ -150,6 +151,10 @@ impl Times {
 
     pub(super) fn spent(&self, kind: Kind) -> f64 {
         self.kinds.get(&kind).map_or(0.0, |learned| learned.spent)
+    }
+
+    pub(super) fn is_on_trial(&self, kind: Kind) -> bool {
+        self.kinds.get(&kind).is_some_and(|learned| learned.lanes.iter().any(|lane| lane.on_trial))
     }
 
     pub(super) fn start_trial(&mut self, kind: Kind, class: &Class, backend: Backend) {

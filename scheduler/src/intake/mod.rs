@@ -214,7 +214,7 @@ impl Intake {
             self.fix_targets(&mut job).map_err(located)?;
         }
         let plan = Plan::new(&job).map_err(located)?;
-        let profile = Profile::new(&job, &self.user, self.is_admin).map_err(located)?;
+        let profile = Profile::planned(&job, &plan, &self.user, self.is_admin).map_err(located)?;
         let warnings = submission.locate(warnings::of(&job, &plan, files));
         let about = self.about(&job, submission, warnings);
         let job = Arc::new(job);

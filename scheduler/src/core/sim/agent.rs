@@ -153,6 +153,10 @@ impl<'a> Agent<'a> {
         self.reports.push(Report::Inventory(inventory));
     }
 
+    pub fn running(&self) -> impl Iterator<Item = &Run> {
+        self.devices.iter().filter_map(|worker| worker.running.as_ref())
+    }
+
     pub fn repeat(&mut self) {
         self.reports.extend(self.last_sent.clone().map(Report::Results));
     }

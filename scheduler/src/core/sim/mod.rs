@@ -2,10 +2,12 @@
 //! own. Every run is watched by a checker that shares no logic with the core.
 
 mod agent;
+mod answers;
 mod behaviour;
 mod benchmark;
 mod chaos;
 mod checker;
 mod reference;
+mod scale;
 mod scenario;
 mod world;

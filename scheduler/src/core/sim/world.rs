@@ -25,6 +25,8 @@ const FOREVER: f64 = 50_000.0;
 pub struct Outcome {
     /// Every attempt that ran to its end, in the order of their ends.
     pub runs: Vec<Run>,
+    /// Those that were going on when the run was stopped.
+    pub running: Vec<Run>,
     /// When each job ended.
     pub ends: Vec<Option<f64>>,
     pub failures: Vec<(JobId, TaskIndex, ErrorKind)>,
@@ -93,6 +95,7 @@ pub fn simulate(scenario: &Scenario) -> Outcome {
     }
     Outcome {
         runs: world.runs,
+        running: world.agents.iter().flat_map(Agent::running).cloned().collect(),
         ends: world.ends,
         failures: world.checker.failures,
         core: world.core,
