@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use kernq_config::policy::Policy;
 use kernq_jobs::link::{Assignment, Order, Results};
 use kernq_jobs::results::Batch;
 use kernq_jobs::task::{JobId, TaskSet};
@@ -23,7 +24,7 @@ impl Rig {
     fn new(nodes: usize, devices: usize, task: Duration) -> Self {
         let fleet =
             Scenario { nodes: vec![vec![0; devices]; nodes], ..Scenario::with_seconds(&[1.0]) };
-        let mut core = new_core(include_str!("../../../../config/policy.toml"), 0.0);
+        let mut core = new_core(Policy::built_in().text(), 0.0);
         for node in 0..nodes {
             let devices = (0..devices).map(|device| fleet.device(node, device)).collect();
             core.on_connected(fleet.node(node), devices, Vec::new(), moment(0.0));
