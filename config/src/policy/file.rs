@@ -59,7 +59,9 @@ struct RuleFile {
     name: Option<String>,
     /// A CEL expression over `device`, `backend`, `node`, `job` and `now`.
     when: String,
-    action: Action,
+    // Optional here so that a rule with a bad action is still checked.
+    #[schemars(required)]
+    action: Option<Action>,
     /// What a "prefer" rule adds to a lane's rating: 1 by default, and it may be negative.
     weight: Option<f64>,
 }
@@ -141,8 +143,11 @@ fn compile_rules(rules: &[RuleFile], faults: &mut Vec<Fault>) -> Vec<Rule> {
 fn compile_rule(index: usize, rule: &RuleFile, faults: &mut Vec<Fault>) -> Option<Rule> {
     let mut fault =
         |key, message: &str| faults.push(Fault::new(format!("rules[{index}].{key}"), message));
+    if rule.action.is_none() {
+        fault("action", "a rule needs an `action`: `deny`, `avoid`, `overflow` or `prefer`");
+    }
     match rule.weight {
-        Some(_) if rule.action != Action::Prefer => {
+        Some(_) if rule.action.is_some_and(|action| action != Action::Prefer) => {
             fault("weight", "only a `prefer` rule has a weight; remove it, or change the action");
         }
         Some(weight) if !weight.is_finite() => fault("weight", "a weight is a finite number"),
@@ -150,7 +155,7 @@ fn compile_rule(index: usize, rule: &RuleFile, faults: &mut Vec<Fault>) -> Optio
     }
     let when = Predicate::compile(&rule.when).map_err(|message| fault("when", &message)).ok()?;
     let name = rule.name.clone().unwrap_or_else(|| rule.when.clone());
-    Some(Rule { name, when, action: rule.action, weight: rule.weight.unwrap_or(1.0) })
+    Some(Rule { name, when, action: rule.action?, weight: rule.weight.unwrap_or(1.0) })
 }
 
 fn find_timezone(name: &str, faults: &mut Vec<Fault>) -> Option<TimeZone> {

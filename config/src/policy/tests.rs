@@ -88,7 +88,7 @@ max_runing = 1
         (3, "Mars/Olympus"),
         (5, "device.memory"),
         (7, "only a `prefer` rule"),
-        (9, "true or false"),
+        (9, "boolean"),
         (11, "finite"),
         (13, "above 0"),
         (14, "soon"),
@@ -106,9 +106,17 @@ action = "forbid"
 action = "deny"
 [[rules]]
 when = "now.hour >"
-action = "deny"
 "#;
-    check(text, &[(2, "device.fp64"), (3, "deny"), (4, "when"), (7, "")]);
+    check(
+        text,
+        &[
+            (2, "device.fp64"),
+            (3, "deny"),
+            (4, "when"),
+            (6, "needs an `action`"),
+            (7, "not a valid"),
+        ],
+    );
 }
 
 #[test]

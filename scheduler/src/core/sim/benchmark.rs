@@ -154,7 +154,7 @@ fn measure(scenario: &Scenario) -> Figures {
 }
 
 /// The device time of a queue with share 3 over that of one with share 1, while both have work.
-/// Their tasks differ in length by `skew`.
+/// The first one's program is scaled by `skew`.
 fn share_ratio(seed: u64, skew: f64, seconds: f64) -> f64 {
     let mut scenario = sweeps(seed);
     scenario.policy = Rules::new("[queues.big]\nshare = 3");
@@ -201,9 +201,9 @@ fn placement_benchmark() {
         let (ours, theirs) = (column(|f| f.over_bound), column(|f| f.first_free_over_bound));
         println!("| {name} | {ours} | {theirs} | {} |", column(|f| f.gain));
     }
-    println!("\n| tasks of the queue with share 3 | its device time / the other's |\n|---|---|");
-    for (name, skew) in [("10 times shorter", 0.1), ("as long", 1.0), ("10 times longer", 10.0)] {
+    println!("\n| the first queue's program, scaled | its device time / the other's |\n|---|---|");
+    for skew in [0.1, 1.0, 10.0] {
         let ratios = SEEDS.map(|seed| share_ratio(seed, skew, 200.0));
-        println!("| {name} | {} |", spread(ratios.collect()));
+        println!("| by {skew} | {} |", spread(ratios.collect()));
     }
 }
