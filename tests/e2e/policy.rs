@@ -70,7 +70,8 @@ fn each_action_steers_work_and_diff_foretells_it() {
 
     apply(&cluster, &rule("spare", in_lab, "overflow"));
     assert_eq!(run(JOB, &[]), "rack");
-    assert_eq!(run(&sweep(2), &[]), "lab rack");
+    // Of a size that has not been timed, a device holds one task and is then busy.
+    assert_eq!(run(&format!("params = {{ n = 1000 }}\n{}", sweep(2)), &[]), "lab rack");
 
     apply(&cluster, &rule("spare", in_lab, "avoid"));
     assert_eq!(run(&sweep(50), &[]), "rack");
