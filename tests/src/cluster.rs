@@ -36,13 +36,18 @@ impl Cluster {
         let scheduler_args: Vec<_> = args.iter().map(ToString::to_string).collect();
         let mut scheduler = spawn_scheduler(&site, &private_address(), &scheduler_args);
         let url = scheduler.wait_for("listening on ").trim_end_matches('/').to_owned();
-        let admin_token = site.read("scheduler/admin.token").trim().to_owned();
-        site.set_env("KERNQ_SERVER", &url);
-        site.set_env("KERNQ_TOKEN", &admin_token);
         #[allow(deprecated)]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let http = Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only([]);
         let http = http.build().unwrap();
+        if args.contains(&"--database") {
+            // It may listen before it leads, and it writes its tokens only then.
+            let health = || http.get(format!("{url}/healthz")).send();
+            until("it leads", || health().is_ok_and(|answer| answer.status().is_success()));
+        }
+        let admin_token = site.read("scheduler/admin.token").trim().to_owned();
+        site.set_env("KERNQ_SERVER", &url);
+        site.set_env("KERNQ_TOKEN", &admin_token);
         Self { agents: BTreeMap::new(), scheduler, url, admin_token, scheduler_args, http, site }
     }
 

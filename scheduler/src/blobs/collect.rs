@@ -85,7 +85,7 @@ impl Blobs {
         Ok(())
     }
 
-    async fn digests(&self, query: Sql) -> Result<Vec<Digest>> {
+    pub(super) async fn digests(&self, query: Sql) -> Result<Vec<Digest>> {
         let rows = self.store.0.database.all::<(Vec<u8>,)>(query).await?;
         Ok(rows.into_iter().filter_map(|(digest,)| digest.try_into().ok().map(Digest)).collect())
     }

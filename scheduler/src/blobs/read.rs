@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Seek as _};
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use futures_util::{StreamExt as _, TryStreamExt as _, stream};
+use futures_util::{StreamExt as _, TryStreamExt as _, future, stream};
 use kernq_jobs::digest::{Digest, Hasher};
 use tokio::io::AsyncWriteExt as _;
 use tokio::task::spawn_blocking;
@@ -72,6 +72,18 @@ impl Blobs {
         }
     }
 
+    /// Takes back the damaged blobs whose files an operator has restored.
+    pub(crate) async fn recheck_damaged(&self) -> Result<()> {
+        for digest in self.digests(sql("SELECT digest FROM blobs WHERE damaged = 1")).await? {
+            let whole = async { self.read(digest).await?.try_for_each(|_| future::ok(())).await };
+            if whole.await.is_ok() {
+                let mend = sql("UPDATE blobs SET damaged = 0 WHERE digest = ?").bind(digest);
+                self.store.write(WhenFull::Refuse, [mend]).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// A bucket keeps checksums of its own, and is taken at its word.
     pub(super) async fn seems_sound(&self, digest: Digest) -> bool {
         let Some(path) = self.store.0.objects.blob_path(digest) else { return true };
@@ -123,6 +135,10 @@ impl Blobs {
     async fn condemn(&self, digest: Digest) -> Error {
         if self.is_listed(digest).await == Ok(false) {
             return Error::MissingBlob(digest);
+        }
+        // With a file system unmounted or a bucket renamed, every blob looks lost.
+        if self.store.0.objects.is_marked(self.store.id()).await != Ok(true) {
+            return Error::Unavailable("the place of the blobs is empty or gone".into());
         }
         tracing::error!(%digest, "a blob is missing or does not match its digest");
         self.store.0.blobs.verified.lock().remove(&digest);

@@ -33,9 +33,6 @@ pub(super) const TABLES: [(&str, &str); 11] = [
 
 const STEP_ROWS: usize = 128;
 
-/// The name of a backup's database until all that it refers to is there too.
-const PARTIAL_DATABASE: &str = "kernq.db.partial";
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Copied {
     pub jobs: u64,
@@ -52,7 +49,7 @@ pub async fn backup(data: &Path, to: &Path) -> Result<Copied> {
         return Err(Error::Setup(format!("{} is not empty; name a new folder", to.display())));
     }
     let target = Folder::create(to)?;
-    let partial = std::path::absolute(target.join(PARTIAL_DATABASE))?;
+    let partial = std::path::absolute(target.join(folder::PARTIAL_DATABASE))?;
     let _no_removals = source.folder.forbid_removal().await?;
 
     // Whatever the snapshot refers to was synced before it, and none of that can go now.

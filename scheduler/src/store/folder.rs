@@ -8,6 +8,8 @@ use super::{Error, Result, os};
 pub const DATABASE: &str = "kernq.db";
 /// What `kernq migrate` leaves of the database.
 pub const MIGRATED_DATABASE: &str = "kernq.db.migrated";
+/// A backup's database, until all that it refers to is there too.
+pub const PARTIAL_DATABASE: &str = "kernq.db.partial";
 pub const BLOBS: &str = "blobs";
 pub const RESERVE: &str = "kernq.reserve";
 const OWNER_LOCK: &str = "kernq.lock";
@@ -37,12 +39,20 @@ impl Folder {
         Ok(folder)
     }
 
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
     pub fn join(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    /// Where SQLite keeps the store, unless starting an empty one there would hide a mistake.
+    pub fn database(&self) -> Result<PathBuf> {
+        let why = if self.join(MIGRATED_DATABASE).exists() {
+            "has moved to PostgreSQL; give the same --database and --blobs as to `kernq migrate`"
+        } else if self.join(PARTIAL_DATABASE).exists() {
+            "is a backup that was never finished; restore another"
+        } else {
+            return Ok(self.join(DATABASE));
+        };
+        Err(Error::Setup(format!("the data folder {} {why}", self.0.display())))
     }
 
     /// Whether a file of this name is the store's, as opposed to a token or a certificate.

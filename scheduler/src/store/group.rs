@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use bytes::Bytes;
 use jiff::Timestamp;
 use kernq_jobs::digest::Digest;
+use kernq_jobs::fault::Fault;
 use kernq_jobs::link::Results;
 use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 
@@ -120,12 +121,7 @@ impl<'a> Group<'a> {
         self.put(Progress::submitted(*id, about.clone(), contents.tasks, at))
     }
 
-    fn resolve(
-        &mut self,
-        id: JobId,
-        contents: &Contents,
-        warnings: &[kernq_jobs::fault::Fault],
-    ) -> Option<Outcome> {
+    fn resolve(&mut self, id: JobId, contents: &Contents, warnings: &[Fault]) -> Option<Outcome> {
         let (now, tasks) = (self.now, contents.tasks?);
         let progress = self.unfinished(id).filter(|progress| !progress.job.resolved)?;
         progress.job_mut().about.warnings = warnings.to_vec();

@@ -1,9 +1,11 @@
 //! Opens a store: locks the data folder, checks the database and the blobs, and takes the lead.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kernq_config::SchedulerSettings;
+use kernq_jobs::task::JobId;
 use parking_lot::{Mutex, RwLock};
 use sqlx::AnyConnection;
 use tokio::sync::mpsc;
@@ -13,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::database::{Database, Engine};
 use super::folder::{self, Folder, Lock};
 use super::ids::Ids;
+use super::job::Progress;
 use super::lease::{self, Lease};
 use super::reserve::Reserve;
 use super::sql::sql;
@@ -40,8 +43,8 @@ struct Lead {
     id: String,
     epoch: u64,
     connection: AnyConnection,
-    next_job: u64,
-    active: std::collections::BTreeMap<u64, super::Progress>,
+    next_job: JobId,
+    active: BTreeMap<JobId, Progress>,
     tokens: Tokens,
     deposed: CancellationToken,
     resigning: CancellationToken,
@@ -79,14 +82,7 @@ impl Opening {
         let durable = !settings.serverless;
         let database = match &settings.database {
             Some(url) => Database::postgres(url)?,
-            None if folder.join(folder::MIGRATED_DATABASE).exists() => {
-                return Err(Error::Setup(format!(
-                    "the data in {} has moved to PostgreSQL; give the same --database and --blobs \
-                     as to `kernq migrate`",
-                    folder.path().display()
-                )));
-            }
-            None => Database::sqlite(&folder.join(folder::DATABASE), durable)?,
+            None => Database::sqlite(&folder.database()?, durable)?,
         };
         let objects =
             Objects::open(settings.blobs.as_deref(), &folder.join(folder::BLOBS), durable)?;

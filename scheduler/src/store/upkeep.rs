@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::batch::BLOCK_TASKS;
 use super::database::Engine;
-use super::sql::sql;
+use super::sql::{Sql, sql};
 use super::writer::Write;
 use super::{Error, Result, Store, WhenFull};
 
@@ -27,6 +27,7 @@ const LEARNED_TERM: Duration = Duration::from_secs(90 * 24 * 3600);
 const STEP_JOBS: u32 = 64;
 const STEP_TASKS: u64 = 32 * BLOCK_TASKS as u64;
 
+/// The time that lies `span` back.
 pub(crate) fn ago(span: Duration) -> Timestamp {
     Timestamp::now().checked_sub(span).unwrap_or(Timestamp::MIN)
 }
@@ -65,6 +66,7 @@ impl Store {
             }
             if strays.is_due(STRAY_PAUSE) {
                 report("removing stray blobs", self.blobs().remove_strays().await);
+                report("checking damaged blobs", self.blobs().recheck_damaged().await);
             }
             sleep(pause.clamp(Duration::from_millis(500), ROUND_PAUSE)).await;
         }
@@ -151,7 +153,7 @@ impl Store {
         Ok(())
     }
 
-    async fn ids_of(&self, query: super::sql::Sql) -> Result<Vec<JobId>> {
+    async fn ids_of(&self, query: Sql) -> Result<Vec<JobId>> {
         let rows = self.0.database.all::<(i64,)>(query).await?;
         Ok(rows.into_iter().map(|(id,)| id.cast_unsigned()).collect())
     }

@@ -28,17 +28,22 @@ fn a_backup_of_a_running_sweep_is_restored_and_finished() {
 }
 
 #[test]
-fn keep_deletes_a_job_and_its_files() {
-    let mut cluster = Cluster::start(Site::new(), &["--keep", "2s"]);
-    cluster.add_agent("a", &[]);
-    let jobs = [sweep(2, 100_000), sweep(100, 10_000)].map(|job| cluster.submit(&job, &[]));
-    until("the jobs are gone", || cluster.items("/v1/jobs").is_empty());
-    until("their files are gone", || {
-        let mut find = cluster.program("find");
+fn keep_deletes_jobs_and_their_files() {
+    let has_files = |site: &Site| {
+        let mut find = site.program("find");
         let find = find.args(["scheduler/blobs", "-type", "f", "-size", "+0"]);
-        find.output().unwrap().stdout.is_empty()
-    });
-    cluster.kernq(&["status", &jobs[1].to_string()]).exits(2).says("no job");
+        !find.output().unwrap().stdout.is_empty()
+    };
+    let mut cluster = Cluster::with_agent(&[]);
+    for job in [sweep(2, 100_000), sweep(100, 10_000)] {
+        assert_right(&cluster, cluster.submit(&job, &[]));
+    }
+    cluster.scheduler.kill();
+    assert!(has_files(&cluster));
+
+    let cluster = start_on_copy(&cluster.path("scheduler"), &["--keep", "1s"]);
+    until("all is gone", || cluster.items("/v1/jobs").is_empty() && !has_files(&cluster));
+    cluster.kernq(&["status", "1"]).exits(2).says("no job");
 }
 
 #[test]
@@ -68,8 +73,8 @@ fn work_resumes_after_the_servers_small_disk_was_full() {
     let old = cluster.submit(&sweep(500, 8192), &[]);
     cluster.wait(old);
     cluster.kernq(&["drain", "a"]).ok();
-    let jobs =
-        [sweep(100, 8192), sweep(3, 100_000), sweep(9, 1)].map(|job| cluster.submit(&job, &[]));
+    let jobs = [sweep(100, 8192), sweep(3, 100_000)].map(|job| cluster.submit(&job, &[]));
+    let doomed = cluster.submit(&sweep(1, 1), &["--require", "node.name == 'nobody'"]);
     let mut filler = tempfile::tempfile_in(&disk).unwrap();
     while filler.write_all(&[1; 4096]).is_ok() {}
     filler.set_len(filler.metadata().unwrap().len() - (128 << 10)).unwrap();
@@ -81,9 +86,8 @@ fn work_resumes_after_the_servers_small_disk_was_full() {
             cluster.request(Method::POST, "/v1/jobs").header("content-type", "application/toml");
         request.body(sweep(1, 1)).send().unwrap().status() == 507
     });
-    let doomed = jobs[2].to_string();
-    cluster.kernq(&["cancel", &doomed]);
-    assert!(cluster.job(jobs[2])["finished_at"].is_string());
+    cluster.kernq(&["cancel", &doomed.to_string()]).ok();
+    assert_eq!(cluster.job(doomed)["state"], "cancelled");
     assert_ne!(cluster.job(jobs[0])["state"], "succeeded");
     assert_right(&cluster, old);
 
@@ -109,7 +113,6 @@ fn a_data_folder_migrates_to_servers() {
 
     std::fs::remove_dir_all(cluster.path("scheduler/blobs")).unwrap();
     let mut moved = start_on_copy(&cluster.path("scheduler"), &servers.args());
-    super::pair::await_leader(std::slice::from_ref(&moved.url));
     assert_eq!(moved.tasks(done[1]), tasks);
     moved.add_agent("b", &[]);
     [done[0], done[1], waiting].iter().for_each(|id| assert_right(&moved, *id));

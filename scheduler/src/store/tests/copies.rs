@@ -84,6 +84,14 @@ async fn a_backup_of_a_busy_store_is_whole() {
 }
 
 #[tokio::test]
+async fn half_a_backup_does_not_pass_for_an_empty_store() {
+    let site = Site::local();
+    fs::create_dir_all(site.path("")).unwrap();
+    fs::write(site.path(crate::store::folder::PARTIAL_DATABASE), "").unwrap();
+    assert!(site.refusal().await.contains("never finished"));
+}
+
+#[tokio::test]
 async fn files_outlive_their_job_until_the_backup_ends() {
     let rig = Rig::open(Site::local()).await;
     let id = rig.finished(2, BULKY).await;

@@ -83,6 +83,28 @@ async fn a_damaged_blob_never_arrives_whole_and_can_be_sent_again() {
 }
 
 #[tokio::test]
+async fn a_blob_that_comes_back_is_found_again() {
+    let rig = Rig::open(Site::local()).await;
+    let digest = rig.upload(&user("ada"), b"content").await.unwrap();
+    let is_found = async || rig.blobs().find(&user("ada"), digest).await.unwrap().is_some();
+    let [blobs, hashed, away] = ["blobs", "blobs/sha256", "away"].map(|name| rig.site.path(name));
+
+    fs::rename(&blobs, &away).unwrap();
+    assert!(matches!(rig.download(digest).await, Err(Error::Unavailable(_))));
+    fs::rename(&away, &blobs).unwrap();
+    assert!(is_found().await);
+
+    fs::rename(&hashed, &away).unwrap();
+    assert!(matches!(rig.download(digest).await, Err(Error::Corrupt(_))));
+    rig.blobs().recheck_damaged().await.unwrap();
+    assert!(!is_found().await);
+    fs::rename(&away, &hashed).unwrap();
+    rig.blobs().recheck_damaged().await.unwrap();
+    assert!(is_found().await);
+    rig.close().await;
+}
+
+#[tokio::test]
 async fn a_damaged_segment_is_noticed() {
     let rig = Rig::open(Site::local()).await;
     let id = rig.finished(2, BULKY).await;
