@@ -100,10 +100,12 @@ impl Query {
         let extensions: Vec<_> = extensions.split_whitespace().map(str::to_owned).collect();
         let lists = |name: &str| extensions.iter().any(|extension| extension == name);
         let types = self.number(CL_DEVICE_TYPE).unwrap_or(CL_DEVICE_TYPE_GPU);
+        // PoCL can give an AMD processor Intel's id.
+        let vendor_id = self.word(CL_DEVICE_VENDOR_ID).filter(|_| kind(types) != DeviceKind::Cpu);
         let mut view = View {
             driver_version: self.text(CL_DRIVER_VERSION),
             platform: platform.to_owned(),
-            vendor: view::vendor(self.word(CL_DEVICE_VENDOR_ID), &self.text(CL_DEVICE_VENDOR)),
+            vendor: view::vendor(vendor_id, &self.text(CL_DEVICE_VENDOR)),
             kind: kind(types),
             nature: nature(types, platform, &code_name),
             name: if code_name.is_empty() { "unnamed device".to_owned() } else { code_name },
