@@ -40,6 +40,12 @@ impl Pending {
         self.records.is_empty() && self.filtered.is_empty()
     }
 
+    /// Leaves room for another batch like this one, which then needn't be moved as it grows.
+    fn take(&mut self) -> Self {
+        let payload = Vec::with_capacity(self.payload.len().min(2 * BATCH_BYTES));
+        std::mem::replace(self, Self { payload, ..Self::default() })
+    }
+
     fn is_full(&self) -> bool {
         self.records.len() >= BATCH_RECORDS || self.payload.len() + self.text_bytes >= BATCH_BYTES
     }
@@ -108,7 +114,7 @@ impl Shared {
 
     fn send(&self, last: Option<&Reply>) {
         let mut pipe = self.pipe.lock();
-        let pending = std::mem::take(&mut *self.pending.lock());
+        let pending = self.pending.lock().take();
         let results = (!pending.is_empty()).then(|| {
             self.changed.notify_all();
             let Pending { records, filtered, payload, .. } = pending;

@@ -1,8 +1,9 @@
 //! What executors keep warm, keep in flight and stream must never show in a result.
 
 use kernq_tests::{Cluster, Site, Target, on_every_target, until, write_npy};
+use serde_json::json;
 
-use super::{ADD, fails, finish, output, succeed, with_code};
+use super::{ADD, column, fails, finish, output, succeed, with_code};
 
 on_every_target!(
     a_large_input_is_whole_for_every_task,
@@ -125,4 +126,17 @@ fn nvidia_variables_start_afresh_in_every_task_and_run() {
         KERNEL count(int *y) { static int inner; *y = ++seeded + ++zeroed + 100 * ++inner; }";
     let site = succeed(Target::Cuda, job, code);
     assert_eq!(["0/y", "1/y", "2/y"].map(|name| output::<i32>(&site, name)[0]), [142; 3]);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn nvidia_a_failed_assert_is_in_its_tasks_log() {
+    let job = "
+        sweep.n = [0, 1, 2]
+        steps = [{ kernel = 'check', global = [1], args = [{ i32 = 'n' }] }]";
+    let cluster = Cluster::with_agent(&[]);
+    let job = with_code(job, "KERNEL check(int n) { assert(n != 1); }");
+    let id = finish(&cluster, Target::Cuda, &job, "failed");
+    assert_eq!(column(&cluster.tasks(id), "/error/kind"), json!([null, "crash", null]));
+    cluster.kernq(&["logs", &id.to_string(), "1"]).says("n != 1");
 }

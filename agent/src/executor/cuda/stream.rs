@@ -127,7 +127,12 @@ fn poll(query: impl Fn() -> CUresult) -> Result<()> {
     loop {
         match query() {
             CUresult::CUDA_ERROR_NOT_READY => {}
-            result => return check(result),
+            CUresult::CUDA_SUCCESS => return Ok(()),
+            fault => {
+                // SAFETY: there is a context. Only this call delivers what a failed `assert` said.
+                unsafe { sys::cuCtxSynchronize() };
+                return check(fault);
+            }
         }
         let waited = start.elapsed();
         if waited > SPIN {

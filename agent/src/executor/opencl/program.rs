@@ -34,7 +34,8 @@ pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
     let names = program.kernel_names().split(';').filter(|name| !name.is_empty());
     let kernel_names: Vec<_> = names.map(String::from).collect();
     let kernels = kernel_names.iter().map(|name| describe(&program, name, trust_const));
-    // Drivers older than OpenCL 2.0 refuse the question, and have no such variables.
+    // Only OpenCL C 2.0 and later, which must be asked for, let such variables change. Older
+    // drivers refuse the question.
     let variables = program.get_build_global_variable_total_size(context.default_device());
     let binary = Binary {
         code: program.get_binaries().ok().and_then(|mut all| all.pop()).unwrap_or_default().into(),
