@@ -41,8 +41,6 @@ pub struct OpenCl {
     limits: Limits,
     /// In bytes. A sub-buffer starts at a multiple of it.
     alignment: u64,
-    /// When the last launch to be timed ended, by the device's clock.
-    last_end_ns: u64,
 }
 
 struct Slot {
@@ -64,16 +62,7 @@ impl OpenCl {
         let queue = unsafe { CommandQueue::create(&context, id, CL_QUEUE_PROFILING_ENABLE) }?;
         let slots = (0..SLOTS).map(|_| Slot::new(&context, &queue)).collect::<Result<_>>()?;
         let alignment = u64::from(device.mem_base_addr_align()? / 8).max(1);
-        Ok(Self {
-            slots,
-            current: 0,
-            queue,
-            context,
-            limits: limits(device)?,
-            device,
-            alignment,
-            last_end_ns: 0,
-        })
+        Ok(Self { slots, current: 0, queue, context, limits: limits(device)?, device, alignment })
     }
 
     /// Waits for a slot's oldest launches and adds up their times.
@@ -83,12 +72,8 @@ impl OpenCl {
             slot.launches[last].wait().map_err(kernel_fault)?;
         }
         for launch in slot.launches.drain(..launches) {
-            // NVIDIA stamps the start of a queued kernel while the one before it still runs.
-            let start = launch.profiling_command_start().map_err(kernel_fault)?;
             let end = launch.profiling_command_end().map_err(kernel_fault)?;
-            let before = std::mem::replace(&mut self.last_end_ns, end);
-            slot.kernel_ns +=
-                end.saturating_sub(if before < end { start.max(before) } else { start });
+            slot.kernel_ns += end.saturating_sub(launch.profiling_command_start()?);
         }
         Ok(())
     }
