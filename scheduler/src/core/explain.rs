@@ -100,7 +100,7 @@ impl Core {
             }
         }
         items.sort_by(|a, b| (&a.device, a.backend).cmp(&(&b.device, b.backend)));
-        let mut summary = summarize(&items, idle);
+        let mut summary = summarize(&items, idle, &profile.needs.backends);
         let queue = &profile.traits.queue;
         if let Some(limit) = self.shares.limit_reached(queue, &self.policy) {
             summary += &format!("; the queue \"{queue}\" is at its max_running of {limit}");
@@ -162,7 +162,8 @@ fn remarks(rating: &Rating) -> impl Iterator<Item = String> {
     avoid.into_iter().chain(overflow).chain(weights).chain(own)
 }
 
-fn summarize(items: &[LaneVerdict], idle: usize) -> String {
+fn summarize(items: &[LaneVerdict], idle: usize, backends: &[Backend]) -> String {
+    let reasons = |items, verdict| reasons(items, verdict, backends);
     let count = |verdict| items.iter().filter(|item| item.verdict == verdict).count();
     let eligible = count(Verdict::Eligible);
     let share = format!("eligible on {eligible} of {} lanes", items.len());
@@ -176,8 +177,13 @@ fn summarize(items: &[LaneVerdict], idle: usize) -> String {
 }
 
 /// The most common reasons for a verdict.
-fn reasons(items: &[LaneVerdict], verdict: Verdict) -> String {
+fn reasons(items: &[LaneVerdict], verdict: Verdict, backends: &[Backend]) -> String {
     let mut all: Vec<_> = items.iter().filter(|item| item.verdict == verdict).collect();
+    // That the job has no program for a backend is news only if nothing else is wrong.
+    let has_program = |item: &&LaneVerdict| item.backend.is_none_or(|b| backends.contains(&b));
+    if all.iter().any(has_program) {
+        all.retain(has_program);
+    }
     all.sort_by_key(|item| &item.reason);
     let mut groups: Vec<_> = all.chunk_by(|a, b| a.reason == b.reason).collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.len()));

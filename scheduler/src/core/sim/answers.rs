@@ -59,6 +59,16 @@ fn needs_are_named() {
 }
 
 #[test]
+fn a_summary_leaves_out_backends_that_the_job_never_meant_to_use() {
+    let core = core_with("", |_, device| device.backends.push(Backend::Command));
+    let summary = core.explain_profile(&job(|job| job.needs.fp16 = true), moment(0.0)).summary;
+    assert_eq!(
+        summary,
+        "no device can run it: the job needs fp16, which the device lacks (2 lanes)"
+    );
+}
+
+#[test]
 fn a_node_without_a_sandbox_serves_only_admins() {
     let core = core_with("", |node, _| node.admins_only = true);
     check(&core, &job(|_| ()), Never, "admins");
