@@ -132,3 +132,15 @@ fn a_closed_pipe_is_no_error() {
     let outcome = Outcome::of(site.command(&["completions", "bash"]).stdout(writer)).ok();
     assert_eq!(outcome.stderr, "");
 }
+
+#[test]
+fn a_slip_in_how_to_save_loses_no_results() {
+    let site = Site::new();
+    site.write("job.toml", COUNT.replace("shape = [1]", "shape = ['k + 1']"));
+    site.kernq(&["run", "job.toml", "--out", "job.toml/out"]).exits(2).says("another --out");
+    site.kernq(&["run", "job.toml", "--stack", "--out", "a"]).exits(2).says("can't be stacked");
+    site.kernq(&["run", "job.toml", "--name-by", "j", "--out", "b"]).exits(2).says("no axis `j`");
+    for saved in ["a/2/out.npy", "b/2/out.npy"] {
+        assert_eq!(site.npy(saved).values::<i32>(), [2, 0, 0]);
+    }
+}

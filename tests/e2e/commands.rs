@@ -179,3 +179,10 @@ fn a_command_on_an_nvidia_gpu_sees_that_one_alone() {
     let (device, visible) = visible_devices(Target::Cuda);
     assert!(visible.ends_with(device["uuid"].as_str().unwrap()), "{visible} on {device}");
 }
+
+#[test]
+fn a_command_that_no_agent_allows_names_the_flag() {
+    let cluster = Cluster::with_agent(&[]);
+    cluster.write("job.toml", "command = ['true']");
+    cluster.kernq(&["explain", "job.toml"]).ok().says("without --allow-commands");
+}

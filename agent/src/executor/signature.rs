@@ -26,7 +26,10 @@ pub enum Kind {
     Local,
     Image {
         dimensions: usize,
+        /// Whether the program takes its pixels as floats or as integers, where that is plain.
+        floats: Option<bool>,
     },
+    Sampler,
     #[default]
     Unknown,
 }
@@ -101,13 +104,17 @@ impl Param {
             (Kind::Pointer(_), _) => Err("pass a buffer by its name".into()),
             (Kind::Local, Given::Local) => Ok(()),
             (Kind::Local, _) => Err("pass `{ local_bytes = … }`".into()),
-            (Kind::Image { dimensions }, Given::Buffer { image: true, dimensions: given, .. })
-                if dimensions == given =>
-            {
-                Ok(())
-            }
-            (Kind::Image { dimensions }, _) => {
+            (
+                Kind::Image { dimensions, floats },
+                Given::Buffer { image: true, dimensions: given, dtype, cast, .. },
+            ) if dimensions == given => accept_pixels(floats.filter(|_| !cast), dtype),
+            (Kind::Image { dimensions, .. }, _) => {
                 Err(format!("pass a buffer of {dimensions} dimensions that has `image = true`"))
+            }
+            (Kind::Sampler, _) => {
+                Err("a job cannot pass a sampler; declare it in the source, as in \
+                 `const sampler_t s = CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;`"
+                    .into())
             }
             (Kind::Value(Some(wanted)), _) => accept_builtin(wanted, given),
             (Kind::Value(None) | Kind::Unknown, Given::Value(_, bytes)) => self.fits(bytes.len()),
@@ -126,6 +133,18 @@ impl Param {
             _ => Ok(()),
         }
     }
+}
+
+fn accept_pixels(floats: Option<bool>, dtype: DType) -> Result<(), String> {
+    let (sort, example) = match floats {
+        Some(true) if !is_real(dtype) => ("floats", DType::F32),
+        Some(false) if is_real(dtype) => ("integers", DType::I32),
+        _ => return Ok(()),
+    };
+    Err(format!(
+        "the program takes pixels as {sort}, so give the buffer such a type, as in \
+         `dtype = \"{example}\"`, or pass it with `cast = true` if that is not so for this image"
+    ))
 }
 
 fn accept_builtin((wanted, lanes): (DType, usize), given: Given) -> Result<(), String> {
@@ -149,9 +168,12 @@ fn accept_builtin((wanted, lanes): (DType, usize), given: Given) -> Result<(), S
 /// Integers of one width are interchangeable, as they are in C, and so are complex numbers and
 /// pairs of reals.
 fn same_elements(given: DType, wanted: DType) -> bool {
-    let is_real = |dtype| matches!(dtype, DType::F16 | DType::F32 | DType::F64);
     let given = real_parts(given).0;
     given.size() == wanted.size() && is_real(given) == is_real(wanted)
+}
+
+fn is_real(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::F32 | DType::F64)
 }
 
 fn real_parts(dtype: DType) -> (DType, usize) {

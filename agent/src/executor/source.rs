@@ -63,6 +63,20 @@ pub fn texts<'a>(build: &'a Build) -> impl Iterator<Item = &'a str> {
     [&build.text].into_iter().chain(headers).chain(words).map(String::as_str)
 }
 
+/// Whether every mention of `read_image…` or `write_image…` is of a float form, or every one of an
+/// integer form. A mixture, or a name that a macro pastes together, says nothing.
+pub fn pixels_are_floats<'a>(texts: impl Iterator<Item = &'a str>, stem: &str) -> Option<bool> {
+    let mut forms = texts.flat_map(|text| text.split(stem).skip(1)).map(|rest| {
+        match rest.split(|c: char| !c.is_alphanumeric() && c != '_').next() {
+            Some("f" | "h") => Some(true),
+            Some("i" | "ui") => Some(false),
+            _ => None,
+        }
+    });
+    let first = forms.next()?;
+    first.filter(|_| forms.all(|form| form == first))
+}
+
 /// Whether a `const` parameter can be taken at its word, so that tasks may share one copy of an
 /// input. Any doubt counts against it, and costs a copy on the device.
 pub fn honours_const(build: &Build, log: &str) -> bool {
@@ -96,6 +110,19 @@ mod tests {
             apply_line_marks(text, "<kernel>:4:7: error, <kernel>:6:1: note, <kernel>:1:9: note"),
             "a.cl:2:7: error, my job.toml:40:1: note, <kernel>:1:9: note"
         );
+    }
+
+    #[test]
+    fn the_type_of_pixels_is_known_only_where_all_uses_agree() {
+        for (text, floats) in [
+            ("read_imagef(a, p) + read_imagef (b, p); write_imagei(c, p, v)", Some(true)),
+            ("-DREAD=read_imageui", Some(false)),
+            ("read_imagef(a, p) * read_imagei(b, p)", None),
+            ("#define READ(t) read_image##t\nread_imagef(a, p)", None),
+            ("get_image_width(a)", None),
+        ] {
+            assert_eq!(pixels_are_floats([text].into_iter(), "read_image"), floats, "{text}");
+        }
     }
 
     #[test]

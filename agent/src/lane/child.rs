@@ -206,6 +206,9 @@ impl Executor {
     }
 }
 
+/// PoCL keeps the private arrays of a whole group, of up to 4,096 work-items, on one thread's stack.
+const STACK_BYTES: u64 = 64 << 20;
+
 fn spawn(
     agent: &Agent,
     setup: &Setup,
@@ -221,6 +224,7 @@ fn spawn(
     command.arg(protocol::SUBCOMMAND).current_dir(&setup.scratch).stderr(Stdio::null());
     command.stdin(os::as_stdio(theirs.try_clone()?)).stdout(os::as_stdio(theirs));
     os::die_with_this_thread(&mut command);
+    os::set_stack_size(&mut command, STACK_BYTES);
     if matches!(purpose, Purpose::CompileAhead(_)) {
         os::run_in_background(&mut command);
     }

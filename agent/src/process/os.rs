@@ -65,6 +65,15 @@ pub fn die_with_this_thread(command: &mut Command) {
     unsafe { command.pre_exec(tie) };
 }
 
+/// Sets the stack of each of the child's threads, as far as the hard limit allows. An unlimited
+/// one is lowered too, since the C library gives threads only 2 MiB then.
+pub fn set_stack_size(command: &mut Command, bytes: u64) {
+    let maximum = process::getrlimit(Resource::Stack).maximum;
+    let limit = Rlimit { current: Some(bytes.min(maximum.unwrap_or(bytes))), maximum };
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(process::setrlimit(Resource::Stack, limit)?)) };
+}
+
 /// The child gets only the time that nothing else wants.
 pub fn run_in_background(command: &mut Command) {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.

@@ -31,6 +31,32 @@ pub struct SaveArgs {
     png: bool,
 }
 
+impl SaveArgs {
+    /// Fails now if the outputs could not be written later. Creates nothing that lasts.
+    pub fn check_folder(&self) -> Result<()> {
+        let nearest = self.out.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+        let probe = tempfile::tempfile_in(nearest).map(drop);
+        probe.with_context(|| format!("can't save in {}; give another --out", self.out.display()))
+    }
+}
+
+/// As [`save`], but outputs that don't fit `--stack` or `--name-by` are saved by their tasks'
+/// numbers, since after a run with no server nothing is left to fetch again.
+pub fn save_at_any_rate(client: &Client, id: JobId, args: &SaveArgs) -> Result<()> {
+    let outcome = save(client, id, args);
+    let refused = outcome
+        .as_ref()
+        .is_err_and(|error| matches!(error.downcast_ref(), Some(kernq::Error::Refused(_))));
+    if refused && (args.stack || args.name_by.is_some()) {
+        save(
+            client,
+            id,
+            &SaveArgs { out: args.out.clone(), stack: false, name_by: None, ..*args },
+        )?;
+    }
+    outcome
+}
+
 pub fn fetch(client: &Client, id: JobId, args: &SaveArgs, format: Format) -> Result<()> {
     let job = super::jobs::get(client, id)?;
     if !job.state.has_ended() {

@@ -50,6 +50,9 @@ pub fn run(args: &RunArgs, connection: &Connection, format: Format) -> Result<Ex
         connection.has_server() || !args.remote,
         "--remote needs a server: run `kernq login URL`, set KERNQ_SERVER, or pass --server"
     );
+    if file.has_outputs() {
+        args.save.check_folder()?;
+    }
     let runtime = tokio::runtime::Runtime::new()?;
     if connection.has_server() {
         args.local.refuse_any()?;
@@ -82,7 +85,7 @@ fn run_on(
     drop(progress);
     describe(client, &job)?;
     if job.tasks.succeeded + job.tasks.failed > 0 && !interrupt.is_cancelled() {
-        fetch::save(client, id, &args.save)?;
+        fetch::save_at_any_rate(client, id, &args.save)?;
     }
     let exit = Exit::for_job(&job);
     format.report(&Finished { job, items }, |done| match file.runs_on_each() {

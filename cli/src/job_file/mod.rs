@@ -74,6 +74,11 @@ impl JobFile {
         self.submission.spec.each.is_some()
     }
 
+    pub fn has_outputs(&self) -> bool {
+        let spec = &self.submission.spec;
+        !spec.outputs.is_empty() || spec.buffers.values().any(|buffer| buffer.output)
+    }
+
     /// Reads the job and its files as the scheduler would. What rests on another job's outputs or
     /// on uploaded blobs is left unchecked.
     pub fn check(&self) -> Result<JobCheck> {

@@ -12,6 +12,10 @@ use super::suggest;
 use super::tree::{Content, Node};
 use crate::fault::Fault;
 
+/// CUDA's words for the sizes of a launch, and the keys that stand for them.
+const SYNONYMS: [(&str, &str); 4] =
+    [("grid", "groups"), ("blocks", "groups"), ("block", "local"), ("threads", "local")];
+
 /// A value that does not fit the type being read.
 #[derive(Debug, Default, thiserror::Error)]
 #[error("{message}")]
@@ -70,7 +74,9 @@ impl de::Error for Misfit {
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        let message = format!("unknown key `{key}`{}", suggest(key, known.iter().copied()));
+        let meant = SYNONYMS.iter().find(|(word, ours)| *word == key && known.contains(ours));
+        let advice = suggest(meant.map_or(key, |(_, ours)| ours), known.iter().copied());
+        let message = format!("unknown key `{key}`{advice}");
         Self { message, unknown_key: Some(key.into()), ..Self::default() }
     }
 

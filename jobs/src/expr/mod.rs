@@ -12,7 +12,10 @@ pub mod placement;
 mod tests;
 mod value;
 
+use std::sync::LazyLock;
+
 use cel::parser::{ParseErrors, PrattParser};
+use regex::Regex;
 
 use self::node::Node;
 pub(crate) use self::value::Type;
@@ -78,6 +81,12 @@ impl<S: Copy> Expr<S> {
         if text.trim().is_empty() {
             return Err("the expression is empty".into());
         }
+        if ends_in_comment(text) {
+            return Err(format!(
+                "in `{}`, `//` would start a comment; write `/`, which truncates integers",
+                text.trim()
+            ));
+        }
         let parser = PrattParser::new().max_recursion_depth(MAX_EXPRESSION_DEPTH as u16 / 2);
         let tree = parser.parse(text).map_err(|errors| syntax_error(text, &errors))?;
         lower::lower(&tree, scope)
@@ -110,6 +119,14 @@ impl<S: Copy> Expr<S> {
     pub(crate) fn eval(&self, env: &mut dyn Env<S>) -> Result<Value, String> {
         self.node.eval(env, &[])
     }
+}
+
+/// Whether a text of one line has `//` outside its strings. CEL would read Python's `n // 2` as `n`.
+fn ends_in_comment(text: &str) -> bool {
+    static COMMENT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^([^"']|"([^"\\]|\\.)*"|'([^'\\]|\\.)*')*//"#).expect("a valid pattern")
+    });
+    text.contains("//") && !text.trim().contains('\n') && COMMENT.is_match(text)
 }
 
 /// The first of the parser's errors, with a remedy for habits from C and Python.

@@ -11,6 +11,20 @@ use crate::task::{TaskError, TaskIndex};
 /// How many points to look at: from each end for one that `where` keeps, and across for memory.
 const SAMPLES: u32 = 32;
 
+/// The job's own keys that are unlikely names for a param or an axis.
+const SETTINGS: [&str; 10] = [
+    "timeout",
+    "pending_timeout",
+    "retries",
+    "require",
+    "prefer",
+    "each",
+    "min_targets",
+    "where",
+    "skip_on",
+    "defines",
+];
+
 /// The bytes of one task's buffers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
@@ -40,10 +54,24 @@ impl Plan {
         Memory { least: *least.unwrap_or(&0), most: *most.unwrap_or(&0), uniform }
     }
 
-    /// The faults of the task at one end of the sweep, where the job is still worth running.
+    /// The faults of the task at one end of the sweep, and settings that seem misplaced. The job is
+    /// still worth running.
     pub fn warnings(&self) -> Vec<Fault> {
         let each = self.ends().into_iter().map(|index| self.faults_of(index));
-        each.flatten().collect()
+        each.flatten().chain(self.misplaced_settings()).collect()
+    }
+
+    /// In TOML, a setting that is written below `[params]` or `[sweep]` joins that table.
+    fn misplaced_settings(&self) -> impl Iterator<Item = Fault> {
+        self.sweep.names().filter(|name| SETTINGS.contains(name)).map(|name| {
+            let is_axis = self.sweep.axis_names().any(|axis| axis == name);
+            let table = if is_axis { "sweep" } else { "params" };
+            let message = format!(
+                "`{name}` stands in `[{table}]`, so it is only a value for expressions; \
+                 to set the job's `{name}`, move it above the first table"
+            );
+            Fault::new(format!("{table}.{name}"), message)
+        })
     }
 
     /// The faults of the first task, if the last one fails too: then the job itself is at fault.

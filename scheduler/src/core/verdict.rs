@@ -86,6 +86,8 @@ impl Rating<'_> {
 
 pub(super) enum Refusal<'a> {
     NoProgram(Backend),
+    NoCommands,
+    NoDriver,
     NotATarget,
     AdminsOnly,
     Lacks(&'static str),
@@ -163,7 +165,11 @@ impl Judge {
         let Case { node, device, backend, .. } = case;
         let needs = &self.demand.needs;
         if !needs.backends.contains(&backend) {
-            return Err(Refusal::NoProgram(backend));
+            return Err(match (needs.backends.contains(&Backend::Command), &device.backends[..]) {
+                (true, offered) if !offered.contains(&Backend::Command) => Refusal::NoCommands,
+                (false, [Backend::Command]) => Refusal::NoDriver,
+                _ => Refusal::NoProgram(backend),
+            });
         }
         if !self.demand.is_aimed_at(device, backend) {
             return Err(Refusal::NotATarget);
@@ -211,6 +217,8 @@ impl fmt::Display for Refusal<'_> {
         match self {
             Self::NoProgram(Backend::Command) => write!(f, "the job is not a command"),
             Self::NoProgram(backend) => write!(f, "the job has no {backend} program"),
+            Self::NoCommands => write!(f, "the agent was started without --allow-commands"),
+            Self::NoDriver => write!(f, "the device has no OpenCL or CUDA driver"),
             Self::NotATarget => write!(f, "not a target of the job's remaining tasks"),
             Self::AdminsOnly => write!(f, "the node has no sandbox, so it runs only admins' jobs"),
             Self::Lacks("nvcc") => write!(f, "the job needs nvcc, which the node lacks"),

@@ -119,3 +119,36 @@ fn a_faulty_job_gets_all_its_faults_with_their_lines() {
         }
     }
 }
+
+#[test]
+fn cudas_words_for_a_launch_lead_to_ours() {
+    let site = Site::new();
+    site.write("job.toml", with_code("steps = [{ kernel = 'clear', grid = 1, block = 4 }]", CODE));
+    site.kernq(&["check", "job.toml"]).exits(2).says("mean `groups`?").says("mean `local`?");
+}
+
+#[test]
+fn images_of_the_wrong_type_and_samplers_are_explained() {
+    let site = Site::new();
+    let run = |kernel: &str, args: &str| {
+        let job = format!(
+            r#"
+            opencl.code = '''
+                kernel void first(read_only image2d_t a, global float *y) {{
+                    *y = read_imagef(a, (int2)(0, 0)).x;
+                }}
+                kernel void sampled(read_only image2d_t a, sampler_t s, global float *y) {{
+                    *y = read_imagef(a, s, (int2)(0, 0)).x;
+                }}'''
+            buffers.bytes = {{ dtype = "u8", data = [[7]], image = true }}
+            buffers.floats = {{ dtype = "f32", data = [[7]], image = true }}
+            buffers.y = {{ dtype = "f32", shape = [1] }}
+            steps = [{{ kernel = "{kernel}", global = [1], args = [{args}, "y"] }}]"#
+        );
+        site.run(Target::Cpu, &job)
+    };
+    fails(run("first", "'bytes'"), "argument", &["args[0]", "u8", "dtype = \"f32\""]);
+    fails(run("sampled", "'floats', { i64 = 18 }"), "argument", &["args[1]", "const sampler_t"]);
+    run("first", "{ buffer = 'bytes', cast = true }").ok();
+    run("first", "'floats'").ok();
+}

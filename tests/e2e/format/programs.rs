@@ -2,7 +2,7 @@
 
 use kernq_tests::{Cluster, Site, Target, on_every_target};
 
-use super::{CUDA_WORDS, OPENCL_WORDS, fails, finish, output, with_code};
+use super::{CUDA_WORDS, OPENCL_WORDS, fails, finish, output, succeed, with_code};
 
 on_every_target!(many_files, saved_on_windows, build_logs_name_the_users_line, printf);
 
@@ -107,4 +107,20 @@ fn printf(target: Target) {
         let greetings: Vec<_> = log.lines().filter(|line| line.contains("hello")).collect();
         assert_eq!(greetings, Vec::from_iter((n % 3 != 0).then(|| format!("hello from <{n}>"))));
     }
+}
+
+/// As in a median filter with a wide window: 4 KiB for each of 4,096 work-items.
+#[test]
+fn large_private_arrays_fit_on_the_cpu() {
+    let job = r#"
+        buffers.y = { dtype = "i32", shape = [4096], fill = 5, output = true }
+        steps = [{ kernel = "pick", global = [4096], local = [4096], args = ["y"] }]
+    "#;
+    let code = "KERNEL pick(GLOBAL int *y) {
+        int window[1024];
+        for (int i = 0; i < 1024; i++) window[i] = i * y[ID(0)];
+        barrier(CLK_GLOBAL_MEM_FENCE);
+        y[ID(0)] = window[y[ID(0)]];
+    }";
+    assert_eq!(output::<i32>(&succeed(Target::Cpu, job, code), "y"), [25; 4096]);
 }

@@ -30,10 +30,14 @@ pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
         }
         Err(error) => return Err(error.into()),
     }
-    let trust_const = source::honours_const(build, &log);
+    let habits = Habits {
+        honours_const: source::honours_const(build, &log),
+        reads_floats: source::pixels_are_floats(source::texts(build), "read_image"),
+        writes_floats: source::pixels_are_floats(source::texts(build), "write_image"),
+    };
     let names = program.kernel_names().split(';').filter(|name| !name.is_empty());
     let kernel_names: Vec<_> = names.map(String::from).collect();
-    let kernels = kernel_names.iter().map(|name| describe(&program, name, trust_const));
+    let kernels = kernel_names.iter().map(|name| describe(&program, name, habits));
     // Only OpenCL C 2.0 and later, which must be asked for, let such variables change. Older
     // drivers refuse the question.
     let variables = program.get_build_global_variable_total_size(context.default_device());
@@ -62,15 +66,23 @@ fn build_source(
     Ok((program, outcome))
 }
 
+/// What a program's text adds to the signatures of its kernels.
+#[derive(Clone, Copy)]
+struct Habits {
+    honours_const: bool,
+    reads_floats: Option<bool>,
+    writes_floats: Option<bool>,
+}
+
 /// Asked of a program built from source, since one loaded from a binary may not know.
-fn describe(program: &Program, name: &str, trust_const: bool) -> Result<Kernel> {
+fn describe(program: &Program, name: &str, habits: Habits) -> Result<Kernel> {
     let kernel = Handle::create(program, name)?;
-    let param = |index| describe_param(&kernel, index, trust_const).unwrap_or_default();
+    let param = |index| describe_param(&kernel, index, habits).unwrap_or_default();
     let params = Some((0..kernel.num_args()?).map(param).collect());
     Ok(Kernel { name: name.into(), symbol: name.into(), params, ..Kernel::default() })
 }
 
-fn describe_param(kernel: &Handle, index: u32, trust_const: bool) -> opencl3::Result<Param> {
+fn describe_param(kernel: &Handle, index: u32, habits: Habits) -> opencl3::Result<Param> {
     let c_type = kernel.get_arg_type_name(index)?;
     let builtin = builtin_type(c_type.trim_end_matches(['*', ' ']), Backend::Opencl);
     let pointer = Kind::Pointer(builtin.map(|(dtype, _)| dtype));
@@ -78,15 +90,23 @@ fn describe_param(kernel: &Handle, index: u32, trust_const: bool) -> opencl3::Re
         kernel.get_arg_type_qualifier(index)? & u64::from(cl::CL_KERNEL_ARG_TYPE_CONST) != 0;
     let access = kernel.get_arg_access_qualifier(index)?;
     let (qualifiers, kind, read_only) = match kernel.get_arg_address_qualifier(index)? {
+        _ if c_type == "sampler_t" => ("", Kind::Sampler, false),
         _ if access != cl::CL_KERNEL_ARG_ACCESS_NONE && !c_type.ends_with('*') => {
+            let floats = match access {
+                cl::CL_KERNEL_ARG_ACCESS_READ_ONLY => habits.reads_floats,
+                cl::CL_KERNEL_ARG_ACCESS_WRITE_ONLY => habits.writes_floats,
+                _ => None,
+            };
             let kind = match c_type.as_str() {
-                "image2d_t" => Kind::Image { dimensions: 2 },
-                "image3d_t" => Kind::Image { dimensions: 3 },
+                "image2d_t" => Kind::Image { dimensions: 2, floats },
+                "image3d_t" => Kind::Image { dimensions: 3, floats },
                 _ => Kind::Unknown,
             };
             ("", kind, access == cl::CL_KERNEL_ARG_ACCESS_READ_ONLY)
         }
-        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL if is_const => ("global const ", pointer, trust_const),
+        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL if is_const => {
+            ("global const ", pointer, habits.honours_const)
+        }
         cl::CL_KERNEL_ARG_ADDRESS_GLOBAL => ("global ", pointer, false),
         cl::CL_KERNEL_ARG_ADDRESS_CONSTANT => ("constant ", pointer, true),
         cl::CL_KERNEL_ARG_ADDRESS_LOCAL => ("local ", Kind::Local, false),

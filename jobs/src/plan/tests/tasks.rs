@@ -135,3 +135,10 @@ fn commands_fill_in_known_names_only() {
     assert_eq!(invocation.words, want);
     assert_eq!(invocation.env, [("N".into(), "0.5".into())]);
 }
+
+#[test]
+fn a_setting_that_slipped_into_a_table_is_a_warning() {
+    let warnings = plan("[params]\nn = 1\ntimeout = '1s'\n[sweep]\ndefines = ['n']").warnings();
+    let paths: Vec<_> = warnings.iter().map(|warning| warning.path.as_str()).collect();
+    assert_eq!(paths, ["params.timeout", "sweep.defines"]);
+}
