@@ -10,6 +10,10 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::process::os;
 
+const LOCK: &str = "agent.lock";
+const INPUTS: &str = "inputs";
+const WORK: &str = "work";
+
 pub struct Folders {
     /// Inputs, in a folder for each user.
     pub blobs: PathBuf,
@@ -24,8 +28,9 @@ pub struct Folders {
 impl Folders {
     pub fn open(data: &Path, cache: &Path) -> anyhow::Result<Self> {
         let unusable = || format!("can't use {} as the agent's data folder", data.display());
+        ensure_not_anothers(data).with_context(unusable)?;
         let data = private_folder(data).with_context(unusable)?;
-        let lock = File::create(data.join("agent.lock")).with_context(unusable)?;
+        let lock = File::create(data.join(LOCK)).with_context(unusable)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
@@ -33,10 +38,10 @@ impl Folders {
             }
             Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
         }
-        remove_folder(&data.join("work"));
+        remove_folder(&data.join(WORK));
         Ok(Self {
-            blobs: private_folder(&data.join("inputs")).with_context(unusable)?,
-            work: private_folder(&data.join("work")).with_context(unusable)?,
+            blobs: private_folder(&data.join(INPUTS)).with_context(unusable)?,
+            work: private_folder(&data.join(WORK)).with_context(unusable)?,
             secret: secret(&data).with_context(unusable)?,
             builds: private_folder(&cache.join("builds"))
                 .with_context(|| format!("can't use {} as the cache", cache.display()))?,
@@ -47,6 +52,15 @@ impl Folders {
     pub fn scratch(&self) -> io::Result<Scratch> {
         Ok(Scratch(TempDir::with_prefix_in("", &self.work)?.keep()))
     }
+}
+
+/// The agent deletes what is in these folders, so it takes over none that it did not make.
+fn ensure_not_anothers(data: &Path) -> anyhow::Result<()> {
+    let found = [WORK, INPUTS].into_iter().find(|name| data.join(name).exists());
+    if let Some(name) = found.filter(|_| !data.join(LOCK).exists()) {
+        bail!("the agent would delete what is in its `{name}`; give --data a folder of its own");
+    }
+    Ok(())
 }
 
 /// An empty folder for one child process, removed when it is dropped.
@@ -119,5 +133,19 @@ mod tests {
         drop(first);
         assert_eq!(open().unwrap().secret, secret);
         assert!(!leftover.exists());
+    }
+
+    #[test]
+    fn somebody_elses_files_are_not_taken_for_leftovers() {
+        for name in [WORK, INPUTS] {
+            let home = TempDir::new().unwrap();
+            let thesis = home.path().join(name).join("thesis");
+            fs::create_dir_all(&thesis).unwrap();
+            for _attempt in 0..2 {
+                let refusal = Folders::open(home.path(), home.path()).err().unwrap();
+                assert!(format!("{refusal:#}").contains("a folder of its own"), "{refusal:#}");
+            }
+            assert!(thesis.exists());
+        }
     }
 }

@@ -60,3 +60,15 @@ fn an_installed_agent_joins_and_reports_to_systemd() {
     cluster.kernq(&["service", "uninstall", "agent", "--root", "root"]).ok();
     cluster.kernq(&["service", "status", "agent", "--root", "root"]).exits(2).says("not installed");
 }
+
+#[test]
+fn a_folder_in_other_use_is_not_handed_to_a_service() {
+    let mut site = Site::new();
+    site.set_env("KERNQ_TOKEN", "secret");
+    std::fs::create_dir_all(site.path("root/scratch/ada")).unwrap();
+    for (role, flag) in [("scheduler", "--data"), ("agent", "--data"), ("agent", "--cache")] {
+        let args = ["service", "install", role, flag, "/scratch", "--root", "root"];
+        site.kernq(&args).exits(2).says("holds other files");
+    }
+    assert!(!site.path("root/etc").exists());
+}

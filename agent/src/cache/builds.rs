@@ -97,7 +97,9 @@ impl BuildCache {
 
 /// Removes the entries used longest ago, and tells whether the rest fit.
 fn trim(root: &Path, limit_bytes: u64, now: SystemTime) -> bool {
-    let paths = children(root).flat_map(|user| children(&user)).flat_map(|kind| children(&kind));
+    // Folders are named, not listed: `--cache` may point at a place that holds other things too.
+    let kinds = children(root).flat_map(|user| Builds(user).folders().collect::<Vec<_>>());
+    let paths = kinds.flat_map(|kind| children(&kind));
     let mut entries: Vec<_> = paths.map(|path| measure(path, 0)).collect();
     entries.sort_unstable_by_key(|entry| entry.used);
     let mut bytes = entries.iter().fold(0, |sum: u64, entry| sum.saturating_add(entry.bytes));
@@ -153,6 +155,8 @@ mod tests {
         };
         let files =
             [add("cuda/a", 900), add("programs/b", 800), add("pocl/c", 9), add("programs/d", 5)];
+        fs::create_dir(builds.0.join("photos")).unwrap();
+        let foreign = add("photos/e", 9000);
         let left = || files.each_ref().map(|file| file.exists());
 
         assert!(trim(root.path(), 300, now));
@@ -160,5 +164,6 @@ mod tests {
         assert!(!trim(root.path(), 50, now));
         assert_eq!(left(), [false, false, true, false]);
         assert!(trim(root.path(), 50, now + SETTLING));
+        assert!(foreign.exists());
     }
 }

@@ -13,6 +13,9 @@ use crate::exit::Rejected;
 use crate::files::{read, read_token};
 use crate::show;
 
+/// Any of these shows that a folder holds an agent's data, a scheduler's, or a backup.
+const MARKS: [&str; 4] = ["agent.lock", "kernq.lock", "kernq.db", "admin.token"];
+
 pub struct Installation {
     pub role: Role,
     /// Its config and secrets, which it alone may read.
@@ -45,10 +48,11 @@ impl Installation {
         this.readable = absolute(&mut settings.command_read)?;
         this.writable = absolute(&mut settings.command_write)?;
         absolute(&mut settings.sysfs)?;
+        this.ensure_own_folders(root)?;
         this.with_config(&settings)
     }
 
-    pub fn scheduler(mut settings: SchedulerSettings) -> Result<Self> {
+    pub fn scheduler(mut settings: SchedulerSettings, root: &Root) -> Result<Self> {
         ensure!(
             settings.tls_cert.is_some() == settings.tls_key.is_some(),
             "--tls-cert and --tls-key go together"
@@ -58,6 +62,7 @@ impl Installation {
             Policy::parse(&text).map_err(|faults| Rejected::new(&faults, file, &text))?;
         }
         let mut this = Self::new(Role::Scheduler, &mut settings.data)?;
+        this.ensure_own_folders(root)?;
         this.adopt(&mut settings.policy, "policy.toml")?;
         this.adopt(&mut settings.tls_cert, "tls-cert.pem")?;
         this.adopt(&mut settings.tls_key, "tls-key.pem")?;
@@ -72,6 +77,21 @@ impl Installation {
         data.get_or_insert_with(|| manager::data_folder(role));
         let folders = absolute(data)?;
         Ok(Self { role, files: Vec::new(), folders, readable: Vec::new(), writable: Vec::new() })
+    }
+
+    /// The service's user gets these folders and shuts all others out, so none may be in other use.
+    fn ensure_own_folders(&self, root: &Root) -> Result<()> {
+        for folder in &self.folders {
+            let entries = std::fs::read_dir(root.locate(folder)).into_iter().flatten().flatten();
+            let names: Vec<_> = entries.map(|entry| entry.file_name()).collect();
+            let is_ours = names.iter().any(|name| MARKS.iter().any(|mark| name == mark));
+            ensure!(
+                is_ours || names.iter().all(|name| name == "lost+found" || name == "builds"),
+                "{} holds other files, and would become the service's alone: name a new folder",
+                folder.display()
+            );
+        }
+        Ok(())
     }
 
     fn add(&mut self, name: &str, contents: Vec<u8>) -> PathBuf {

@@ -71,7 +71,8 @@ pub fn run(args: ServiceArgs, flags: ClientSettings) -> Result<()> {
             manager::install(&Installation::agent(settings, &connection, &root)?, &root)
         }
         Action::Install(RoleWithFlags::Scheduler(args)) => {
-            manager::install(&Installation::scheduler(serve::scheduler_settings(*args)?)?, &root)
+            let settings = serve::scheduler_settings(*args)?;
+            manager::install(&Installation::scheduler(settings, &root)?, &root)
         }
         Action::Uninstall { role } => manager::uninstall(role, &root),
         Action::Status { role } => manager::status(role, &root),
