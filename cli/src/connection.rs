@@ -1,6 +1,6 @@
 //! Which scheduler to talk to, and as whom: flags, then the environment, then the saved login.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kernq::Client;
 use kernq_config::{ClientSettings, SchedulerSettings, folders};
 use url::Url;
@@ -28,7 +28,7 @@ impl Connection {
         let connection = Self::over(flags.clone(), saved.clone())?;
         let servers = &connection.settings.server;
         // A saved token goes to the cluster that gave it, and to no other.
-        if saved.server.is_empty() || servers.iter().any(|server| saved.server.contains(server)) {
+        if saved.server.is_empty() || servers.iter().all(|server| saved.server.contains(server)) {
             Ok(connection)
         } else {
             Self::over(flags, ClientSettings::default())
@@ -82,7 +82,11 @@ impl Connection {
     }
 
     pub fn ca(&self) -> Result<Option<Vec<u8>>> {
-        self.settings.ca.as_deref().map(read).transpose()
+        let Some(file) = &self.settings.ca else { return Ok(None) };
+        let pem = read(file)?;
+        let has_one = reqwest::Certificate::from_pem_bundle(&pem).is_ok_and(|all| !all.is_empty());
+        ensure!(has_one, "{} holds no certificate in PEM form", file.display());
+        Ok(Some(pem))
     }
 
     pub fn client(&self) -> Result<Client> {

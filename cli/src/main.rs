@@ -29,6 +29,8 @@ fn main() -> ExitCode {
 /// A service logs what it does; other commands only what goes wrong.
 fn start_log(is_service: bool) {
     let level = if is_service { "warn,kernq=info,sqlx=error" } else { "error,kernq=warn" };
+    // The verifier would repeat, at every try, what the request's error says once.
+    let level = format!("{level},rustls_platform_verifier=off");
     let filter = EnvFilter::try_from_env("KERNQ_LOG").unwrap_or_else(|_| level.into());
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)

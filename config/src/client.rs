@@ -1,5 +1,7 @@
 //! How to reach a scheduler.
 
+use std::error::Error;
+use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -45,4 +47,23 @@ pub fn is_loopback(url: &Url) -> bool {
 pub fn use_ring() {
     #[allow(deprecated, reason = "ring builds for every target with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// What to do about a request that failed on the server's certificate.
+pub fn certificate_advice(error: &(dyn Error + 'static)) -> Option<&'static str> {
+    use rustls::CertificateError::{BadSignature, NotValidForNameContext, UnknownIssuer};
+    // An I/O error's `source` passes over the error that it wraps.
+    let mut causes = std::iter::successors(Some(error), |&error| match error.downcast_ref() {
+        Some(error) => io::Error::get_ref(error).map(|inner| inner as &(dyn Error + 'static)),
+        None => error.source(),
+    });
+    match causes.find_map(|cause| cause.downcast_ref::<rustls::Error>())? {
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
+            Some("give --ca the `ca.pem` from this scheduler's data folder, or its issuer's")
+        }
+        rustls::Error::InvalidCertificate(NotValidForNameContext { .. }) => {
+            Some("use one of those names, or add yours to the scheduler with --tls-auto")
+        }
+        _ => None,
+    }
 }

@@ -11,6 +11,6 @@ mod scheduler;
 pub mod units;
 
 pub use agent::AgentSettings;
-pub use client::{ClientSettings, is_loopback, use_ring};
+pub use client::{ClientSettings, certificate_advice, is_loopback, use_ring};
 pub use file::{SettingsError, both_over_file, over_file, to_toml};
 pub use scheduler::SchedulerSettings;

@@ -58,7 +58,12 @@ pub enum RequestError {
 
 impl From<reqwest::Error> for RequestError {
     fn from(error: reqwest::Error) -> Self {
-        Self::Unreachable(error.without_url().into())
+        let advice = kernq_config::certificate_advice(&error);
+        let error = anyhow::Error::new(error.without_url());
+        Self::Unreachable(match advice {
+            Some(advice) => anyhow!("{error:#}; {advice}"),
+            None => error,
+        })
     }
 }
 

@@ -17,11 +17,16 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn unreachable(server: &url::Url, error: &dyn std::error::Error) -> Self {
+    pub(super) fn unreachable(
+        server: &url::Url,
+        error: &(dyn std::error::Error + 'static),
+    ) -> Self {
         // The outer layers only repeat the address; the innermost says what happened.
         let root = std::iter::successors(Some(error), |error| error.source()).last();
         let server = server.as_str().trim_end_matches('/').into();
-        Self::Unreachable { server, cause: root.unwrap_or(error).to_string() }
+        let advice = kernq_config::certificate_advice(error).map(|advice| format!("; {advice}"));
+        let cause = format!("{}{}", root.unwrap_or(error), advice.unwrap_or_default());
+        Self::Unreachable { server, cause }
     }
 
     pub(super) fn refused(response: reqwest::blocking::Response) -> Self {

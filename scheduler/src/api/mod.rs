@@ -94,6 +94,12 @@ pub fn router(leader: Leader) -> Router {
         .with_state(leader)
 }
 
+/// All that a port with TLS says in the clear.
+pub fn https_only() -> Router {
+    let detail = "this scheduler uses TLS: start its address with https://";
+    Router::new().fallback(async move || Refused::bad_request(detail))
+}
+
 async fn no_such_route(uri: Uri) -> Refused {
     Refused::not_found(format!("there is no route {}; /openapi.json lists them", uri.path()))
 }

@@ -19,7 +19,7 @@ use hyper_util::service::TowerToHyperService;
 use kernq_config::SchedulerSettings;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -35,6 +35,9 @@ const BACKLOG: u32 = 4096;
 
 /// How long requests under way may take to finish at a shutdown.
 const FAREWELL: Duration = Duration::from_secs(2);
+
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 22;
 
 pub struct Listener {
     socket: TcpListener,
@@ -111,13 +114,14 @@ impl Connection {
         let peer = self.peer.clone();
         let serving = async {
             stream.set_nodelay(true)?;
+            let Some(tls) = tls else { return self.speak_http(StallLimit::new(stream)).await };
+            let (deadline, mut first) = (Instant::now() + limits::HEAD_TIME, [0]);
+            timeout_at(deadline, stream.peek(&mut first)).await??;
             let stream = StallLimit::new(stream);
-            match tls {
-                None => self.speak_http(stream).await,
-                Some(tls) => {
-                    let stream = timeout(limits::HEAD_TIME, tls.accept(stream)).await??;
-                    self.speak_http(stream).await
-                }
+            if first == [TLS_HANDSHAKE] {
+                self.speak_http(timeout_at(deadline, tls.accept(stream)).await??).await
+            } else {
+                Self { router: crate::api::https_only(), ..self }.speak_http(stream).await
             }
         };
         tokio::select! {

@@ -11,7 +11,13 @@ use super::{Ask, Client, scheduler_alone, sweep};
 fn an_agent_and_a_client_work_over_tls_across_a_restart() {
     let mut cluster = Cluster::start(Site::new(), &["--tls-auto", "scheduler.example"]);
     assert!(cluster.url.starts_with("https://"));
-    cluster.kernq(&["jobs"]).exits(3);
+    let untrusted = cluster.kernq(&["jobs"]).exits(3).says("--ca");
+    assert_eq!(untrusted.stderr.lines().count(), 1, "{}", untrusted.stderr);
+    cluster.kernq(&["jobs", "--ca", "scheduler/ca.key"]).exits(2).says("no certificate");
+    let plain = cluster.url.replace("https", "http");
+    cluster.kernq(&["jobs", "--server", &plain]).exits(2).says("https://");
+    cluster.kernq(&["login", &cluster.url, "--ca", "scheduler/ca.pem"]).ok();
+    cluster.kernq(&["jobs"]).ok();
     let ca = cluster.write("ca.pem", cluster.read("scheduler/ca.pem"));
     cluster.set_env("KERNQ_CA", ca);
     cluster.restart_scheduler();
