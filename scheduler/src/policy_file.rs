@@ -64,10 +64,6 @@ impl PolicyFile {
             return None;
         }
         self.judged = self.previous.clone();
-        if self.judged.as_ref().is_ok_and(Vec::is_empty) {
-            let path = self.path.display();
-            return Some(Err(format!("{path} is empty; for no rules at all, write `rules = []`")));
-        }
         Some(parse(&self.path, &self.judged))
     }
 }

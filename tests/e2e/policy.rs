@@ -122,8 +122,13 @@ fn a_queue_refuses_holds_and_releases_jobs() {
 
     assert_eq!(ran_on(&cluster, cluster.submit(JOB, &[])), "a");
     cluster.kernq(&["status", &held.to_string()]).says("max_running");
+    let cancelled = cluster.submit(JOB, &["--queue", "held"]).to_string();
+    cluster.kernq(&["cancel", &cancelled]).ok();
     apply(&cluster, queues);
     assert_eq!(ran_on(&cluster, held), "a");
+
+    apply(&cluster, &format!("{queues}users = ['bot']"));
+    cluster.kernq(&["retry", &cancelled]).exits(2).says("not open to");
 }
 
 #[test]

@@ -118,6 +118,11 @@ fn one() -> f64 {
 }
 
 pub(super) fn read(bytes: &[u8]) -> Result<Policy, Vec<Fault>> {
+    // Most likely a failed save or a forgotten body, which must not lift every rule.
+    if document::text(bytes).trim().is_empty() {
+        let message = "the policy is empty; for no rules at all, write `rules = []`";
+        return Err(vec![Fault::new("", message)]);
+    }
     let (mut rules, mut timezone) = (Vec::new(), None);
     let file = document::read(bytes, Syntax::Toml, |file: &mut PolicyFile, faults| {
         rules = compile_rules(&file.rules, faults);

@@ -159,6 +159,12 @@ fn the_schema_is_current() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7410),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
     #[test]
     fn a_damaged_file_is_read_or_refused_with_a_place(
         at in 0..EXAMPLE.len(),

@@ -170,6 +170,13 @@ impl<'a, S: Scope> Lowering<'a, S> {
         let choices = self.scope.choices(*slot);
         let given =
             if let Value::List(items) = other { items } else { std::slice::from_ref(other) };
+        let mut texts = given.iter().map(ToString::to_string);
+        if self.scope.is_lower_case(*slot)
+            && let Some(odd) = texts.find(|text| text.contains(char::is_uppercase))
+        {
+            let lower = odd.to_lowercase();
+            return Err(format!("'{odd}' would never match; write it in lower case: '{lower}'"));
+        }
         let possible =
             |value: &&Value| choices.iter().any(|choice| value.equals(&(*choice).into()));
         match given.iter().find(|value| !choices.is_empty() && !possible(value)) {

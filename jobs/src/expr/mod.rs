@@ -50,6 +50,11 @@ pub(crate) trait Scope {
     fn choices(&self, _: Self::Slot) -> &'static [&'static str] {
         &[]
     }
+
+    /// Whether a slot's text never has a capital letter.
+    fn is_lower_case(&self, _: Self::Slot) -> bool {
+        false
+    }
 }
 
 pub(crate) enum Binding<S> {

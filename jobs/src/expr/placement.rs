@@ -206,6 +206,10 @@ impl Scope for Fields {
             _ => &[],
         }
     }
+
+    fn is_lower_case(&self, field: Self::Slot) -> bool {
+        matches!(field.name, "device.vendor" | "device.pci" | "node.os" | "node.arch")
+    }
 }
 
 impl Env<&'static Field> for &Facts<'_> {

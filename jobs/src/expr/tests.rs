@@ -206,6 +206,8 @@ fn placement_mistakes_show_when_compiled() {
         ("device.memory > '8GB'", "does not apply to a number and text"),
         ("node.labels.gpus == 2", "text never equals a number"),
         ("backend == 'CUDA'", "'CUDA' is not one of 'cuda', 'opencl', 'command'"),
+        ("device.vendor != 'NVIDIA'", "in lower case: 'nvidia'"),
+        ("device.pci in ['0000:4B:00.0']", "in lower case: '0000:4b:00.0'"),
         ("now.weekday in ['mon', 'tuesday']", "'tuesday' is not one of"),
         ("device.name.first == 'a'", "text has no field `first`"),
     ] {

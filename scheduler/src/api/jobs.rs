@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::access::Caller;
 use super::extract::{Limit, Path, Query, numeric_cursor};
-use super::refusal::Result;
+use super::refusal::{Refused, Result};
 use crate::intake::{Stage, StoredJob};
 use crate::limits;
 use crate::store::{JobFilter, JobRecord};
@@ -87,7 +87,10 @@ pub async fn cancel_job(caller: Caller, Path(id): Path<JobId>) -> Result<Json<Jo
     responses((status = 200, description = "The job", body = JobStatus)),
 )]
 pub async fn retry_job(caller: Caller, Path(id): Path<JobId>) -> Result<Json<JobStatus>> {
-    caller.job(id).await?;
+    let job = caller.job(id).await?;
+    // Or an old job would be a way into a queue that has since been closed to its user.
+    let admitted = caller.hub.policy().admit(&job.about.queue, &job.about.user, None);
+    admitted.map_err(|fault| Refused::conflict(fault.message))?;
     let record = caller.hub.retry(id).await?;
     caller.audit_job("retried", &record);
     Ok(Json(brief(&caller, &record)))

@@ -62,7 +62,8 @@ pub fn diff(fleet: &Fleet, jobs: &[PastJob], old: Arc<Policy>, new: Arc<Policy>)
         mean_wait_seconds_after: mean(waits.iter().fold(0.0, |total, wait| total + wait.1)),
         items: changes.collect(),
     };
-    diff.summary = summarize(&diff);
+    let stuck = fates().filter(|(old, new)| old.wait().or(new.wait()).is_none()).count();
+    diff.summary = summarize(&diff, stuck as u64);
     diff
 }
 
@@ -83,7 +84,19 @@ fn change(job: &PastJob, old: &Fate, new: &Fate) -> Option<JobChange> {
     })
 }
 
-fn summarize(diff: &PolicyDiff) -> String {
+/// `stuck` jobs run under neither policy, so the replay shows nothing of them.
+fn summarize(diff: &PolicyDiff, stuck: u64) -> String {
+    let why = "with today's devices and queues";
+    match stuck {
+        0 => describe(diff),
+        _ if stuck == diff.jobs => {
+            format!("nothing to compare: no recent job can run under either policy, {why}")
+        }
+        _ => format!("{}; {stuck} can run under neither policy, {why}", describe(diff)),
+    }
+}
+
+fn describe(diff: &PolicyDiff) -> String {
     if diff.jobs == 0 {
         return "there are no recent jobs to replay".to_owned();
     }

@@ -32,6 +32,7 @@ fn a_policy_is_checked_compared_applied_and_kept() {
     assert_ne!(in_force(&cluster), closed);
 
     admin.put("/v1/policy").toml(&closed).gives(200);
+    admin.put("/v1/policy").toml("\n").refuses(422, "empty");
     let held = admin.submit(&sweep(1));
     cluster.restart_scheduler();
     assert_eq!(in_force(&cluster), closed);

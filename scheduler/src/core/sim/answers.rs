@@ -145,6 +145,10 @@ fn a_diff_shows_moves_blocks_and_waits() {
     );
     assert!(items[1].blocked.as_ref().unwrap().contains("shut"));
 
+    let shut = || policy(&rule("shut", "true", "deny"));
+    let blind = diff(&fleet, &jobs, shut(), shut()).summary;
+    assert!(blind.starts_with("nothing to compare"), "{blind}");
+
     let weekend = under(&rule("days", "now.weekday != 'sat'", "deny"));
     let two_days = 2.0 * 24.0 * 3600.0;
     assert!((weekend.mean_wait_seconds_after - two_days).abs() < 100.0, "{weekend:?}");

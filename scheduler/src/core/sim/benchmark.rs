@@ -184,7 +184,7 @@ fn saturated_queues_get_their_shares() {
 }
 
 #[test]
-#[ignore = "a benchmark: `make bench` runs it"]
+#[ignore = "a benchmark: docs/policy.md has its command"]
 fn placement_benchmark() {
     let spread = |values: Vec<f64>| {
         let mean = values.iter().sum::<f64>() / values.len() as f64;

@@ -68,7 +68,7 @@ fn time(name: &str, times: u32, mut step: impl FnMut()) {
 }
 
 #[test]
-#[ignore = "a benchmark: `make bench` runs it"]
+#[ignore = "a benchmark: docs/policy.md has its command"]
 fn cost_benchmark() {
     println!("\n| the core's work for | µs |\n|---|---|");
     let mut rig = Rig::new(1, 2, Duration::from_micros(20));

@@ -109,6 +109,7 @@ pub fn moment(seconds: f64) -> Now {
 }
 
 pub fn policy(text: &str) -> Arc<Policy> {
+    let text = if text.is_empty() { "rules = []" } else { text };
     Arc::new(Policy::parse(text.as_bytes()).unwrap())
 }
 
