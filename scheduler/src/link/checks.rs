@@ -124,12 +124,16 @@ fn ensure_small(description: &impl serde::Serialize) -> anyhow::Result<()> {
 mod tests {
     use kernq_jobs::device::{Backend, Device, Lane};
     use kernq_jobs::dtype::{DType, Layout};
+    use kernq_jobs::link::{self, Assignment, Report, Return};
     use kernq_jobs::results::{Batch, Timing};
     use kernq_jobs::task::JobKey;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
-    fn state_after(change: impl FnOnce(&mut Record)) -> TaskState {
+    fn one_result(change: impl FnOnce(&mut Record)) -> Results {
         let layout = Some(Layout { dtype: DType::F32, shape: vec![2] });
         let mut record = Record {
             index: 0,
@@ -142,13 +146,17 @@ mod tests {
             log: String::new(),
         };
         change(&mut record);
-        let mut sent = Results {
+        Results {
             sequence: 1,
             job: JobKey { id: 1, generation: 0 },
             lane: Lane { device: "a/cpu".into(), backend: Backend::Opencl },
             model: String::new(),
             batch: Batch { records: vec![record], payload: vec![0; 8].into(), ..Batch::default() },
-        };
+        }
+    }
+
+    fn state_after(change: impl FnOnce(&mut Record)) -> TaskState {
+        let mut sent = one_result(change);
         results("a", &mut sent).unwrap();
         sent.batch.records[0].state
     }
@@ -177,5 +185,53 @@ mod tests {
         assert!(accepts(&["a/cpu", "a/0000:65:00.0"]));
         assert!(!accepts(&["ab/cpu"]));
         assert!(!accepts(&["a/cpu", "a/gpu", "a/cpu"]));
+    }
+
+    fn good_frame() -> Vec<u8> {
+        let sent = one_result(|_| {});
+        let tasks = (0..100).chain([70_000]).collect();
+        let work = Assignment { job: sent.job, lane: sent.lane.clone(), tasks };
+        let devices = vec![Device { id: "a/cpu".into(), ..Device::default() }];
+        link::encode(&[
+            Report::Results(sent),
+            Report::Returned { work, why: Return::TooBig { bytes: 1 } },
+            Report::Inventory(Inventory { devices, problems: vec![] }),
+        ])
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(7410),
+            failure_persistence: None,
+            cases: ProptestConfig::default().cases.max(4000),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_damaged_frame_is_refused_or_keeps_its_outputs_inside_its_batch(
+            edits in proptest::collection::vec(any::<(Index, u8)>(), 1..4),
+        ) {
+            let mut frame = good_frame();
+            for (at, byte) in edits {
+                *at.get_mut(&mut frame) = byte;
+            }
+            for report in link::decode(&frame).unwrap_or_default() {
+                match report {
+                    Report::Inventory(mut sent) => drop(inventory("a", &mut sent)),
+                    Report::Results(mut sent) => {
+                        if results("a", &mut sent).is_err() {
+                            continue;
+                        }
+                        let Batch { records, payload, .. } = sent.batch;
+                        for output in records.iter().flat_map(|record| &record.outputs) {
+                            let Place::Packed(offset) = output.place else { continue };
+                            let rest = payload.get(offset as usize..);
+                            prop_assert!(rest.is_some_and(|rest| rest.len() as u64 >= output.bytes));
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
     }
 }
