@@ -35,4 +35,8 @@ export const get = async (path, query) => (await request("GET", path, { query })
 
 export const getText = async (path) => (await request("GET", path)).text();
 
-export const getAll = async (path, query) => (await get(path, { limit: 10000, ...query })).items;
+/** The items of a list from `cursor` on, up to the page that ends with one that `isPast`. */
+export async function getAll(path, cursor = null, isPast = () => false) {
+  const { items, next } = await get(path, { limit: 10000, cursor });
+  return next && !isPast(items.at(-1)) ? items.concat(await getAll(path, next, isPast)) : items;
+}

@@ -19,19 +19,27 @@ export function fleetPage() {
     dispatchEvent(new Event("refresh"));
   };
   return async () => {
-    const [nodes, devices, spans] = await Promise.all(["nodes", "devices", "timeline"].map((path) => getAll(path)));
+    const [nodes, devices] = await Promise.all([getAll("nodes"), getAll("devices")]);
     const byNode = Map.groupBy(devices, (device) => device.node);
+    const matching = nodes.filter((node) => node.name.includes(search));
+    const shown = matching.slice(0, NODES_SHOWN);
+    const spans = await spansOf(shown.flatMap((node) => byNode.get(node.name) ?? []));
     const byDevice = Map.groupBy(spans, (span) => span.device);
     const minutes = TIMELINE_MINUTES.find((minutes) => spans.every((span) => age(span.started_at) < minutes)) ?? 60;
-    const matching = nodes.filter((node) => node.name.includes(search));
     return [
       heading("Fleet", h("input", { type: "search", placeholder: "Find a node", "aria-label": "Find a node", oninput })),
       summary(nodes, devices),
-      matching.slice(0, NODES_SHOWN).map((node) => nodeCard(node, byNode.get(node.name) ?? [], byDevice, minutes)),
+      shown.map((node) => nodeCard(node, byNode.get(node.name) ?? [], byDevice, minutes)),
       matching.length > NODES_SHOWN && empty(`${matching.length - NODES_SHOWN} more: find a node by its name.`),
       !nodes.length && empty("No node has joined. Start ", h("code", "kernq agent"), " on one."),
     ];
   };
+}
+
+/** The timeline is in the order of the devices' ids, so only a stretch of it is needed. */
+async function spansOf(devices) {
+  const ids = devices.map(({ id }) => id).sort();
+  return ids.length ? getAll("timeline", `${ids[0]}@1970-01-01T00:00:00Z`, (span) => span.device > ids.at(-1)) : [];
 }
 
 function summary(nodes, devices) {
