@@ -92,3 +92,11 @@ def test_a_waiting_job_times_out_and_is_cancelled_and_deleted(client, capsys):
     job.delete()
     with pytest.raises(kernq.NotFoundError):
         job.status()
+
+
+def test_an_array_that_would_be_ignored_or_unmasked_is_refused(client):
+    with pytest.raises(kernq.InvalidJobError, match="`X`; it declares `x`"):
+        client.submit(KEEP, arrays={"X": np.ones(2)})
+    with pytest.raises(TypeError, match="mask"):
+        client.submit(KEEP, arrays={"x": np.ma.array([1.0, 2.0], mask=[0, 1])})
+    client.submit(KEEP | {"buffers": {}}, arrays={"x": np.ones(2)}).wait()

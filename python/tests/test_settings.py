@@ -18,8 +18,18 @@ def test_the_command_lines_login_is_used_for_its_own_server(binary, cluster, clo
     server, token = cluster
     subprocess.run([binary, "login", server], input=token, text=True, check=True)
     assert kernq.Client().jobs("running") == []
-    with pytest.raises(kernq.UnauthorizedError, match="no token"):
-        kernq.Client(closed_port)
+    for other in (closed_port, [closed_port, server]):
+        with pytest.raises(kernq.UnauthorizedError, match="no token"):
+            kernq.Client(other)
+
+
+def test_unusable_settings_are_named_and_the_token_is_not(closed_port):
+    for token in ("secret\nmore", "secret…"):
+        with pytest.raises(kernq.UnauthorizedError) as raised:
+            kernq.Client(closed_port, token)
+        assert "secret" not in str(raised.value)
+    with pytest.raises(kernq.KernqError, match="missing"):
+        kernq.Client(closed_port, "token", "missing.pem")
 
 
 def test_the_environment_names_servers_and_the_one_that_answers_is_used(

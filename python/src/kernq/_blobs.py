@@ -30,6 +30,8 @@ class ArrayPieces:
     """An array as a `.npy` file, with no copy of it where it is in C order already."""
 
     def __init__(self, array: ArrayLike) -> None:
+        if np.ma.is_masked(array):
+            raise TypeError("a buffer has no mask: give the array's `filled(value)`")
         self._array = np.asarray(array, order="C")
         if self._array.dtype.kind not in "biufc":
             raise TypeError(f"a buffer holds numbers, not {self._array.dtype}")

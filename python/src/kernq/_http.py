@@ -21,7 +21,7 @@ class Http:
         self._has_answered = False
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {settings.token}"},
-            verify=ssl.create_default_context(cafile=settings.ca) if settings.ca else True,
+            verify=_trusted(settings),
             trust_env=not all(map(is_loopback, settings.servers)),
             timeout=httpx.Timeout(30, connect=FIRST_CONTACT),
         )
@@ -72,6 +72,14 @@ class Http:
             return response
         refusal = _refusal(response)
         raise _NotLeadingError(str(refusal)) if response.status_code in (502, 503) else refusal
+
+
+def _trusted(settings: Settings) -> ssl.SSLContext:
+    """The given authority, or else the system's, as for the command line."""
+    try:
+        return ssl.create_default_context(cafile=settings.ca)
+    except OSError as error:
+        raise _errors.KernqError(f"can't read certificates from {settings.ca}: {error}") from error
 
 
 class _NotLeadingError(Exception):

@@ -32,10 +32,14 @@ def find(server: str | Sequence[str] | None, token: str | None, ca: StrPath | No
     given = _addresses(server or os.environ.get("KERNQ_SERVER", ""))
     servers = given or saved_servers or [DEFAULT_SERVER]
     # A saved token goes to the cluster that gave it, and to no other.
-    if saved_servers and set(saved_servers).isdisjoint(servers):
+    if saved_servers and not set(saved_servers).issuperset(servers):
         saved = {}
     token = token or os.environ.get("KERNQ_TOKEN") or _token_on_disk(saved, servers)
-    return Settings(servers, token.strip(), ca or os.environ.get("KERNQ_CA") or saved.get("ca"))
+    token = token.strip()
+    # The HTTP library's own complaint would quote the token.
+    if not (token.isascii() and token.isprintable()):
+        raise UnauthorizedError("the token holds characters that no token has", 401)
+    return Settings(servers, token, ca or os.environ.get("KERNQ_CA") or saved.get("ca"))
 
 
 def is_loopback(server: str) -> bool:

@@ -23,7 +23,7 @@ CONTENTS = ("file", "files", "member", "format", "data", "fill", "random", "low"
 
 
 class Spec:
-    """It judges nothing: the scheduler reports every fault, a missing file included."""
+    """The scheduler reports every fault of the job itself, a missing file included."""
 
     def __init__(self, source: Mapping[str, Any] | StrPath) -> None:
         self.file_name = "job.toml"
@@ -41,7 +41,13 @@ class Spec:
         """Makes a buffer read a file of its own, and returns the name of that file."""
         self.typed = None
         self.file_name = f"{Path(self.file_name).stem}.toml"
-        buffers = self.tree.setdefault("buffers", {})
+        buffers = self.tree["buffers"] = _table(self.tree.get("buffers"))
+        # A misspelt name would add a buffer that nothing reads, and leave the old data in use.
+        uses = repr([self.tree.get("steps"), list(buffers.values())])
+        if buffer not in buffers and buffer not in re.findall(r"\w+", uses):
+            known = ", ".join(f"`{name}`" for name in buffers) or "none"
+            message = f"the job neither declares nor uses a buffer `{buffer}`; it declares {known}"
+            raise InvalidJobError([Fault(message, "arrays")])
         kept = _table(buffers.get(buffer)).items()
         buffers[buffer] = {k: v for k, v in kept if k not in (*CONTENTS, "like", "shape")}
         buffers[buffer]["file"] = name = f"<array {buffer}>.npy"
