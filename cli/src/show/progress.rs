@@ -12,6 +12,8 @@ pub struct Progress {
     bar: ProgressBar,
     devices: BTreeSet<String>,
     waiting: Option<String>,
+    /// How many updates in a row have had that reason.
+    looks: u32,
 }
 
 impl Progress {
@@ -20,17 +22,19 @@ impl Progress {
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(0).with_style(style.progress_chars("━╸─"));
         let bar = bar.with_finish(ProgressFinish::AndClear);
-        Self { bar, devices: BTreeSet::new(), waiting: None }
+        Self { bar, devices: BTreeSet::new(), waiting: None, looks: 0 }
     }
 
     pub fn update(&mut self, job: &JobStatus) {
         for device in &job.devices {
             self.reached(device, "running");
         }
-        if let Some(reason) = job.waiting.as_ref().filter(|_| job.waiting != self.waiting) {
-            self.say(&format!("waiting: {reason}"));
-        }
+        // A reason that lasts for a single look is only a gap between two batches.
+        self.looks = if job.waiting == self.waiting { self.looks.saturating_add(1) } else { 1 };
         self.waiting.clone_from(&job.waiting);
+        if let Some(reason) = job.waiting.as_ref().filter(|_| self.looks == 2) {
+            self.say(&format!("waiting: {}", reason.trim_start_matches("waiting ")));
+        }
         let failed = (job.tasks.failed > 0).then(|| format!("{} failed  ", job.tasks.failed));
         let left = job.seconds_left.map(|left| format!("{} left", seconds(left)));
         self.bar.set_message(failed.unwrap_or_default() + &left.unwrap_or_default());

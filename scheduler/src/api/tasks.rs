@@ -167,7 +167,7 @@ pub async fn find(
     match reader.next().await? {
         Some(task) => Ok((reader, task)),
         None => Err(outputs::Error::Missing(format!(
-            "job {id} has no task {n}: its {} tasks are numbered from 0",
+            "job {id} has no task {n}: it has {}, numbered from 0",
             reader.job().tasks.total
         ))),
     }

@@ -77,8 +77,18 @@ impl LogCursor {
     pub fn rest<'a>(&self, stored: &'a str) -> &'a str {
         match stored.split_at_checked(self.position) {
             Some((read, rest)) if read.ends_with(&self.landmark) => rest,
-            _ => stored.rsplit_once(&self.landmark).map_or(stored, |(_, rest)| rest),
+            _ => match stored.rsplit_once(&self.landmark) {
+                Some((_, rest)) => rest,
+                None => self.after_last_lines(stored),
+            },
         }
+    }
+
+    /// A follower reads every attempt and only the last is stored, so the stored log may start
+    /// inside the landmark.
+    fn after_last_lines<'a>(&self, stored: &'a str) -> &'a str {
+        let mut endings = self.landmark.match_indices('\n').map(|(at, _)| &self.landmark[at + 1..]);
+        endings.find_map(|lines| stored.strip_prefix(lines)).unwrap_or(stored)
     }
 }
 
@@ -110,6 +120,7 @@ mod tests {
         assert_eq!(read, "one\néén\n");
         assert_eq!(cursor.rest("one\néén\ntwo\n"), "two\n");
         assert_eq!(cursor.rest("a note\none\néén\ntwo\n"), "two\n");
+        assert_eq!(cursor.rest("één\ntwo\n"), "two\n");
         assert_eq!(cursor.rest("another attempt\n"), "another attempt\n");
     }
 
