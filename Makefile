@@ -22,6 +22,7 @@ test: $(TOOLS)/installed
 ## Also the tests that need servers, which run on loopback for as long as the tests do.
 test-all: test
 	scripts/with-servers cargo test --locked -- --ignored servers
+	scripts/with-slurm cargo test --locked --test e2e -- --ignored slurm --test-threads 3
 
 ## The linter and the type checker, for Python.
 lint: $(TOOLS)/installed

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use kernq_config::AgentSettings;
@@ -17,6 +18,7 @@ use crate::command::keeper::Access;
 use crate::executor::Toolkit;
 use crate::folders::Folders;
 use crate::ledger::Ledger;
+use crate::life::working_time;
 use crate::link::Server;
 use crate::process::os;
 use crate::sandbox::Sandbox;
@@ -37,6 +39,8 @@ pub struct Agent {
     /// Asks discovery to look again.
     pub device_fault: Notify,
     pub runtime: Handle,
+    /// When it stops taking work, so as to be gone by its time limit.
+    leaves_at: Option<Instant>,
 }
 
 impl Agent {
@@ -66,7 +70,14 @@ impl Agent {
             spare_cores: Arc::new(Semaphore::new(cores - 1)),
             device_fault: Notify::new(),
             runtime: Handle::current(),
+            leaves_at: settings
+                .time_limit
+                .and_then(|it| Instant::now().checked_add(working_time(it))),
         })
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.leaves_at.map(|at| at.saturating_duration_since(Instant::now()))
     }
 
     pub fn describe(&self, name: String, settings: &AgentSettings) -> Node {

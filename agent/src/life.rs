@@ -62,6 +62,11 @@ pub async fn run(
     outcome
 }
 
+/// The part of a time limit that is left when leaving has had its share.
+pub fn working_time(limit: Duration) -> Duration {
+    limit.saturating_sub(GRACE + FAREWELL).max(limit / 2)
+}
+
 /// Returns only if leaving takes too long; otherwise the link ends first.
 async fn leave(
     agent: &Agent,
@@ -69,12 +74,9 @@ async fn leave(
     shutdown: &CancellationToken,
     leaving: &CancellationToken,
 ) {
-    let time_left = settings
-        .time_limit
-        .map_or(Duration::MAX, |it| it.saturating_sub(GRACE + FAREWELL).max(it / 2));
     let why = tokio::select! {
         () = shutdown.cancelled() => "told to stop",
-        () = sleep(time_left) => "near the time limit",
+        () = sleep(agent.time_left().unwrap_or(Duration::MAX)) => "near the time limit",
         () = idle_for(agent, settings.idle_exit.unwrap_or(Duration::MAX)) => "idle",
     };
     tracing::info!("{why}: taking no more work");

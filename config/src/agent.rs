@@ -86,7 +86,7 @@ pub struct AgentSettings {
     #[serde(with = "humantime_serde")]
     pub idle_exit: Option<Duration>,
 
-    /// Be gone after this long; tasks that still run then move to other nodes
+    /// Be gone after this long, and take no task that is expected to run past it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     #[serde(with = "humantime_serde")]
     pub time_limit: Option<Duration>,
@@ -114,7 +114,7 @@ impl AgentSettings {
 }
 
 /// A size is kept as it was typed, because `ByteSize` rounds when it is written to a file.
-fn size(text: &str) -> Result<String, String> {
+pub(crate) fn size(text: &str) -> Result<String, String> {
     text.parse::<ByteSize>().map(|_| text.into())
 }
 

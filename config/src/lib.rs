@@ -7,10 +7,12 @@ mod client;
 mod file;
 pub mod folders;
 pub mod policy;
+mod pool;
 mod scheduler;
 pub mod units;
 
 pub use agent::AgentSettings;
 pub use client::{ClientSettings, certificate_advice, is_loopback, use_ring};
 pub use file::{SettingsError, both_over_file, over_file, to_toml};
+pub use pool::{ExpectedDevice, Pool};
 pub use scheduler::SchedulerSettings;

@@ -51,6 +51,11 @@ pub struct SchedulerSettings {
     #[serde(with = "humantime_serde")]
     pub keep: Option<Duration>,
 
+    /// Agents to ask Slurm for. Only the config file can give these.
+    #[arg(skip)]
+    #[serde(deserialize_with = "crate::pool::checked")]
+    pub pools: Vec<crate::Pool>,
+
     /// The one agent has joined before any job comes and no other will, so a job that no device
     /// can run fails at once. Nothing has to outlast the process.
     #[arg(skip)]

@@ -100,6 +100,9 @@ pub struct Hello {
     pub store: Option<String>,
     /// In running order: tasks whose results await an `Ack`, running ones, then waiting ones.
     pub held: Vec<Assignment>,
+    /// How much longer an agent with a time limit takes work.
+    #[serde(default)]
+    pub time_left: Option<Duration>,
 }
 
 /// Sent whole, whenever any of it changes.

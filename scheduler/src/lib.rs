@@ -17,6 +17,7 @@ mod metrics;
 mod os;
 mod outputs;
 mod policy_file;
+mod pools;
 mod secrets;
 mod service;
 pub mod store;

@@ -106,6 +106,7 @@ fn hello(name: &str) -> Up {
         inventory: Inventory { devices: (1..=LANES).map(device).collect(), problems: Vec::new() },
         store: None,
         held: Vec::new(),
+        time_left: None,
     }))
 }
 

@@ -11,5 +11,6 @@ mod health;
 mod policy;
 mod sandbox;
 mod services;
+mod slurm;
 mod spine;
 mod storage;

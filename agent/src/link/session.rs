@@ -36,7 +36,8 @@ impl<'a> Session<'a> {
         let (store, inventory, held) = agent.ledger.lock().on_connected();
         let connected = Connected(agent);
         let (node, secret) = (node.clone(), agent.folders.secret.clone());
-        let hello = Hello { version: link::VERSION, node, secret, inventory, store, held };
+        let (version, time_left) = (link::VERSION, agent.time_left());
+        let hello = Hello { version, node, secret, inventory, store, held, time_left };
         let greeting = [Report::Hello(Box::new(hello))];
         timeout(SILENCE, send(&mut sink, &greeting)).await.context("the scheduler is silent")??;
         loop {

@@ -11,6 +11,7 @@ use kernq_jobs::task::JobId;
 use super::device::DeviceId;
 use super::jobs::PartId;
 use super::reach::{Reach, Survey};
+use super::times::Kind;
 use super::verdict::{Demand, Judge, Memory, Rating};
 use super::{Core, Now, Profile, local_time};
 
@@ -24,7 +25,7 @@ impl Core {
         let any_pending = job.parts.iter().any(|part| !part.pending.is_empty());
         let parts = job.parts.iter().filter(|part| !any_pending || !part.pending.is_empty());
         let judges: Vec<_> = parts.map(|part| self.demands.judge(part.demand)).collect();
-        let mut explanation = self.explain_all(&judges, &job.profile, now);
+        let mut explanation = self.explain_all(&judges, &job.profile, any_pending, now);
         if job.dormant {
             explanation.summary = "waiting for agents to reconnect after a restart".to_owned();
         }
@@ -36,7 +37,7 @@ impl Core {
         let targets = profile.targets.iter().cloned().map(Some);
         let targets = targets.chain(profile.targets.is_empty().then_some(None));
         let judges: Vec<_> = targets.map(|target| self.judge_of(profile, target)).collect();
-        self.explain_all(&judges.iter().collect::<Vec<_>>(), profile, now)
+        self.explain_all(&judges.iter().collect::<Vec<_>>(), profile, true, now)
     }
 
     /// The targets of an `each` job: from the lanes in service that nothing refuses, sorted.
@@ -57,7 +58,7 @@ impl Core {
 
     pub(super) fn explain_part(&self, part: PartId) -> Explanation {
         let judge = self.demands.judge(self.part(part).demand);
-        self.explain_all(&[judge], &self.jobs[&part.0].profile, self.clock)
+        self.explain_all(&[judge], &self.jobs[&part.0].profile, true, self.clock)
     }
 
     fn judge_of(&self, profile: &Profile, target: Option<Target>) -> Judge {
@@ -74,8 +75,15 @@ impl Core {
         Survey { policy: &self.policy, now, devices: &self.devices }
     }
 
-    fn explain_all(&self, judges: &[&Judge], profile: &Profile, now: Now) -> Explanation {
+    fn explain_all(
+        &self,
+        judges: &[&Judge],
+        profile: &Profile,
+        waits: bool,
+        now: Now,
+    ) -> Explanation {
         let survey = self.survey(now);
+        let waiting = waits.then_some(profile.kind);
         let reaches: Vec<_> = judges.iter().map(|judge| survey.reach(judge)).collect();
         let (mut items, mut idle) = (Vec::new(), 0);
         for (id, slot) in self.devices.iter() {
@@ -91,8 +99,9 @@ impl Core {
             }
             for &backend in &slot.info.backends {
                 let aimed = |&at: &usize| judges[at].demand.is_aimed_at(&slot.info, backend);
-                let verdict =
-                    |at: usize| self.verdict(survey, judges[at], &reaches[at], id, backend);
+                let verdict = |at: usize| {
+                    self.verdict(survey, waiting, judges[at], &reaches[at], id, backend)
+                };
                 let best = (0..judges.len()).filter(aimed).map(verdict).min_by_key(|(v, _)| *v);
                 let best = best.unwrap_or_else(|| verdict(0));
                 idle += usize::from(best.0 == Verdict::Eligible && slot.holds.is_empty());
@@ -111,6 +120,7 @@ impl Core {
     fn verdict(
         &self,
         survey: Survey,
+        waiting: Option<Kind>,
         judge: &Judge,
         reach: &Reach,
         device: DeviceId,
@@ -130,6 +140,10 @@ impl Core {
             let reason =
                 format!("avoided by rule \"{}\" while another lane could run it", rule.name);
             return (Verdict::NotNow, reason);
+        }
+        let estimate = |kind| self.times.estimate(kind, self.devices.class(device), backend);
+        if waiting.is_some_and(|kind| self.would_outlast(device, &estimate(kind))) {
+            return (Verdict::NotNow, "a task would run past its agent's time limit".to_owned());
         }
         let state = if self.devices[device].holds.is_empty() { "idle" } else { "busy" };
         let notes: Vec<_> = std::iter::once(state.to_owned()).chain(remarks(&rating)).collect();

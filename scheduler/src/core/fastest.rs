@@ -219,7 +219,8 @@ impl Core {
         let profile = &self.jobs[&work.first.0].profile;
         let done_on = |device| {
             let slot = &self.devices[device];
-            if slot.resting || self.devices.host(device).connection.is_none() {
+            let is_away = self.devices.host(device).connection.is_none();
+            if slot.resting || is_away || self.would_outlast(device, &speed.estimate) {
                 return 0.0;
             }
             let setup = self.setup_seconds(profile, device, speed.choice.backend, &speed.estimate);

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use kernq_jobs::device::{Condition, Device, DeviceKind, Node};
 use slab::Slab;
@@ -49,6 +50,8 @@ pub(super) struct Host {
     pub(super) connection: Option<u64>,
     pub(super) last_connection: u64,
     pub(super) leaving: bool,
+    /// When its time limit makes it leave.
+    pub(super) leaves_at: Option<Duration>,
     pub(super) devices: Vec<DeviceId>,
     /// How many of its devices hold work.
     pub(super) busy: u32,
@@ -143,6 +146,7 @@ impl Devices {
         host.connection = Some(self.connections);
         host.last_connection = self.connections;
         host.leaving = false;
+        host.leaves_at = None;
         id
     }
 
@@ -154,6 +158,7 @@ impl Devices {
             connection: None,
             last_connection: 0,
             leaving: false,
+            leaves_at: None,
             devices: Vec::new(),
             busy: 0,
             cache: Cache::default(),

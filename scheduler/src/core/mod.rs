@@ -14,10 +14,12 @@
 //! | `verdict`, `reach` | filter: the lanes that a job may use |
 //! | `placement`, `fastest`, `affinity` | score: the next tasks for a device with room |
 //! | `holds`, `recall` | handing tasks out, and taking them back |
+//! | `allocations` | nodes with a time limit, and the work that waits for more |
 //! | `explain`, `progress`, `diff`, `replay` | answers for people |
 
 mod affinity;
 mod agents;
+mod allocations;
 mod backlog;
 mod device;
 mod diff;

@@ -98,10 +98,14 @@ impl Core {
     /// The account's first strands that some device has room for.
     fn bids(&self, account: AccountId) -> Vec<Bid<'_>> {
         let has_room = |reach: &Reach| {
-            reach.choices.iter().any(|choice| self.with_room(account, choice).next().is_some())
+            reach
+                .choices
+                .iter()
+                .any(|choice| self.with_room(account, choice, |_| true).next().is_some())
         };
         let window = self.backlog.window(account, has_room);
-        window.into_iter().map(|work| Bid { work, offers: self.offers(work) }).collect()
+        let bids = window.into_iter().map(|work| Bid { work, offers: self.offers(work) });
+        bids.filter(|bid| !bid.offers.is_empty()).collect()
     }
 
     fn choose(&self, bids: &[Bid]) -> Option<Placement> {
@@ -132,18 +136,19 @@ impl Core {
         &'a self,
         account: AccountId,
         choice: &'a Choice,
+        lasts: impl Fn(DeviceId) -> bool + Copy,
     ) -> impl Iterator<Item = DeviceId> {
+        let is_open = move |device| choice.includes(device) && lasts(device);
         let class = &self.devices.classes[choice.class];
         let confinement = self.shares.confined_to(account);
-        let mut by_load =
-            class.idle.iter().map(|&(_, device)| device).filter(|&d| choice.includes(d));
+        let mut by_load = class.idle.iter().map(|&(_, device)| device).filter(move |&d| is_open(d));
         let (packing, may_start) = (self.policy.strategy == Strategy::Pack, confinement.is_none());
         let next_idle = move || if packing { by_load.next_back() } else { by_load.next() };
         let mut idle =
             may_start.then(|| std::iter::from_fn(next_idle)).into_iter().flatten().peekable();
         let low = idle.peek().is_none().then_some(&class.low).into_iter().flatten().copied();
         idle.chain(low.filter(move |&device| {
-            choice.includes(device) && confinement.as_ref().is_none_or(|c| c.allows(device))
+            is_open(device) && confinement.as_ref().is_none_or(|c| c.allows(device))
         }))
     }
 
@@ -163,10 +168,14 @@ impl Core {
     }
 
     fn offer<'a>(&'a self, work: Work<'a>, choice: &'a Choice) -> Option<Offer<'a>> {
-        let mut devices = self.with_room(work.at.account, choice).peekable();
-        let idle = self.devices[*devices.peek()?].room == Room::Idle;
         let class = &self.devices.classes[choice.class];
+        if class.idle.is_empty() && class.low.is_empty() {
+            return None;
+        }
         let estimate = self.times.estimate(work.at.key.kind, class, choice.backend);
+        let lasts = move |device| !self.would_outlast(device, &estimate);
+        let mut devices = self.with_room(work.at.account, choice, lasts).peekable();
+        let idle = self.devices[*devices.peek()?].room == Room::Idle;
         let cost = |device| match self.policy.strategy {
             Strategy::Fastest => self.cost(work, device, choice.backend, &estimate),
             _ if !idle => self.busy_for(device),

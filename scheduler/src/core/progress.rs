@@ -47,7 +47,7 @@ impl Core {
     }
 
     /// Supposes that the job keeps the devices that it has now.
-    fn time_left(&self, job: &ActiveJob, now: f64) -> Option<Duration> {
+    pub(super) fn time_left(&self, job: &ActiveJob, now: f64) -> Option<Duration> {
         let (mut rate, mut done, mut longest) = (0.0, 0.0, 0.0_f64);
         for &device in job.holders.keys() {
             let slot = &self.devices[device];

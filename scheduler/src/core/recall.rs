@@ -147,7 +147,7 @@ impl Core {
             idle.find(|&other| choice.includes(other)).is_some_and(|other| {
                 let estimate = self.times.estimate(last.kind, class, choice.backend);
                 let setup = self.setup_seconds(profile, other, choice.backend, &estimate);
-                setup + estimate.seconds < here / 2.0
+                setup + estimate.seconds < here / 2.0 && !self.would_outlast(other, &estimate)
             })
         })
     }

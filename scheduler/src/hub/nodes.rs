@@ -139,7 +139,18 @@ impl Hub {
         }
         state.nodes.insert(name.clone(), KnownNode { record, link: Some(link) });
         state.core.on_connected(hello.node, hello.inventory.devices, held, now);
+        if let Some(left) = hello.time_left {
+            state.core.on_time_limit(name, left, now);
+        }
         Ok(())
+    }
+
+    /// The names of the nodes with this label, online or not.
+    pub fn nodes_labelled(&self, key: &str, value: &str) -> Vec<Arc<str>> {
+        let has_it =
+            |node: &KnownNode| node.record.node.labels.get(key).is_some_and(|v| v == value);
+        let state = self.state.lock();
+        state.nodes.iter().filter(|(_, node)| has_it(node)).map(|(name, _)| name.clone()).collect()
     }
 
     /// Drains or resumes a node, or one device of it. `None` if there is no such thing.

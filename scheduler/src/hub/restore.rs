@@ -20,8 +20,10 @@ use super::{Hub, State};
 use crate::core::{Core, Now, Options};
 use crate::events::Events;
 use crate::intake::{RecentFiles, Turns};
+use crate::listener::CA_FILE;
 use crate::metrics::Metrics;
 use crate::policy_file::PolicyFile;
+use crate::pools::Keeper;
 use crate::store::Store;
 
 impl Hub {
@@ -60,6 +62,10 @@ impl Hub {
         hub.spawn(hub.clone().keep_learned());
         if let Some(file) = file {
             hub.spawn(file.follow(hub.clone()));
+        }
+        let ca = (!settings.tls_auto.is_empty()).then(|| settings.data_folder().join(CA_FILE));
+        for pool in &settings.pools {
+            hub.spawn(Keeper::new(hub.clone(), pool.clone(), ca.clone()).run());
         }
         Ok(hub)
     }

@@ -2,6 +2,7 @@
 //! own. Every run is watched by a checker that shares no logic with the core.
 
 mod agent;
+mod allocations;
 mod answers;
 mod behaviour;
 mod benchmark;
