@@ -17,7 +17,7 @@ const CONNECTIONS: usize = 64;
 
 pub fn latency(report: &mut Report) {
     let load = Load::start();
-    load.send(&load.saxpy, "succeeded", 200, 1);
+    load.send(&load.saxpy, "succeeded", 500, 1);
     let trip = median((0..1000).map(|_| load.send(&load.saxpy, "succeeded", 1, 1)));
     drop(load);
     report.figure("kernq, submission to result on disk", trip * 1e3, "ms");

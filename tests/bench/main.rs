@@ -36,6 +36,11 @@ const CPU_ROWS: [Row; 10] = [
 /// The slowest row by far, since it has to finish a million jobs first.
 const BACKLOG: Row = ("backlog", jobs::rate_with_backlog);
 
+const SERVER_ROWS: [Row; 2] = [
+    ("servers-sweep", sweeps::saxpy_on_postgres),
+    ("servers-sizing", stand_ins::sizing_on_postgres),
+];
+
 const GPU_ROWS: [Row; 5] = [
     ("gpu-sweep", |report| sweeps::saxpy(report, Target::Cuda)),
     ("gpu-busy", gpu::busy),
@@ -51,7 +56,7 @@ fn main() {
     {
         return bare::child_main(program);
     }
-    let rows: Vec<Row> = [&CPU_ROWS[..], &[BACKLOG], &GPU_ROWS].concat();
+    let rows: Vec<Row> = [&CPU_ROWS[..], &[BACKLOG], &SERVER_ROWS, &GPU_ROWS].concat();
     for name in &names {
         assert!(rows.iter().any(|(row, _)| row == name), "there is no row `{name}`");
     }
@@ -63,6 +68,10 @@ fn main() {
         }
         if name.starts_with("gpu") && !has_gpu {
             println!("{name}: skipped, since it needs an NVIDIA GPU");
+            continue;
+        }
+        if name.starts_with("servers") && std::env::var_os("KERNQ_TEST_POSTGRES").is_none() {
+            println!("{name}: skipped, since it needs scripts/with-servers");
             continue;
         }
         report.begin(name);

@@ -17,7 +17,9 @@ pub fn ray(target: Target, figure: &str) -> f64 {
             command.arg("--map-root-user");
         }
         command.args(["--net", &python]).arg(checkout("tests/bench/ray_peer.py"));
-        let figures = Outcome::of(command.arg(if cuda { "cuda" } else { "opencl" })).ok().json();
+        let printed = Outcome::of(command.arg(if cuda { "cuda" } else { "opencl" })).ok().stdout;
+        // Ray prints warnings of its own before the figures.
+        let figures: Value = serde_json::from_str(printed.lines().last().unwrap()).unwrap();
         println!("  (Ray {})", figures["version"].as_str().unwrap());
         figures
     });

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use kernq_tests::{Cluster, Site, Target};
+use kernq_tests::{Cluster, Outcome, Site, Target};
 use serde_json::Value;
 
 /// A scheduler, and an agent that sees only the device of `target`.
@@ -11,6 +11,18 @@ pub fn cluster(target: Target) -> Cluster {
     let cluster = Cluster::with_agent(&["--exclude", other]);
     cluster.copy_example("saxpy");
     cluster
+}
+
+/// A scheduler on an empty database and bucket folder of `scripts/with-servers`.
+pub fn scheduler_on_servers() -> Cluster {
+    let name = format!("bench_{:x}", fastrand::u64(..));
+    let [postgres, s3] =
+        ["KERNQ_TEST_POSTGRES", "KERNQ_TEST_S3"].map(|v| std::env::var(v).unwrap());
+    let site = Site::new();
+    let create = format!("CREATE DATABASE {name}");
+    Outcome::of(site.program("psql").args([&postgres, "-c", &create])).ok();
+    let database = format!("{}/{name}", postgres.rsplit_once('/').unwrap().0);
+    Cluster::start(site, &["--database", &database, "--blobs", &format!("{s3}/{name}")])
 }
 
 pub fn has_cuda() -> bool {

@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
-use crate::process::peak_mb;
+use crate::process::{cpu_seconds, peak_mb};
 use crate::report::{Report, seconds};
 use crate::rig;
 
@@ -32,8 +32,14 @@ pub fn thousand(report: &mut Report) {
     measure(report, &Cluster::start(Site::new(), &[]), 1000);
 }
 
-pub fn measure(report: &mut Report, cluster: &Cluster, agents: usize) {
-    let tasks = agents as u32 * 3000;
+pub fn sizing_on_postgres(report: &mut Report) {
+    for agents in [10, 100, 1000] {
+        measure(report, &rig::scheduler_on_servers(), agents);
+    }
+}
+
+fn measure(report: &mut Report, cluster: &Cluster, agents: usize) {
+    let tasks = agents as u32 * 1500;
     let mut limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     limit.current = limit.maximum;
     rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
@@ -46,13 +52,16 @@ pub fn measure(report: &mut Report, cluster: &Cluster, agents: usize) {
         std::thread::sleep(Duration::from_millis(1));
     }
     until("all have joined", || cluster.items("/v1/nodes?limit=10000").len() == agents);
-    let mut id = 0;
+    let (mut id, pid) = (0, cluster.scheduler.pid());
+    let before = cpu_seconds(pid);
     let time = seconds(|| {
         id = cluster.submit(&rig::counting_sweep(tasks.into()), &[]);
         rig::succeeded(cluster, id);
     });
     report.figure(&format!("{agents} agents"), f64::from(tasks) / time, "results/s");
-    let peak = peak_mb(cluster.scheduler.pid()).unwrap();
+    let cores = (cpu_seconds(pid) - before) / time;
+    report.figure(&format!("{agents} agents, scheduler's processor"), cores, "cores");
+    let peak = peak_mb(pid).unwrap();
     report.figure(&format!("{agents} agents, scheduler's peak memory"), peak, "MB");
     cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
     assert!(cluster.npy("out/out.npy").values::<u32>().into_iter().eq(0..tasks));

@@ -12,15 +12,29 @@ pub const CHURN: &str = include_str!("churn.cl");
 pub const CHURN_ITEMS: usize = 4096;
 pub const CHURN_ROUNDS: u32 = 800_000;
 
-pub fn saxpy(report: &mut Report, target: Target) {
-    let cluster = rig::cluster(target);
+/// The median of three sweeps.
+fn saxpy_rate(cluster: Cluster, target: Target) -> f64 {
     let sweep = cluster.read("sweep.toml");
     rig::timed(&cluster, target, &cluster.read("job.toml"));
-    let rate = median((0..3).map(|_| {
+    median((0..3).map(|_| {
         let (id, time) = rig::timed(&cluster, target, &sweep);
         verify_saxpy(&cluster, id) as f64 / time
-    }));
-    drop(cluster);
+    }))
+}
+
+pub fn saxpy_on_postgres(report: &mut Report) {
+    let sqlite = saxpy_rate(rig::cluster(Target::Cpu), Target::Cpu);
+    report.figure("SQLite and a folder", sqlite, "tasks/s");
+    let mut cluster = rig::scheduler_on_servers();
+    cluster.add_agent("a", &["--exclude", "gpu"]);
+    cluster.copy_example("saxpy");
+    let postgres = saxpy_rate(cluster, Target::Cpu);
+    report.figure("PostgreSQL and S3", postgres, "tasks/s");
+    report.figure("share of SQLite's rate", postgres / sqlite * 100.0, "%");
+}
+
+pub fn saxpy(report: &mut Report, target: Target) {
+    let rate = saxpy_rate(rig::cluster(target), target);
     report.figure("kernq", rate, "tasks/s");
     let ray = peers::ray(target, "tasks_per_second");
     report.figure("Ray, warm actors", ray, "tasks/s");

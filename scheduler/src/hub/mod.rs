@@ -38,6 +38,7 @@ use self::timeline::Timeline;
 use crate::core::{Core, Effect, Now};
 use crate::events::{Event, Events};
 use crate::intake::{RecentFiles, Turns};
+use crate::link::Room;
 use crate::metrics::Metrics;
 use crate::store::{self, Store};
 
@@ -49,6 +50,7 @@ pub struct Hub {
     pub events: Events,
     pub turns: Turns,
     pub recent_files: RecentFiles,
+    pub room: Room,
     /// Where there is one, it is the only source of the policy.
     pub policy_file: Option<PathBuf>,
     /// Cancelled when the term ends.

@@ -47,6 +47,7 @@ impl Hub {
             policy_file: settings.policy.clone(),
             stop: CancellationToken::new(),
             has_fleet: watch::Sender::new(!settings.serverless),
+            room: Default::default(),
             revoked: watch::Sender::default(),
             state: Mutex::new(state),
             pass_due: Notify::new(),

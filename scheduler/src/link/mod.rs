@@ -1,6 +1,7 @@
 //! The scheduler's side of one agent's WebSocket.
 
 mod checks;
+mod room;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,20 +11,19 @@ use anyhow::{Context, bail};
 use axum::extract::ws::{Message, WebSocket};
 use bytes::Bytes;
 use futures_util::stream::{FuturesOrdered, SplitSink, SplitStream};
-use futures_util::{SinkExt, StreamExt, TryFutureExt};
+use futures_util::{SinkExt, StreamExt};
 use kernq_jobs::api::Token;
-use kernq_jobs::link::{self, CREDIT_BYTES, HEARTBEAT, Order, Report, SILENCE};
+use kernq_jobs::link::{self, HEARTBEAT, Order, Report, SILENCE};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 pub use self::checks::is_plain_name;
+use self::room::Place;
+pub use self::room::Room;
 use crate::hub::{Hub, Session};
 
 /// Each link has one such buffer, so it is a fleet's worth of memory against reads per batch.
-pub const READ_BUFFER_BYTES: usize = 32 << 10;
-
-/// An agent that ignores its credit is not read beyond this.
-const UNACKNOWLEDGED_BYTES: usize = 4 * CREDIT_BYTES;
+pub const READ_BUFFER_BYTES: usize = 8 << 10;
 
 const ORDERS_PER_FRAME: usize = 256;
 
@@ -51,7 +51,7 @@ pub async fn serve(socket: WebSocket, hub: Arc<Hub>, token: Arc<Token>) {
     };
     tracing::info!(node = session.node(), "joined");
     let ended = tokio::select! {
-        ended = listen(&mut inlet, &session) => ended,
+        ended = listen(&mut inlet, &session, &hub.room) => ended,
         ended = speak(&mut outlet, orders) => ended,
         () = hub.lapse(&token) => Ok("its token has lapsed, or the scheduler is stopping"),
     };
@@ -75,40 +75,52 @@ async fn greet(
 }
 
 /// Takes reports in, and acknowledges results as they reach the disk. Returns why it stopped.
-async fn listen(inlet: &mut Inlet, session: &Session) -> anyhow::Result<&'static str> {
+async fn listen(inlet: &mut Inlet, session: &Session, room: &Room) -> anyhow::Result<&'static str> {
     let mut commits = FuturesOrdered::new();
-    let mut unacknowledged = 0;
-    let mut silence = pin!(sleep(SILENCE));
     loop {
-        let is_reading = unacknowledged < UNACKNOWLEDGED_BYTES;
-        let frame = tokio::select! {
-            biased;
-            Some(committed) = commits.next() => {
-                let (sequence, bytes) = committed?;
-                session.send(Order::Ack { sequence });
-                unacknowledged -= bytes;
-                if !is_reading {
-                    silence.as_mut().reset(Instant::now() + SILENCE);
-                }
-                continue;
-            }
-            frame = next_frame(inlet), if is_reading => frame?,
-            // If it is this process that stood still, the agent's frames are waiting.
-            () = &mut silence, if is_reading => {
-                timeout(LAST_CALL, next_frame(inlet)).await.ok().context("it fell silent")??
+        let mut next = pin!(next_reports(inlet, room));
+        let admitted = loop {
+            tokio::select! {
+                biased;
+                Some(committed) = commits.next() => session.send(Order::Ack { sequence: committed? }),
+                admitted = &mut next => break admitted?,
             }
         };
-        let Some(frame) = frame else { return Ok("it closed the link") };
-        silence.as_mut().reset(Instant::now() + SILENCE);
-        let mut bytes = frame.len();
-        for report in link::decode(&frame)? {
-            let Some(results) = dispatch(report, session)? else { continue };
-            // The frame's size is charged to its first batch.
-            let receipt = (results.sequence, std::mem::take(&mut bytes));
-            unacknowledged += receipt.1;
-            commits.push_back(session.on_results(results).map_ok(move |()| receipt));
+        let Some((reports, place)) = admitted else { return Ok("it closed the link") };
+        let (mut batches, mut last) = (Vec::new(), None);
+        for report in reports {
+            if let Some(results) = dispatch(report, session)? {
+                last = Some(results.sequence);
+                batches.push(session.on_results(results));
+            }
+        }
+        if let Some(sequence) = last {
+            commits.push_back(async move {
+                let _place = place;
+                for batch in batches {
+                    batch.await?;
+                }
+                anyhow::Ok(sequence)
+            });
         }
     }
+}
+
+/// The next frame's reports, once there is room for its results. `None` when the link is closed.
+async fn next_reports<'a>(
+    inlet: &mut Inlet,
+    room: &'a Room,
+) -> anyhow::Result<Option<(Vec<Report>, Place<'a>)>> {
+    let frame = match timeout(SILENCE, next_frame(inlet)).await {
+        Ok(frame) => frame?,
+        // If it is this process that stood still, the agent's frames are waiting.
+        Err(_) => timeout(LAST_CALL, next_frame(inlet)).await.ok().context("it fell silent")??,
+    };
+    let Some(frame) = frame else { return Ok(None) };
+    let reports = link::decode(&frame)?;
+    drop(frame);
+    let place = room.admit(&reports).await;
+    Ok(Some((reports, place)))
 }
 
 /// Acts on a report, unless it holds results. Those it returns, fit to be stored.
