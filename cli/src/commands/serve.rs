@@ -7,6 +7,7 @@ use kernq_config::{AgentSettings, ClientSettings, SchedulerSettings};
 use kernq_scheduler::Scheduler;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::RoleArgs;
@@ -16,7 +17,7 @@ use crate::{service, show, signals};
 
 pub fn scheduler(args: RoleArgs<SchedulerSettings>) -> Result<()> {
     let settings = scheduler_settings(args)?;
-    until_stopped(async |shutdown| {
+    until_stopped(scheduler_runtime(), async |shutdown| {
         start_scheduler(&settings).await?.serve(shutdown.cancelled_owned()).await
     })
 }
@@ -28,7 +29,8 @@ pub fn scheduler_settings(args: RoleArgs<SchedulerSettings>) -> Result<Scheduler
 pub fn agent(args: RoleArgs<AgentSettings>, flags: ClientSettings) -> Result<()> {
     let (settings, connection) = agent_settings(args, flags)?;
     let token = connection.token("agent.token")?;
-    until_stopped(async |shutdown| {
+    // Lanes have threads of their own, so this one only serves the link.
+    until_stopped(Builder::new_current_thread(), async |shutdown| {
         // An agent is up even while its scheduler is not.
         service::announce_ready();
         kernq_agent::run(settings, token, shutdown).await
@@ -60,7 +62,7 @@ pub fn up(
         (scheduler, agent) = kernq_config::both_over_file(&scheduler, &agent, &path)?;
     }
     agent.data = agent.data.or(scheduler.data.as_ref().map(|folder| folder.join("agent")));
-    until_stopped(async |shutdown| {
+    until_stopped(scheduler_runtime(), async |shutdown| {
         together(start_scheduler(&scheduler).await?, agent, shutdown).await
     })
 }
@@ -93,8 +95,20 @@ async fn start_scheduler(settings: &SchedulerSettings) -> Result<Scheduler> {
     Ok(scheduler)
 }
 
-fn until_stopped(role: impl AsyncFnOnce(CancellationToken) -> Result<()>) -> Result<()> {
-    tokio::runtime::Runtime::new()?.block_on(async { role(signals::shutdown()?).await })
+/// Half the cores, since the store and the decoding of files have threads of their own, and an idle
+/// worker is woken for nothing at each hand-over.
+fn scheduler_runtime() -> Builder {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut runtime = Builder::new_multi_thread();
+    runtime.worker_threads(cores.div_ceil(2));
+    runtime
+}
+
+fn until_stopped(
+    mut runtime: Builder,
+    role: impl AsyncFnOnce(CancellationToken) -> Result<()>,
+) -> Result<()> {
+    runtime.enable_all().build()?.block_on(async { role(signals::shutdown()?).await })
 }
 
 fn with_config<S: Serialize + DeserializeOwned>(flags: S, config: Option<&Path>) -> Result<S> {
