@@ -21,8 +21,8 @@ test: $(TOOLS)/installed
 
 ## Also the tests that need servers, which run on loopback for as long as the tests do.
 test-all: test
-	scripts/with-servers cargo test --locked -- --ignored servers
 	scripts/with-slurm cargo test --locked --test e2e -- --ignored slurm --test-threads 3
+	scripts/with-servers cargo test --locked -- --ignored servers a_full_disk_pauses
 
 ## The linter and the type checker, for Python.
 lint: $(TOOLS)/installed
@@ -47,6 +47,7 @@ deb:
 bench: $(PEERS)/installed
 	cargo build --release --locked
 	KERNQ_BENCH_PYTHON=$(abspath $(PEERS))/bin/python cargo bench --locked --bench bench -- $(ROWS)
+	$(PEERS)/bin/python tests/bench/plot.py target/release/bench.png target/release/bench.json
 
 $(PEERS)/installed:
 	scripts/setup test

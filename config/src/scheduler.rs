@@ -71,6 +71,22 @@ impl SchedulerSettings {
         self.data.clone().unwrap_or_else(crate::folders::scheduler_data)
     }
 
+    /// Refuses half a certificate, and plain HTTP beyond loopback that nobody asked for.
+    pub fn check_tls(&self) -> Result<(), String> {
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            return Err("--tls-cert and --tls-key go together".into());
+        }
+        let (address, has_tls) =
+            (self.address(), self.tls_cert.is_some() || !self.tls_auto.is_empty());
+        if has_tls || self.insecure_http || address.ip().to_canonical().is_loopback() {
+            return Ok(());
+        }
+        Err(format!(
+            "listening on {address} without TLS would send tokens in the clear: add --tls-auto \
+             NAME, or --tls-cert and --tls-key, or --insecure-http if the network is trusted"
+        ))
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.listen.unwrap_or(Self::DEFAULT_ADDRESS)
     }

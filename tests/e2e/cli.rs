@@ -144,3 +144,10 @@ fn a_slip_in_how_to_save_loses_no_results() {
         assert_eq!(site.npy(saved).values::<i32>(), [2, 0, 0]);
     }
 }
+
+#[test]
+fn a_run_with_no_server_shows_what_its_tasks_printed() {
+    let site = Site::new();
+    site.write("job.toml", COUNT.replace("*out = k;", r#"printf(\"k is %d\", k);"#));
+    site.kernq(&["run", "job.toml"]).ok().says("task 0:\nk is 0").says("task 2:\nk is 2");
+}

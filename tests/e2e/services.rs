@@ -13,6 +13,8 @@ fn install(site: &Site, args: &[&str]) {
 fn the_units_are_valid_and_hardened() {
     let mut site = Site::new();
     site.set_env("KERNQ_TOKEN", "secret");
+    let exposed = ["service", "install", "scheduler", "--listen", "0.0.0.0:7410", "--root", "root"];
+    site.kernq(&exposed).exits(2).says("--tls-auto");
     install(&site, &["scheduler", "--data", "/srv/100% kernq"]);
     install(&site, &["agent", "--allow-commands", "--command-read", "/home/some env"]);
     for role in ["scheduler", "agent"] {

@@ -1,11 +1,12 @@
 //! `kernq run`: from a job file to its outputs, in one step.
 
+use std::collections::HashSet;
 use std::io::Read;
 
 use anyhow::{Result, ensure};
 use kernq::Client;
 use kernq_jobs::api::{JobStatus, Task};
-use kernq_jobs::task::TaskState;
+use kernq_jobs::task::{TaskIndex, TaskState};
 use serde::Serialize;
 
 use super::fetch::{self, SaveArgs};
@@ -20,6 +21,9 @@ use crate::signals;
 
 /// How many failed tasks are described.
 const FAILURES_SHOWN: u64 = 5;
+
+/// How many tasks have their logs printed.
+const LOGS_SHOWN: u64 = 20;
 
 /// How many tasks are looked at to say where a job ran.
 const TASKS_SAMPLED: u64 = 100;
@@ -105,14 +109,9 @@ fn describe(client: &Client, job: &JobStatus) -> Result<()> {
     };
     let mut errors: Vec<_> = failed.iter().flat_map(|t| Some((t, t.error.as_ref()?))).collect();
     errors.dedup_by_key(|(_, error)| *error);
-    let logged = failed.first().map(|task| task.index).or((job.tasks.total == 1).then_some(0));
-    if let Some(task) = logged {
-        let mut log = String::new();
-        tasks::open_log(client, job.id, task, false)?.read_to_string(&mut log)?;
-        if !errors.first().map_or("", |(_, error)| &error.message).contains(log.trim()) {
-            show::note(log.trim_end());
-        }
-    }
+    let told = errors.first().map_or("", |(_, error)| &error.message);
+    let first = (0..job.tasks.total.min(LOGS_SHOWN)).map(|task| task as TaskIndex);
+    show_logs(client, job, first.chain(failed.first().map(|task| task.index)), told)?;
     for (task, error) in &errors {
         let params = show::tasks::params(&task.params);
         let point = if params.is_empty() { params } else { format!(" ({params})") };
@@ -124,6 +123,28 @@ fn describe(client: &Client, job: &JobStatus) -> Result<()> {
             show::note(&format!("{} failed in all", text::count(job.tasks.failed, "task")));
         }
         _ => {}
+    }
+    Ok(())
+}
+
+/// Prints each distinct log once, unless the error that will be `told` holds it.
+fn show_logs(
+    client: &Client,
+    job: &JobStatus,
+    tasks: impl Iterator<Item = TaskIndex>,
+    told: &str,
+) -> Result<()> {
+    let mut shown = HashSet::new();
+    for task in tasks {
+        let mut log = String::new();
+        tasks::open_log(client, job.id, task, false)?.read_to_string(&mut log)?;
+        if !told.contains(log.trim()) && shown.insert(log.clone()) {
+            let title = (job.tasks.total > 1).then(|| format!("log of task {task}:\n"));
+            show::note(&(title.unwrap_or_default() + log.trim_end()));
+        }
+    }
+    if !shown.is_empty() && job.tasks.total > LOGS_SHOWN {
+        show::note(&format!("only the logs of the first {LOGS_SHOWN} tasks are shown"));
     }
     Ok(())
 }

@@ -53,10 +53,7 @@ impl Installation {
     }
 
     pub fn scheduler(mut settings: SchedulerSettings, root: &Root) -> Result<Self> {
-        ensure!(
-            settings.tls_cert.is_some() == settings.tls_key.is_some(),
-            "--tls-cert and --tls-key go together"
-        );
+        settings.check_tls().map_err(anyhow::Error::msg)?;
         if let Some(file) = &settings.policy {
             let text = read(file)?;
             Policy::parse(&text).map_err(|faults| Rejected::new(&faults, file, &text))?;

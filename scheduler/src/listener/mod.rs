@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -48,12 +48,8 @@ pub struct Listener {
 impl Listener {
     pub fn bind(settings: &SchedulerSettings, data: &Path) -> anyhow::Result<Self> {
         let address = settings.address();
+        settings.check_tls().map_err(anyhow::Error::msg)?;
         let tls = tls::acceptor(settings, data)?;
-        ensure!(
-            tls.is_some() || settings.insecure_http || address.ip().to_canonical().is_loopback(),
-            "listening on {address} without TLS would send tokens in the clear: add --tls-auto \
-             NAME, or --tls-cert and --tls-key, or --insecure-http if the network is trusted"
-        );
         crate::os::allow_many_connections();
         let socket = listen(address)
             .with_context(|| format!("can't listen on {address} (--listen chooses another)"))?;

@@ -32,7 +32,6 @@ pub fn acceptor(settings: &SchedulerSettings, data: &Path) -> anyhow::Result<Opt
         (None, None, names) => {
             issue(names, settings.address().ip(), data).context("can't make a certificate")?
         }
-        (.., []) => bail!("--tls-cert and --tls-key go together: give both"),
         _ => bail!("give --tls-auto, or --tls-cert and --tls-key, but not both"),
     };
     kernq_config::use_ring();
