@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary. They share one executable, which keeps builds short.
 
 mod api;
+mod chaos;
 mod cli;
 mod commands;
 mod devices;

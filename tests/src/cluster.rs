@@ -154,7 +154,7 @@ fn spawn_scheduler(site: &Site, address: &str, args: &[String]) -> Daemon {
 }
 
 /// Each scheduler has a loopback address to itself, so nobody takes its port during a restart.
-fn private_address() -> String {
+pub fn private_address() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let n = NEXT.fetch_add(1, Ordering::Relaxed);
     format!("127.{}.{}.{}:0", 1 + std::process::id() % 250, n / 250 % 250, 1 + n % 250)

@@ -13,7 +13,7 @@ mod standin;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, private_address};
 pub use daemon::Daemon;
 pub use npy::{Npy, write_npy};
 pub use outcome::Outcome;

@@ -2,7 +2,7 @@
 
 mod failover;
 mod folder;
-mod pair;
+pub mod pair;
 
 use std::process::Command;
 
@@ -35,14 +35,14 @@ fn from_script(name: &str) -> String {
 }
 
 /// A new database, and a new prefix in the bucket.
-struct Servers {
+pub struct Servers {
     name: String,
     database: String,
     blobs: String,
 }
 
 impl Servers {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let name = format!("test_{:x}", fastrand::u64(..));
         psql(&format!("CREATE DATABASE {name}"));
         let server = from_script("KERNQ_TEST_POSTGRES");
@@ -50,12 +50,12 @@ impl Servers {
         Self { blobs: format!("{}/{name}", from_script("KERNQ_TEST_S3")), database, name }
     }
 
-    fn args(&self) -> [&str; 4] {
+    pub fn args(&self) -> [&str; 4] {
         ["--database", &self.database, "--blobs", &self.blobs]
     }
 
     /// To its clients this is a restart of the server, and other tests' databases stay up.
-    fn take_database_down(&self) {
+    pub fn take_database_down(&self) {
         let name = &self.name;
         psql(&format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"));
         psql(&format!(
@@ -63,7 +63,7 @@ impl Servers {
         ));
     }
 
-    fn bring_database_up(&self) {
+    pub fn bring_database_up(&self) {
         psql(&format!("ALTER DATABASE {} ALLOW_CONNECTIONS true", self.name));
     }
 }
