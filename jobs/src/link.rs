@@ -153,5 +153,127 @@ pub fn encode<M: Serialize>(messages: &[M]) -> Vec<u8> {
 }
 
 pub fn decode<M: DeserializeOwned>(frame: &[u8]) -> Result<Vec<M>, BadFrame> {
-    Ok(rmp_serde::from_slice(frame)?)
+    Ok(unpack(frame)?)
+}
+
+/// Reads MessagePack that nobody vouches for. The library's own bound on nesting is more than a
+/// thread's stack may hold.
+pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, rmp_serde::decode::Error> {
+    let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+    reader.set_max_depth(3 * crate::limits::MAX_NESTING);
+    T::deserialize(&mut reader)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+    use crate::device::Backend;
+    use crate::digest::Digest;
+    use crate::results::{Output, Place, Record, Timing};
+    use crate::task::TaskState;
+    use crate::testing::{Folder, PROGRAMS, for_all};
+
+    /// Its set has a container of each kind: a list, a run and a bitmap.
+    fn work() -> Assignment {
+        let mut tasks: TaskSet = (1 << 20..).step_by(2).take(5000).chain([1, 7]).collect();
+        tasks.insert_range(70_000..90_000);
+        let lane = Lane { device: "a/cpu".into(), backend: Backend::Opencl };
+        Assignment { job: JobKey { id: 1, generation: 0 }, lane, tasks }
+    }
+
+    fn orders() -> Vec<u8> {
+        let steps = "buffers.y = { dtype = 'f32', shape = ['k + 1'], output = true }
+                     sweep.k = [1, 2]
+                     steps = [{ kernel = 'f', global = [1], args = ['y', { i32 = 'k' }] }]";
+        let job = Arc::new(Folder::default().job(&format!("{PROGRAMS}{steps}")));
+        let define = Order::Define { id: 1, user: "ada".into(), job };
+        encode(&[define, Order::Ack { sequence: 3 }, Order::Run(work())])
+    }
+
+    fn reports() -> Vec<u8> {
+        let place = Place::Blob(Digest::of(b""));
+        let record = Record {
+            index: 1,
+            state: TaskState::Succeeded,
+            attempts: 1,
+            started_us: 0,
+            timing: Timing::default(),
+            outputs: vec![Output { name: "y".into(), layout: None, bytes: 0, place }],
+            error: None,
+            log: "é".into(),
+        };
+        let Assignment { job, lane, .. } = work();
+        let batch = Batch { records: vec![record], filtered: [2, 3].into(), payload: "ab".into() };
+        let results = Results { sequence: 1, job, lane, model: String::new(), batch };
+        let inventory = Inventory { devices: vec![Device::default()], problems: Vec::new() };
+        let (node, secret, held) = (Node::default(), "secret".into(), vec![work()]);
+        let hello =
+            Hello { version: VERSION, node, secret, inventory, store: None, held, time_left: None };
+        encode(&[Report::Results(results), Report::Hello(Box::new(hello))])
+    }
+
+    /// Whatever is read from a damaged frame is as usable as any other message.
+    fn damage<M: Serialize + DeserializeOwned>(frame: &[u8], exercise: impl Fn(&M)) {
+        assert_eq!(encode(&decode::<M>(frame).unwrap()), frame);
+        // The frame ends in 8 KiB of bitmap, where damage only names other tasks.
+        let head = frame.len() - 8000;
+        let changes = vec(any::<(Index, u8)>(), 1..4);
+        for_all((changes, prop::option::weighted(0.1, any::<Index>())), |(changes, cut)| {
+            let mut frame = frame.to_vec();
+            changes.into_iter().for_each(|(at, byte)| frame[at.index(head)] = byte);
+            frame.truncate(cut.map_or(frame.len(), |cut| cut.index(head)));
+            if let Ok(messages) = decode::<M>(&frame) {
+                messages.iter().for_each(&exercise);
+                assert_eq!(decode::<M>(&encode(&messages)).unwrap().len(), messages.len());
+            }
+        });
+    }
+
+    fn use_set(tasks: &TaskSet) {
+        assert_eq!(tasks.min().is_none(), tasks.is_empty());
+        let some = TaskSet::from([1, 2, 80_000, 1 << 20]);
+        assert_eq!((tasks - &some).len() + (tasks & &some).len(), tasks.len());
+    }
+
+    #[test]
+    fn no_damage_to_orders_panics() {
+        damage(&orders(), |order| match order {
+            Order::Define { job, .. } => drop(crate::Plan::new(job)),
+            Order::Run(work) => use_set(&work.tasks),
+            _ => {}
+        });
+    }
+
+    #[test]
+    fn no_damage_to_reports_panics() {
+        damage(&reports(), |report| match report {
+            Report::Hello(hello) => hello.held.iter().for_each(|work| use_set(&work.tasks)),
+            Report::Results(results) => use_set(&results.batch.tasks()),
+            _ => {}
+        });
+    }
+
+    #[test]
+    fn the_deepest_job_gets_through() {
+        let mut steps = "{ kernel = 'f', global = [1], args = [{ i32 = [1, 2] }] }".to_owned();
+        let jobs = (0..).map_while(|depth| {
+            steps = format!("{{ for = 'i{depth}', end = 1, steps = [{steps}] }}");
+            let text = format!("{PROGRAMS}steps = [{steps}]");
+            Folder::default().resolve(&text, &crate::Overrides::default()).ok()
+        });
+        let (depth, job) = jobs.enumerate().last().unwrap();
+        assert!(depth > 10, "{depth}");
+        let define = Order::Define { id: 1, user: "ada".into(), job: Arc::new(job) };
+        decode::<Order>(&encode(&[define])).unwrap();
+    }
+
+    #[test]
+    fn an_unknown_field_nested_without_end_is_refused() {
+        let frame = [b"\x91\x81\xa3ack\x81\xa1x".as_slice(), &[0x91; 1 << 20]].concat();
+        assert!(decode::<Order>(&frame).is_err());
+    }
 }

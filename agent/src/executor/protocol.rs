@@ -106,7 +106,8 @@ pub fn receive<M: DeserializeOwned>(pipe: &mut impl Read) -> io::Result<M> {
     pipe.read_exact(&mut length)?;
     let mut frame = vec![0; checked_length(u32::from_le_bytes(length) as usize)?];
     pipe.read_exact(&mut frame)?;
-    rmp_serde::from_slice(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    kernq_jobs::link::unpack(&frame)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 fn checked_length(bytes: usize) -> io::Result<usize> {
