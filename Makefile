@@ -3,7 +3,7 @@
 PEERS := target/peers
 TOOLS := target/python
 
-.PHONY: demo test test-all lint test-gpu bench deb
+.PHONY: demo test test-all chaos lint test-gpu bench deb
 
 ## Render the Mandelbrot set on this machine's best device.
 demo:
@@ -23,6 +23,13 @@ test: $(TOOLS)/installed
 test-all: test
 	scripts/with-slurm cargo test --locked --test e2e -- --ignored slurm --test-threads 3
 	scripts/with-servers cargo test --locked -- --ignored servers a_full_disk_pauses
+
+## A long run of the fault harness. SEED=7 repeats a run's draws.
+chaos:
+	scripts/setup test
+	cargo build --locked
+	KERNQ_TEST_FAULTS=$(or $(FAULTS),1000) KERNQ_TEST_SEED=$(or $(SEED),$(shell date +%s)) \
+		cargo test --locked --test e2e -- --exact chaos::nothing_is_lost --nocapture
 
 ## The linter and the type checker, for Python.
 lint: $(TOOLS)/installed
