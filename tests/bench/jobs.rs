@@ -17,7 +17,6 @@ const CONNECTIONS: usize = 64;
 
 pub fn latency(report: &mut Report) {
     let load = Load::start();
-    load.send(&load.saxpy, "succeeded", 500, 1);
     let trip = median((0..1000).map(|_| load.send(&load.saxpy, "succeeded", 1, 1)));
     drop(load);
     report.figure("kernq, submission to result on disk", trip * 1e3, "ms");
@@ -61,12 +60,14 @@ impl Load {
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { cluster, runtime, http, saxpy: job.into() }
+        let load = Self { cluster, runtime, http, saxpy: job.into() };
+        // Enough for the executor to move to PoCL's in-thread driver, which Ray is given outright.
+        load.send(&load.saxpy, "succeeded", 5000, CONNECTIONS);
+        load
     }
 
     fn rate(&self) -> f64 {
         const JOBS: u32 = 10_000;
-        self.send(&self.saxpy, "succeeded", 1000, CONNECTIONS);
         median(
             (0..3)
                 .map(|_| f64::from(JOBS) / self.send(&self.saxpy, "succeeded", JOBS, CONNECTIONS)),

@@ -4,7 +4,7 @@
 //! held up in a long task.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct Outbox(Arc<Shared>);
 
 struct Shared {
     /// Locked before `pending`, and held until a batch is sent, so that replies stay in order.
-    pipe: Mutex<File>,
+    pipe: Mutex<BufWriter<File>>,
     pending: Mutex<Pending>,
     changed: Condvar,
 }
@@ -33,6 +33,8 @@ struct Pending {
     filtered: TaskSet,
     payload: Vec<u8>,
     text_bytes: usize,
+    /// A reply is sure to follow the next result at once, and takes it along.
+    is_held: bool,
 }
 
 impl Pending {
@@ -54,7 +56,7 @@ impl Pending {
 impl Outbox {
     pub fn start(pipe: File) -> io::Result<Self> {
         let (pending, changed) = Default::default();
-        let shared = Arc::new(Shared { pipe: Mutex::new(pipe), pending, changed });
+        let shared = Arc::new(Shared { pipe: Mutex::new(BufWriter::new(pipe)), pending, changed });
         let sender = Arc::clone(&shared);
         std::thread::Builder::new().name("outbox".into()).spawn(move || sender.keep_sending())?;
         Ok(Self(shared))
@@ -78,6 +80,11 @@ impl Outbox {
         self.room().filtered.insert(task);
     }
 
+    /// Spares the sending thread a wake-up, for a request that has a single result.
+    pub fn hold_for_reply(&self) {
+        self.0.pending.lock().is_held = true;
+    }
+
     pub fn flush(&self) {
         self.0.send(None);
     }
@@ -94,7 +101,7 @@ impl Outbox {
             self.0.changed.notify_all();
             self.0.changed.wait(&mut pending);
         }
-        if pending.is_empty() {
+        if pending.is_empty() && !pending.is_held {
             self.0.changed.notify_all();
         }
         pending
@@ -115,12 +122,16 @@ impl Shared {
     fn send(&self, last: Option<&Reply>) {
         let mut pipe = self.pipe.lock();
         let pending = self.pending.lock().take();
-        let results = (!pending.is_empty()).then(|| {
+        if pending.is_full() {
             self.changed.notify_all();
+        }
+        let results = (!pending.is_empty()).then(|| {
             let Pending { records, filtered, payload, .. } = pending;
             Reply::Results(Batch { records, filtered, payload: payload.into() })
         });
-        if results.iter().chain(last).any(|reply| protocol::send(&mut *pipe, reply).is_err()) {
+        let sent =
+            results.iter().chain(last).try_for_each(|reply| protocol::send(&mut *pipe, reply));
+        if sent.and_then(|()| pipe.flush()).is_err() {
             // The lane is gone, and nobody else wants this work.
             os::exit_now(1);
         }

@@ -96,8 +96,7 @@ pub fn send(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     rmp_serde::encode::write_named(&mut frame, message).map_err(io::Error::other)?;
     let length = checked_length(frame.len() - 4)? as u32;
     frame[..4].copy_from_slice(&length.to_le_bytes());
-    pipe.write_all(&frame)?;
-    pipe.flush()
+    pipe.write_all(&frame)
 }
 
 /// Fails with `UnexpectedEof` once the other side has gone.

@@ -80,6 +80,9 @@ impl<'h, D: Driver> Session<'h, D> {
 
     fn run(&mut self, job: JobId, tasks: &TaskSet, alone: bool) -> Result<Leftover> {
         let (host, job) = (self.host, defined(&self.jobs, job)?);
+        if tasks.len() == 1 {
+            host.outbox.hold_for_reply();
+        }
         let twin = self.twin.as_mut().filter(|_| Router::may_move(&job.job));
         let mut run = Run {
             host,

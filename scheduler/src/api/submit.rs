@@ -67,7 +67,7 @@ pub async fn submit_job(caller: Caller, request: Request) -> Result<Response> {
     };
     let (record, ending) = match (accepted, key) {
         (Ok(accepted), key) => {
-            let Admitted { record, ending } = hub.submit(accepted, key).await?;
+            let Admitted { record, ending } = hub.submit(accepted, key, wait.is_some()).await?;
             (record, Some(ending))
         }
         // What was accepted once stays accepted, whatever has changed since.

@@ -62,6 +62,7 @@ impl Hub {
         self: &Arc<Self>,
         accepted: Accepted,
         idempotency: Option<IdempotencyKey>,
+        is_awaited: bool,
     ) -> store::Result<Admitted> {
         let Accepted { about, contents, stage, awaits } = accepted;
         let key = JobKey { id: self.store.new_id().await?, generation: 0 };
@@ -72,6 +73,9 @@ impl Hub {
         let tasks = all_tasks(contents.tasks);
 
         let (commit, held) = self.change(|state, now| {
+            if is_awaited && contents.tasks == Some(1) {
+                self.store.linger();
+            }
             let commit =
                 self.store.submit(NewJob { id: key.id, about, key: idempotency, contents });
             let is_free = live.awaits.is_empty();

@@ -79,7 +79,7 @@ impl<'a> Group<'a> {
                 self.statements.extend_from_slice(statements);
                 Some(Outcome::Progress)
             }
-            Write::Checkpoint => None,
+            Write::Checkpoint | Write::Linger => None,
         };
         Ok(outcome.unwrap_or(Outcome::Void))
     }

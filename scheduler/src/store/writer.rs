@@ -1,7 +1,7 @@
 //! The one task that writes.
 //!
 //! It commits whatever arrived during its last commit, as a group: a lone write waits for nothing,
-//! and a busy store syncs once for many. It has a timer only while writes wait for room.
+//! and a busy store syncs once for many. It has no timer while it is idle.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -15,7 +15,7 @@ use kernq_jobs::fault::Fault;
 use kernq_jobs::link::Results;
 use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::group::{Group, Plan, Segment};
 use super::job::{Contents, NewJob, Outcome, Progress};
@@ -26,6 +26,7 @@ use super::{Error, Result, Store};
 
 const MAX_GROUP_WRITES: usize = 4096;
 const MAX_GROUP_BYTES: usize = 8 << 20;
+const LINGER: Duration = Duration::from_millis(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 pub enum Write {
@@ -52,6 +53,8 @@ pub enum Write {
     Statements(Vec<Sql>, WhenFull),
     /// Empties SQLite's log after the commit.
     Checkpoint,
+    /// See [`Store::linger`].
+    Linger,
 }
 
 /// What becomes of a write while the disk is full.
@@ -69,9 +72,11 @@ impl Write {
         match self {
             Self::Submit(..) | Self::Retry(_) => WhenFull::Refuse,
             Self::Resolve { .. } | Self::Record { .. } | Self::Fail { .. } => WhenFull::Wait,
-            Self::Start(_) | Self::Cancel(_) | Self::Delete(_) | Self::Checkpoint => {
-                WhenFull::UseReserve
-            }
+            Self::Start(_)
+            | Self::Cancel(_)
+            | Self::Delete(_)
+            | Self::Checkpoint
+            | Self::Linger => WhenFull::UseReserve,
             Self::Statements(_, when_full) => *when_full,
         }
     }
@@ -129,6 +134,12 @@ impl Store {
         Commit::new(async { answer.await.unwrap_or(Err(Error::Closed)) })
     }
 
+    /// Lets the next submission wait a moment for its own result, so that one commit serves both.
+    /// It is for a client who will wait for that result anyway.
+    pub fn linger(&self) {
+        drop(self.enqueue(Write::Linger));
+    }
+
     /// Commits these statements, all or none.
     pub(crate) fn write(&self, when_full: WhenFull, statements: impl Into<Vec<Sql>>) -> Commit<()> {
         let commit = self.enqueue(Write::Statements(statements.into(), when_full));
@@ -160,8 +171,13 @@ impl Writer {
             tokio::select! {
                 first = line.recv() => {
                     let Some(first) = first else { break };
+                    let mut group = vec![first];
+                    if matches!(group[0].write, Write::Linger) {
+                        await_company(&mut group, &mut line).await;
+                    }
                     let more = std::iter::from_fn(|| line.try_recv().ok());
-                    self.process(take_group(std::iter::once(first).chain(more))).await;
+                    group.extend(take_group(more));
+                    self.process(group).await;
                 }
                 () = sleep_until(retry_at), if held_up => {
                     self.retry_parked().await;
@@ -301,6 +317,19 @@ impl Writer {
             }
         }
         result
+    }
+}
+
+/// Takes a submission, its start, and then one more write, unless that is too long in coming.
+async fn await_company(group: &mut Vec<Request>, line: &mut mpsc::UnboundedReceiver<Request>) {
+    let deadline = Instant::now() + LINGER;
+    while let Ok(Some(request)) = timeout_at(deadline, line.recv()).await {
+        let is_own =
+            matches!((group.len(), &request.write), (1, Write::Submit(..)) | (2, Write::Start(_)));
+        group.push(request);
+        if !is_own {
+            break;
+        }
     }
 }
 
