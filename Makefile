@@ -16,7 +16,7 @@ demo:
 test: $(TOOLS)/installed
 	scripts/setup test
 	cargo build --locked
-	cargo test --locked
+	cargo test --locked --no-fail-fast
 	$(TOOLS)/bin/pytest -q python/tests
 
 ## Also the tests that need servers, which run on loopback for as long as the tests do.
