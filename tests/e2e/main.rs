@@ -9,6 +9,7 @@ mod examples;
 mod faults;
 mod format;
 mod health;
+mod manual;
 mod policy;
 mod sandbox;
 mod services;

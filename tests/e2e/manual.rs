@@ -1,0 +1,59 @@
+//! The manual's examples and links, held to the product.
+
+use std::fs;
+use std::path::PathBuf;
+
+use kernq_tests::{Site, checkout};
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = fs::read_dir(checkout("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let paths = docs.chain(["README.md", "examples/README.md"].map(checkout));
+    let paths = paths.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
+    paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split(open).skip(1).map(move |rest| rest.split(close).next().unwrap())
+}
+
+#[test]
+fn the_readmes_job_runs() {
+    let readme = fs::read_to_string(checkout("README.md")).unwrap();
+    let site = Site::new();
+    site.write("job.toml", between(&readme, "```toml\n", "```").next().unwrap());
+    site.kernq(&["check", "job.toml"]).ok().says("100,000 tasks");
+    site.kernq(&["run", "job.toml", "--set", "a=0"]).ok();
+    assert_eq!(site.npy("out/y.npy").values::<f32>(), [1.0; 1024]);
+}
+
+/// A block that opens with the name of a role's config file has that role's keys.
+#[test]
+fn config_files_are_valid() {
+    let site = Site::new();
+    let mut checked = 0;
+    for (_, text) in pages() {
+        for block in between(&text, "```toml\n# ", "```") {
+            let Some((role @ ("agent" | "scheduler"), keys)) = block.split_once(".toml\n") else {
+                continue;
+            };
+            // The files that it names belong to the reader's machine.
+            let keys: Vec<_> = keys.lines().filter(|line| !line.contains("\"/etc/")).collect();
+            site.write("role.toml", keys.join("\n"));
+            site.write("token", "secret");
+            let flags = ["--config", "role.toml", "--token-file", "token", "--root", "root"];
+            site.kernq(&[&["service", "install", role], &flags[..]].concat()).ok();
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
+
+#[test]
+fn links_lead_somewhere() {
+    for (path, text) in pages() {
+        for link in between(&text, "](", ")").filter(|link| !link.contains("://")) {
+            let file = path.parent().unwrap().join(link.split('#').next().unwrap());
+            assert!(file.exists(), "{} links to {link}", path.display());
+        }
+    }
+}
