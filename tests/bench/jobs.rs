@@ -29,13 +29,14 @@ pub fn rate(report: &mut Report) {
 
 pub fn rate_with_backlog(report: &mut Report) {
     let load = Load::start();
-    let fresh = load.rate();
-    report.figure("on a fresh scheduler", fresh, "jobs/s");
     load.send(&load.saxpy, "succeeded", 1_000_000, 4 * CONNECTIONS);
     let blocked = [b"require = \"node.name == 'absent'\"\n", &load.saxpy[..]].concat();
     load.send(&blocked.into(), "pending", 100_000, CONNECTIONS);
     let burdened = load.rate();
     report.figure("with 100,000 blocked and a million finished", burdened, "jobs/s");
+    drop(load);
+    let fresh = Load::start().rate();
+    report.figure("on a fresh scheduler", fresh, "jobs/s");
     report.figure("share that remains", burdened / fresh * 100.0, "%");
 }
 

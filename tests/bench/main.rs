@@ -20,8 +20,9 @@ use crate::report::Report;
 
 type Row = (&'static str, fn(&mut Report));
 
-const CPU_ROWS: [Row; 10] = [
+const CPU_ROWS: [Row; 11] = [
     ("sweep", |report| sweeps::saxpy(report, Target::Cpu)),
+    ("sandbox", sweeps::sandbox_cost),
     ("latency", jobs::latency),
     ("jobs", jobs::rate),
     ("long", sweeps::long_kernel),

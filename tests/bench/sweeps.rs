@@ -22,6 +22,13 @@ fn saxpy_rate(cluster: Cluster, target: Target) -> f64 {
     }))
 }
 
+pub fn sandbox_cost(report: &mut Report) {
+    let unconfined = Cluster::with_agent(&["--exclude", "gpu", "--no-sandbox"]);
+    unconfined.copy_example("saxpy");
+    report.figure("unconfined", saxpy_rate(unconfined, Target::Cpu), "tasks/s");
+    report.figure("confined", saxpy_rate(rig::cluster(Target::Cpu), Target::Cpu), "tasks/s");
+}
+
 pub fn saxpy_on_postgres(report: &mut Report) {
     let sqlite = saxpy_rate(rig::cluster(Target::Cpu), Target::Cpu);
     report.figure("SQLite and a folder", sqlite, "tasks/s");
