@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::body::HttpBody;
 use axum::extract::{FromRequestParts, MatchedPath, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
@@ -134,10 +135,15 @@ impl Gate {
 }
 
 pub async fn guard(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+    let has_body = !request.body().is_end_stream();
     let mut response = match gate.admit(&mut request) {
         Ok(()) => next.run(request).await,
         Err(refused) => refused.into_response(),
     };
+    // A body that is left unread ends the connection, so the client must not send on it again.
+    if has_body && !response.status().is_success() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     // Logs and outputs are users' bytes: a browser must never take them for a page.
     let nosniff = HeaderValue::from_static("nosniff");
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, nosniff);

@@ -63,6 +63,7 @@ fn malformed_requests_get_problem_documents() {
     let jobs = || admin.post("/v1/jobs");
     jobs().body(sweep(1)).refuses(415, "application/toml");
     jobs().toml(&" ".repeat(5 << 20)).refuses(413, "4.0 MiB");
+    assert_eq!(jobs().body(sweep(1)).send().unwrap().headers()["connection"], "close");
     jobs().multipart(Form::new().text("other", "")).refuses(400, "`job`");
     jobs().multipart(Form::new().text("job", "").text("job", "")).refuses(400, "two parts");
     let lost = jobs().header("content-type", "multipart/form-data; boundary=x");
