@@ -124,9 +124,9 @@ fn cuda_saxpy_rate() -> f64 {
     let kernel = module.unwrap().load_function("saxpy").unwrap();
     let mut host = ramp();
     let (x, mut y) = (stream.clone_htod(&host).unwrap(), stream.clone_htod(&host).unwrap());
-    let ones = vec![1f32; SIZE];
+    let ones = stream.clone_htod(&[1f32; SIZE]).unwrap();
     saxpy_rate(|a| {
-        stream.memcpy_htod(&ones, &mut y).unwrap();
+        stream.memcpy_dtod(&ones, &mut y).unwrap();
         let (mut launch, size) = (stream.launch_builder(&kernel), SIZE as i32);
         // SAFETY: the arguments are the kernel's.
         unsafe { launch.arg(&a).arg(&x).arg(&mut y).arg(&size).launch(grid(4, 256)) }.unwrap();

@@ -17,9 +17,11 @@ const CONNECTIONS: usize = 64;
 
 pub fn latency(report: &mut Report) {
     let load = Load::start();
-    let trip = median((0..1000).map(|_| load.send(&load.saxpy, "succeeded", 1, 1)));
+    let trip = || median((0..1000).map(|_| load.send(&load.saxpy, "succeeded", 1, 1))) * 1e3;
+    report.figure("kernq, threaded driver", trip(), "ms");
+    load.warm_up();
+    report.figure("kernq, in-thread driver", trip(), "ms");
     drop(load);
-    report.figure("kernq, submission to result on disk", trip * 1e3, "ms");
     report.figure("Ray, round trip", peers::ray(Target::Cpu, "round_trip") * 1e3, "ms");
 }
 
@@ -61,14 +63,17 @@ impl Load {
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let load = Self { cluster, runtime, http, saxpy: job.into() };
-        // Enough for the executor to move to PoCL's in-thread driver, which Ray is given outright.
-        load.send(&load.saxpy, "succeeded", 5000, CONNECTIONS);
-        load
+        Self { cluster, runtime, http, saxpy: job.into() }
+    }
+
+    /// Enough for the executor to move to PoCL's in-thread driver, which Ray is given outright.
+    fn warm_up(&self) {
+        self.send(&self.saxpy, "succeeded", 6000, CONNECTIONS);
     }
 
     fn rate(&self) -> f64 {
         const JOBS: u32 = 10_000;
+        self.warm_up();
         median(
             (0..3)
                 .map(|_| f64::from(JOBS) / self.send(&self.saxpy, "succeeded", JOBS, CONNECTIONS)),

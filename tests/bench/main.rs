@@ -77,6 +77,6 @@ fn main() {
         }
         report.begin(name);
         measure(&mut report);
+        report.save();
     }
-    report.save();
 }

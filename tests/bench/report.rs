@@ -22,11 +22,13 @@ impl Report {
         self.figures.insert(format!("{}: {what}", self.row), json!(value));
     }
 
-    /// Beside the binary that was measured.
+    /// Beside the binary that was measured, over the same rows of earlier runs.
     pub fn save(&self) {
         let path = kernq_tests::built("kernq").with_file_name("bench.json");
-        std::fs::write(&path, serde_json::to_string_pretty(&self.figures).unwrap()).unwrap();
-        println!("saved in {}", path.display());
+        let earlier = std::fs::read(&path).map(|json| serde_json::from_slice(&json).unwrap());
+        let mut figures: Map<String, Value> = earlier.unwrap_or_default();
+        figures.extend(self.figures.clone());
+        std::fs::write(&path, serde_json::to_string_pretty(&figures).unwrap()).unwrap();
     }
 }
 

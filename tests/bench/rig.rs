@@ -13,8 +13,8 @@ pub fn cluster(target: Target) -> Cluster {
     cluster
 }
 
-/// A scheduler on an empty database and bucket folder of `scripts/with-servers`.
-pub fn scheduler_on_servers() -> Cluster {
+/// A scheduler on an empty database of `scripts/with-servers`, and perhaps on its bucket.
+pub fn scheduler_on_postgres(with_s3: bool) -> Cluster {
     let name = format!("bench_{:x}", fastrand::u64(..));
     let [postgres, s3] =
         ["KERNQ_TEST_POSTGRES", "KERNQ_TEST_S3"].map(|v| std::env::var(v).unwrap());
@@ -22,7 +22,8 @@ pub fn scheduler_on_servers() -> Cluster {
     let create = format!("CREATE DATABASE {name}");
     Outcome::of(site.program("psql").args([&postgres, "-c", &create])).ok();
     let database = format!("{}/{name}", postgres.rsplit_once('/').unwrap().0);
-    Cluster::start(site, &["--database", &database, "--blobs", &format!("{s3}/{name}")])
+    let flags = ["--database", &database, "--blobs", &format!("{s3}/{name}")];
+    Cluster::start(site, if with_s3 { &flags } else { &flags[..2] })
 }
 
 pub fn has_cuda() -> bool {

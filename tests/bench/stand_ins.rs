@@ -25,21 +25,22 @@ const MODEL: &str = "stand-in";
 /// With 8,000 lanes, tasks of this length offer 200,000 results a second.
 const TASK_TIME: Duration = Duration::from_millis(40);
 
-/// How often a stand-in reports what its lanes have finished.
-const TICK: Duration = Duration::from_millis(200);
-
 pub fn thousand(report: &mut Report) {
-    measure(report, &Cluster::start(Site::new(), &[]), 1000);
+    for per_batch in [5, 1] {
+        measure(report, &Cluster::start(Site::new(), &[]), 1000, per_batch);
+    }
 }
 
 pub fn sizing_on_postgres(report: &mut Report) {
     for agents in [10, 100, 1000] {
-        measure(report, &rig::scheduler_on_servers(), agents);
+        measure(report, &rig::scheduler_on_postgres(true), agents, 1);
     }
 }
 
-fn measure(report: &mut Report, cluster: &Cluster, agents: usize) {
-    let tasks = agents as u32 * 1500;
+/// A real agent sends a result of this length by itself, and shorter ones several to a batch.
+fn measure(report: &mut Report, cluster: &Cluster, agents: usize, per_batch: u32) {
+    let name = format!("{agents} agents, {per_batch} to a batch");
+    let tasks = agents as u32 * 1000;
     let mut limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     limit.current = limit.maximum;
     rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
@@ -48,7 +49,7 @@ fn measure(report: &mut Report, cluster: &Cluster, agents: usize) {
     let runtime = runtime.unwrap();
     let token = cluster.read("scheduler/agent.token").trim().to_owned();
     for n in 0..agents {
-        runtime.spawn(stand_in(cluster.url.clone(), token.clone(), format!("node{n}")));
+        runtime.spawn(stand_in(cluster.url.clone(), token.clone(), format!("node{n}"), per_batch));
         std::thread::sleep(Duration::from_millis(1));
     }
     until("all have joined", || cluster.items("/v1/nodes?limit=10000").len() == agents);
@@ -58,16 +59,16 @@ fn measure(report: &mut Report, cluster: &Cluster, agents: usize) {
         id = cluster.submit(&rig::counting_sweep(tasks.into()), &[]);
         rig::succeeded(cluster, id);
     });
-    report.figure(&format!("{agents} agents"), f64::from(tasks) / time, "results/s");
+    report.figure(&name, f64::from(tasks) / time, "results/s");
     let cores = (cpu_seconds(pid) - before) / time;
-    report.figure(&format!("{agents} agents, scheduler's processor"), cores, "cores");
+    report.figure(&format!("{name}, scheduler's processor"), cores, "cores");
     let peak = peak_mb(pid).unwrap();
-    report.figure(&format!("{agents} agents, scheduler's peak memory"), peak, "MB");
+    report.figure(&format!("{name}, scheduler's peak memory"), peak, "MB");
     cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
     assert!(cluster.npy("out/out.npy").values::<u32>().into_iter().eq(0..tasks));
 }
 
-async fn stand_in(url: String, token: String, name: String) {
+async fn stand_in(url: String, token: String, name: String, per_batch: u32) {
     let address = url.trim_start_matches("http://");
     let mut request = format!("ws://{address}{}", link::PATH).into_client_request().unwrap();
     request.headers_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
@@ -78,13 +79,15 @@ async fn stand_in(url: String, token: String, name: String) {
     let (mut socket, _) = connected.unwrap();
     let mut agent = StandIn::default();
     let mut reports = vec![hello(&name)];
-    let first = tokio::time::Instant::now() + TICK.mul_f64(fastrand::f64());
-    let mut ticks = tokio::time::interval_at(first, TICK);
+    let tick = TASK_TIME * per_batch;
+    let first = tokio::time::Instant::now() + tick.mul_f64(fastrand::f64());
+    let mut ticks = tokio::time::interval_at(first, tick);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         socket.send(Message::binary(link::encode(&reports))).await.unwrap();
         reports = loop {
             tokio::select! {
-                _ = ticks.tick() => break agent.work(),
+                _ = ticks.tick() => break agent.work(per_batch),
                 frame = socket.next() => {
                     let orders = link::decode(&frame.unwrap().unwrap().into_data()).unwrap();
                     let answers: Vec<_> = orders.into_iter().flat_map(|o| agent.obey(o)).collect();
@@ -147,14 +150,13 @@ impl StandIn {
         None
     }
 
-    /// Ends as many tasks on each lane as fit in a tick.
-    fn work(&mut self) -> Vec<Up> {
+    /// Ends this many tasks on each lane.
+    fn work(&mut self, tasks: u32) -> Vec<Up> {
         let mut reports = Vec::new();
         for queue in self.queues.values_mut() {
             let Some(Assignment { job, lane, .. }) = queue.front().cloned() else { continue };
             let held = queue.iter().flat_map(|work| &work.tasks);
-            let done: TaskSet =
-                held.take(TICK.div_duration_f64(TASK_TIME).round() as usize).collect();
+            let done: TaskSet = held.take(tasks as usize).collect();
             queue.retain_mut(|work| {
                 work.tasks -= &done;
                 !work.tasks.is_empty()

@@ -12,36 +12,42 @@ pub const CHURN: &str = include_str!("churn.cl");
 pub const CHURN_ITEMS: usize = 4096;
 pub const CHURN_ROUNDS: u32 = 800_000;
 
-/// The median of three sweeps.
-fn saxpy_rate(cluster: Cluster, target: Target) -> f64 {
-    let sweep = cluster.read("sweep.toml");
-    rig::timed(&cluster, target, &cluster.read("job.toml"));
-    median((0..3).map(|_| {
-        let (id, time) = rig::timed(&cluster, target, &sweep);
-        verify_saxpy(&cluster, id) as f64 / time
-    }))
+/// The median of five sweeps on each cluster. They take turns, so that drift affects all alike.
+fn saxpy_rates<const N: usize>(clusters: [Cluster; N], target: Target) -> [f64; N] {
+    for cluster in &clusters {
+        cluster.copy_example("saxpy");
+        rig::timed(cluster, target, &cluster.read("job.toml"));
+    }
+    let sweep = |cluster: &Cluster| {
+        let (id, time) = rig::timed(cluster, target, &cluster.read("sweep.toml"));
+        verify_saxpy(cluster, id) as f64 / time
+    };
+    let rounds = [(); 5].map(|()| clusters.each_ref().map(sweep));
+    std::array::from_fn(|n| median(rounds.map(|rates| rates[n])))
 }
 
 pub fn sandbox_cost(report: &mut Report) {
     let unconfined = Cluster::with_agent(&["--exclude", "gpu", "--no-sandbox"]);
-    unconfined.copy_example("saxpy");
-    report.figure("unconfined", saxpy_rate(unconfined, Target::Cpu), "tasks/s");
-    report.figure("confined", saxpy_rate(rig::cluster(Target::Cpu), Target::Cpu), "tasks/s");
+    let [unconfined, confined] = saxpy_rates([unconfined, rig::cluster(Target::Cpu)], Target::Cpu);
+    report.figure("unconfined", unconfined, "tasks/s");
+    report.figure("confined", confined, "tasks/s");
 }
 
 pub fn saxpy_on_postgres(report: &mut Report) {
-    let sqlite = saxpy_rate(rig::cluster(Target::Cpu), Target::Cpu);
-    report.figure("SQLite and a folder", sqlite, "tasks/s");
-    let mut cluster = rig::scheduler_on_servers();
-    cluster.add_agent("a", &["--exclude", "gpu"]);
-    cluster.copy_example("saxpy");
-    let postgres = saxpy_rate(cluster, Target::Cpu);
-    report.figure("PostgreSQL and S3", postgres, "tasks/s");
-    report.figure("share of SQLite's rate", postgres / sqlite * 100.0, "%");
+    let [with_folder, with_s3] = [false, true].map(|s3| {
+        let mut cluster = rig::scheduler_on_postgres(s3);
+        cluster.add_agent("a", &["--exclude", "gpu"]);
+        cluster
+    });
+    let rates = saxpy_rates([rig::cluster(Target::Cpu), with_folder, with_s3], Target::Cpu);
+    let names = ["SQLite and a folder", "PostgreSQL and a folder", "PostgreSQL and S3"];
+    for (name, rate) in names.into_iter().zip(rates) {
+        report.figure(name, rate, "tasks/s");
+    }
 }
 
 pub fn saxpy(report: &mut Report, target: Target) {
-    let rate = saxpy_rate(rig::cluster(target), target);
+    let [rate] = saxpy_rates([rig::cluster(target)], target);
     report.figure("kernq", rate, "tasks/s");
     let ray = peers::ray(target, "tasks_per_second");
     report.figure("Ray, warm actors", ray, "tasks/s");
@@ -130,6 +136,11 @@ pub fn ten_million(report: &mut Report) {
         }
     });
     assert_eq!(rig::succeeded(&cluster, id)["tasks"]["succeeded"], TASKS);
+    for task in (0..TASKS).step_by(100_003) {
+        let path = format!("/v1/jobs/{id}/tasks/{task}/outputs/out");
+        let npy = cluster.request(reqwest::Method::GET, &path).send().unwrap().bytes().unwrap();
+        assert_eq!(kernq_tests::Npy::parse(&npy).values::<u32>(), [task as u32]);
+    }
     report.figure("rate", TASKS as f64 / time, "tasks/s");
     for (role, name) in ["scheduler", "agent"].iter().enumerate() {
         let (early, late) = samples.split_at(samples.len() / 5);

@@ -72,17 +72,19 @@ impl Hub {
         live.awaits = awaits;
         let tasks = all_tasks(contents.tasks);
 
+        // If the commit fails, a kernel has cost only time. A command may have done more.
+        let is_kernel = matches!(&stage, Stage::Ready(job, _) if job.command.is_none());
+        let starts_early = is_kernel && live.awaits.is_empty();
+
         let (commit, held) = self.change(|state, now| {
-            if is_awaited && contents.tasks == Some(1) {
+            if starts_early && is_awaited && contents.tasks == Some(1) {
                 self.store.linger();
             }
             let commit =
                 self.store.submit(NewJob { id: key.id, about, key: idempotency, contents });
-            let is_free = live.awaits.is_empty();
             state.insert(live, now);
             match stage {
-                // If the commit fails, a kernel has cost only time. A command may have done more.
-                Stage::Ready(job, profile) if is_free && job.command.is_none() => {
+                Stage::Ready(job, profile) if starts_early => {
                     state.release(key, job, *profile, tasks, now);
                     (commit, None)
                 }

@@ -67,7 +67,15 @@ impl Keeper {
     }
 
     pub async fn run(mut self) {
+        let mut cleared_at = Instant::now();
         loop {
+            // A pause holds back submissions, but no token may outlive its allocation for that long.
+            if Instant::now() < self.paused_until && cleared_at.elapsed() >= LIST_EVERY {
+                cleared_at = Instant::now();
+                if let Ok(queue) = slurm::list(&self.job_prefix()).await {
+                    drop(self.clear_up(&queue).await);
+                }
+            }
             self.watch_agents();
             let waiting = self.waiting_tasks();
             if waiting > 0 {

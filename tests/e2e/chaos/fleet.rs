@@ -106,6 +106,17 @@ impl<'a> Fleet<'a> {
         (0..self.urls.len()).find(|n| is_awake(*n) && leads(*n))
     }
 
+    /// Freezes the leader until a standby, if there is one, has taken over. Faults drawn from a
+    /// seed might all be shorter than the lease.
+    pub fn depose_leader(&self) {
+        if self.urls.len() > 1 {
+            let old = kernq_tests::eventually("one leads", || self.leader(|_| true));
+            self.signal(old, Signal::STOP);
+            kernq_tests::eventually("a standby leads", || self.leader(|n| n != old));
+            self.signal(old, Signal::CONT);
+        }
+    }
+
     pub fn revive(&mut self, member: usize) {
         let Member { name, process, args, lives } = &mut self.members[member];
         *lives += 1;

@@ -70,7 +70,10 @@ fn run(servers: Option<Servers>, faults: u32, pace: Duration) {
 
     let began = Instant::now();
     for done in (0..faults).step_by(ROUND as usize) {
-        weather(&mut users, || storm.rage(&mut fleet, ROUND.min(faults - done)));
+        weather(&mut users, || {
+            fleet.depose_leader();
+            storm.rage(&mut fleet, ROUND.min(faults - done));
+        });
         if done + ROUND >= faults {
             users.iter_mut().for_each(User::read_all_again);
         }

@@ -100,3 +100,10 @@ fn an_agent_finds_the_one_server_that_answers_and_leaves_when_idle() {
     assert!(cluster.agent("a").wait().success());
     assert_eq!(cluster.job(id)["state"], "succeeded");
 }
+
+#[test]
+fn an_agent_leaves_at_its_time_limit() {
+    let mut cluster = Cluster::with_agent(&["--time-limit", "8s"]);
+    assert!(cluster.agent("a").wait().success());
+    kernq_tests::until("it is offline", || cluster.items("/v1/nodes")[0]["state"] == "offline");
+}

@@ -12,6 +12,7 @@ use crate::store::{Error, IdempotencyKey, JobFilter, NewJob, Outcome, Submitted,
 on_both_engines!(
     a_restart_keeps_what_remains,
     a_key_gives_the_first_job,
+    a_lingering_submission_lasts_with_or_without_its_result,
     ids_never_repeat,
     listings_filter_and_page,
     a_waiting_job_is_resolved_later,
@@ -20,6 +21,21 @@ on_both_engines!(
     old_jobs_expire,
     a_huge_job_costs_no_more_than_a_small_one,
 );
+
+async fn a_lingering_submission_lasts_with_or_without_its_result(rig: &mut Rig) {
+    let (alone, answered) = (rig.new_job(1).await, rig.new_job(1).await);
+    let key = kernq_jobs::task::JobKey { id: answered.id, generation: 0 };
+    rig.linger();
+    let alone = rig.add(alone).await;
+    rig.linger();
+    let submitted = rig.submit(answered);
+    assert!(matches!(rig.report(succeeded(key, [0], 4)).await, Ok(Outcome::Ended(_))));
+    submitted.await.unwrap();
+
+    rig.restart().await;
+    assert_eq!(rig.states(alone.id).await, [TaskState::Pending]);
+    assert_eq!(rig.states(key.id).await, [TaskState::Succeeded]);
+}
 
 async fn a_restart_keeps_what_remains(rig: &mut Rig) {
     let (done, job) = (rig.finished(1, 4).await, rig.job_of(5000).await);
