@@ -14,7 +14,7 @@ pub struct Param {
     pub declaration: String,
     pub kind: Kind,
     pub bytes: Option<usize>,
-    /// The kernel cannot write through it.
+    /// The kernel declares that it doesn't write through it, which a cast can get round.
     pub read_only: bool,
 }
 

@@ -85,28 +85,6 @@ pub fn pixels_are_floats<'a>(texts: impl Iterator<Item = &'a str>, stem: &str) -
     first.filter(|_| forms.all(|form| form == first))
 }
 
-/// Whether a `const` parameter can be taken at its word, so that tasks may share one copy of an
-/// input. Any doubt counts against it, and costs a copy on the device.
-pub fn honours_const(build: &Build, log: &str) -> bool {
-    // OpenCL C only warns where an assignment drops `const`.
-    !log.contains("discard") && !log.contains("incompatible") && !texts(build).any(may_drop_const)
-}
-
-fn may_drop_const(text: &str) -> bool {
-    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-        let words = r"\b(asm|__asm(__)?|union|decltype|(__)?typeof(__)?|memcpy|diagnostic)\b";
-        let pointer_alias =
-            r"\b(typedef|using)\b[^;{]*[*&]|\}\s*\*|(?m)^\s*(#\s*define|-D).*\*\s*$";
-        Regex::new(&format!(r"{words}|{pointer_alias}|^-[wW]")).expect("a valid pattern")
-    });
-    static POINTER_TYPE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"([\w\s:]*)[*&]\s*((const|volatile|_*restrict_*)\s*)*[)>,]")
-            .expect("a valid pattern")
-    });
-    let is_mutable = |pointee: &str| !pointee.split_whitespace().any(|word| word == "const");
-    ESCAPE.is_match(text) || POINTER_TYPE.captures_iter(text).any(|found| is_mutable(&found[1]))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -130,36 +108,6 @@ mod tests {
             ("get_image_width(a)", None),
         ] {
             assert_eq!(pixels_are_floats([text].into_iter(), "read_image"), floats, "{text}");
-        }
-    }
-
-    #[test]
-    fn any_way_round_const_is_noticed() {
-        for text in [
-            "((global float *)x)[i] = 1;",
-            "((float* const)x)[i] = 1;",
-            "(float &)x[i] = 1;",
-            "const_cast<float*>(x)[i] = 1;",
-            "((Pair<const int> *)x)->a = 1;",
-            "typedef global float *pointer;",
-            "#define POINTER float *\n",
-            "asm(\"st.global.f32 [%0], 0;\" :: \"l\"(x));",
-            "poke<float *, 4>",
-            "-w",
-        ] {
-            assert!(may_drop_const(text), "{text}");
-        }
-    }
-
-    #[test]
-    fn ordinary_kernels_are_trusted() {
-        for text in [
-            "kernel void f(global const float *x, global float *restrict y) { y[0] = (a * x[0]); }",
-            "float4 v = ((global const float4 *)x)[i];",
-            "typedef float real; real y = (real)n * 2;",
-            "#define AT(x, y) g[(y) * w + (x)]\n",
-        ] {
-            assert!(!may_drop_const(text), "{text}");
         }
     }
 }

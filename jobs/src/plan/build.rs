@@ -89,6 +89,15 @@ impl Plan {
     }
 }
 
+/// Any device can store halves. OpenCL C computes with them only under an extension, and a program
+/// that converts them as it loads or stores them is written to do without that.
+pub(super) fn computes_in_fp16(program: &Program) -> bool {
+    let mentions =
+        |word| program.sources.iter().chain(&program.headers).any(|file| file.text.contains(word));
+    let conversions = ["vload_half", "vloada_half", "vstore_half", "vstorea_half"];
+    mentions("cl_khr_fp16") && !conversions.into_iter().any(mentions)
+}
+
 fn digest(parts: &impl Serialize) -> Digest {
     let mut hasher = Hasher::default();
     rmp_serde::encode::write(&mut hasher, parts).expect("plain data, written to a hasher");

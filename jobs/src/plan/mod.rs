@@ -155,7 +155,7 @@ fn needs(job: &Job) -> Needs {
     let compiled = job.cuda.as_ref().filter(|program| program.binary.is_none());
     Needs {
         fp64: holds(&[DType::F64, DType::C128]),
-        fp16: holds(&[DType::F16]),
+        fp16: holds(&[DType::F16]) && job.opencl.as_deref().is_some_and(build::computes_in_fp16),
         images: job.buffers.iter().any(|buffer| buffer.image),
         nvcc: compiled.is_some_and(|program| program.compiler == spec::Compiler::Nvcc),
     }

@@ -7,6 +7,7 @@ mod arrays;
 mod buffers;
 mod command;
 mod names;
+mod options;
 mod outline;
 mod overrides;
 mod program;

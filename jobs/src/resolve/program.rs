@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::options::{take_directives, words};
 use super::{Files, Submission, names};
 use crate::device::Backend;
 use crate::document;
@@ -31,41 +32,12 @@ fn is_binary(name: &str) -> bool {
 }
 
 /// A program without the user's sources yet.
-fn bare(spec: &ProgramSpec) -> Program {
-    let mut program = Program { compiler: spec.compiler.unwrap_or_default(), ..Program::default() };
-    for option in words(&spec.options) {
-        // OpenCL takes options as one string, with no portable way to quote a space.
-        let spaced = option.strip_prefix("-D").filter(|definition| definition.contains(' '));
-        match spaced.and_then(|definition| definition.split_once('=')) {
-            Some((name, body)) => {
-                let text = format!("#define {name} {body}");
-                program.sources.push(Source { name: "options".into(), text, first_line: 1 });
-            }
-            None => program.options.push(option),
-        }
-    }
-    program
-}
-
-/// Options as copied from a command line, made one to a word: NVRTC would take all of
-/// `-D A=1 -D B=2` as one macro.
-fn words(options: &[String]) -> Vec<String> {
-    let mut words: Vec<String> = Vec::new();
-    for option in options {
-        for (position, piece) in option.split(' ').filter(|piece| !piece.is_empty()).enumerate() {
-            let is_flag = piece.strip_prefix('-').is_some_and(|name| {
-                name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '-')
-            });
-            match words.last_mut() {
-                Some(last) if ["-D", "-U", "-I"].contains(&last.as_str()) => last.push_str(piece),
-                Some(last) if position > 0 && !is_flag && last.starts_with("-D") => {
-                    last.extend([" ", piece]);
-                }
-                _ => words.push(piece.into()),
-            }
-        }
-    }
-    words
+fn bare(backend: Backend, spec: &ProgramSpec) -> Program {
+    let compiler = spec.compiler.unwrap_or_default();
+    let (directives, options) = take_directives(&words(&spec.options), backend, compiler);
+    let source = |text| Source { name: "options".into(), text, first_line: 1 };
+    let sources = directives.into_iter().map(source).collect();
+    Program { sources, options, compiler, ..Program::default() }
 }
 
 pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
@@ -89,7 +61,7 @@ pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
                 fault(".sources", "this file is compiled already, so `defines` cannot reach it");
             }
         }
-        *slot(job, backend) = Some(Arc::new(bare(program)));
+        *slot(job, backend) = Some(Arc::new(bare(backend, program)));
     }
 }
 
@@ -153,7 +125,7 @@ impl<'a> Loader<'a> {
         submission: &Submission,
         skip: impl Fn(&str) -> bool,
     ) -> (Program, Vec<String>) {
-        let (spec, mut program) = (self.spec, bare(self.spec));
+        let (spec, mut program) = (self.spec, bare(self.backend, self.spec));
         self.declare_headers();
         for (position, name) in spec.sources.iter().enumerate().filter(|(_, name)| !skip(name)) {
             let Some(bytes) = self.read(&format!("sources[{position}]"), name) else { break };

@@ -8,6 +8,7 @@ mod chains;
 mod cuda;
 mod files;
 mod mistakes;
+mod options;
 mod programs;
 mod settings;
 mod steps;
@@ -68,6 +69,15 @@ fn fails(outcome: Outcome, kind: &str, words: &[&str]) {
     for word in words {
         assert!(error["message"].as_str().unwrap().contains(word), "no {word:?} in {error}");
     }
+}
+
+/// The site's `env/include`, which its agents let compilers read, as in a conda environment.
+fn readable_folder(site: &mut Site) -> std::path::PathBuf {
+    site.write("env/bin/activate", "");
+    site.write("env/include/README", "");
+    let path = format!("{}:{}", site.path("env/bin").display(), std::env::var("PATH").unwrap());
+    site.set_env("PATH", path);
+    site.path("env/include")
 }
 
 /// One field of every task, by its JSON pointer.

@@ -82,7 +82,7 @@ impl Compilers {
             output = Output { log: output.log + &assembled.log, code: assembled.code };
         }
         let Output { log, code } = output;
-        let binary = code.map(|code| describe(build, code, &log)).transpose()?;
+        let binary = code.map(|code| describe(build, code)).transpose()?;
         Ok(Compiled { log, binary })
     }
 
@@ -191,10 +191,9 @@ fn run_nvcc(
     })
 }
 
-fn describe(build: &Build, code: Vec<u8>, log: &str) -> Result<Binary> {
+fn describe(build: &Build, code: Vec<u8>) -> Result<Binary> {
     let cubin = Cubin::read(&code)?;
-    let trust_const = build.program.binary.is_none() && source::honours_const(build, log);
-    let find = |(index, name): (usize, &String)| cubin.kernel(index, name, trust_const);
+    let find = |(index, name): (usize, &String)| cubin.kernel(index, name);
     let mut kernel_names = cubin.kernel_names();
     kernel_names.extend(source::texts(build).flat_map(kernel_templates));
     kernel_names.sort();

@@ -85,15 +85,14 @@ impl Cubin {
     }
 
     /// The kernel that a job calls `name`: by its probe if it has one, else by its symbol's name.
-    pub fn kernel(&self, probe: usize, name: &str, trust_const: bool) -> Option<Kernel> {
+    pub fn kernel(&self, probe: usize, name: &str) -> Option<Kernel> {
         let probed = |prefix| self.probes.get(&format!("{prefix}{probe}"));
         let symbol = match probed(KERNEL_PROBE) {
             Some(symbol) => &self.kernels.iter().find(|kernel| kernel.symbol == *symbol)?.symbol,
             None => &self.only_kernel_called(name)?.symbol,
         };
-        let params = demangle(probed(TYPE_PROBE).unwrap_or(symbol), false).map(|signature| {
-            param_types(&signature).into_iter().map(|c_type| param(c_type, trust_const)).collect()
-        });
+        let params = demangle(probed(TYPE_PROBE).unwrap_or(symbol), false)
+            .map(|signature| param_types(&signature).into_iter().map(param).collect());
         Some(Kernel { name: name.into(), symbol: symbol.clone(), params, ..Kernel::default() })
     }
 
@@ -166,7 +165,7 @@ fn param_types(signature: &str) -> Vec<&str> {
     types
 }
 
-fn param(c_type: &str, trust_const: bool) -> Param {
+fn param(c_type: &str) -> Param {
     let pointee = c_type.strip_suffix('*');
     let words = || pointee.unwrap_or(c_type).split(' ');
     let bare: Vec<_> = words().filter(|word| !matches!(*word, "const" | "volatile")).collect();
@@ -176,7 +175,7 @@ fn param(c_type: &str, trust_const: bool) -> Param {
         None => Kind::Value(builtin),
     };
     // A struct may have `mutable` fields, so only a built-in type is surely left alone.
-    let read_only = trust_const && builtin.is_some() && words().any(|word| word == "const");
+    let read_only = builtin.is_some() && words().any(|word| word == "const");
     Param { declaration: c_type.into(), kind, bytes: None, read_only }
 }
 
@@ -212,11 +211,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_trusted_const_pointer_is_read_only() {
-        assert_eq!(param("float4 const*", true).kind, Kind::Pointer(Some(DType::F32)));
-        assert!(param("float4 const*", true).read_only);
-        assert!(!param("float4 const*", false).read_only);
-        assert!(!param("float*", true).read_only);
-        assert!(!param("float const**", true).read_only);
+    fn only_a_const_pointer_is_read_only() {
+        assert_eq!(param("float4 const*").kind, Kind::Pointer(Some(DType::F32)));
+        assert!(param("float4 const*").read_only);
+        assert!(!param("float*").read_only);
+        assert!(!param("float const**").read_only);
     }
 }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod launch;
+mod options;
 mod program;
 
 use std::collections::VecDeque;

@@ -12,26 +12,28 @@ use opencl3::error_codes::{self as codes, ClError};
 use opencl3::kernel::{self as cl, Kernel as Handle};
 use opencl3::program::Program;
 
+use super::options::Options;
 use crate::executor::driver::{Binary, Compiled, Error, Kernel, Result};
 use crate::executor::signature::{Kind, Param, builtin_type};
 use crate::executor::source::{self, BuildFolder};
 
 pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
     let folder = BuildFolder::with_headers(build)?;
-    let (program, outcome) = build_source(context, build, &folder)?;
+    let options = Options::of(build);
+    let (program, outcome) = build_source(context, &build.text, &options, &folder)?;
     let log = program.get_build_log(context.default_device()).unwrap_or_default();
-    let mut log = source::apply_line_marks(&build.text, &folder.hide_in(&log));
+    let mut log = source::apply_line_marks(&build.text, &options.restore_in(folder.hide_in(&log)));
     match outcome {
         Ok(()) => {}
         Err(ClError(codes::CL_BUILD_PROGRAM_FAILURE)) => return Ok(Compiled { log, binary: None }),
         Err(ClError(codes::CL_INVALID_BUILD_OPTIONS)) => {
-            log += &format!("\nerror: the driver refuses the options `{}`", options(build));
+            let options = build.program.options.join(" ");
+            log += &format!("\nerror: the driver refuses the options `{options}`");
             return Ok(Compiled { log, binary: None });
         }
         Err(error) => return Err(error.into()),
     }
     let habits = Habits {
-        honours_const: source::honours_const(build, &log),
         reads_floats: source::pixels_are_floats(source::texts(build), "read_image"),
         writes_floats: source::pixels_are_floats(source::texts(build), "write_image"),
     };
@@ -46,22 +48,19 @@ pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
         kernels: kernels.collect::<Result<_>>()?,
         kernel_names,
         prints: source::texts(build).any(|text| text.contains("printf")),
-        stateful: variables.is_ok_and(|bytes| bytes > 0) && options(build).contains("-cl-std="),
+        stateful: variables.is_ok_and(|bytes| bytes > 0) && options.text.contains("-cl-std="),
     };
     Ok(Compiled { log, binary: Some(binary) })
 }
 
-fn options(build: &Build) -> String {
-    build.program.options.join(" ").replace('\0', " ")
-}
-
 fn build_source(
     context: &Context,
-    build: &Build,
+    text: &str,
+    options: &Options,
     folder: &BuildFolder,
 ) -> Result<(Program, opencl3::Result<()>)> {
-    let mut program = Program::create_from_source(context, &format!("{}\n", build.text))?;
-    let options = format!("-cl-kernel-arg-info -I {} {}", folder.name(), options(build));
+    let mut program = Program::create_from_source(context, &format!("{text}\n"))?;
+    let options = format!("-cl-kernel-arg-info -I {} {}", folder.name(), options.text);
     let outcome = program.build(context.devices(), &options);
     Ok((program, outcome))
 }
@@ -69,7 +68,6 @@ fn build_source(
 /// What a program's text adds to the signatures of its kernels.
 #[derive(Clone, Copy)]
 struct Habits {
-    honours_const: bool,
     reads_floats: Option<bool>,
     writes_floats: Option<bool>,
 }
@@ -104,9 +102,7 @@ fn describe_param(kernel: &Handle, index: u32, habits: Habits) -> opencl3::Resul
             };
             ("", kind, access == cl::CL_KERNEL_ARG_ACCESS_READ_ONLY)
         }
-        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL if is_const => {
-            ("global const ", pointer, habits.honours_const)
-        }
+        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL if is_const => ("global const ", pointer, true),
         cl::CL_KERNEL_ARG_ADDRESS_GLOBAL => ("global ", pointer, false),
         cl::CL_KERNEL_ARG_ADDRESS_CONSTANT => ("constant ", pointer, true),
         cl::CL_KERNEL_ARG_ADDRESS_LOCAL => ("local ", Kind::Local, false),
@@ -125,16 +121,17 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(context: &Context, build: &Build, binary: &mut Binary) -> Result<Self> {
+        let options = Options::of(build);
         let loaded = Self {
             kernels: RefCell::default(),
             symbols: binary.kernels.iter().map(|kernel| kernel.symbol.clone()).collect(),
             code: binary.code.clone(),
-            options: options(build),
+            options: options.text.clone(),
         };
         // A driver may give out no binaries, or refuse its own.
         if binary.code.is_empty() || loaded.reload(context).is_err() {
             let (program, outcome) =
-                build_source(context, build, &BuildFolder::with_headers(build)?)?;
+                build_source(context, &build.text, &options, &BuildFolder::with_headers(build)?)?;
             outcome.map_err(unloadable)?;
             loaded.take_kernels(&program)?;
         }

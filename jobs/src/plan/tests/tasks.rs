@@ -121,7 +121,21 @@ fn needs_follow_from_buffers_and_the_compiler() {
     let buffers =
         "x = { dtype = 'f16', shape = [1, 1], image = true }, y = { like = 'x', dtype = 'c128' }";
     let needs = plan(&format!("cuda.compiler = 'nvcc'\nbuffers = {{ {buffers} }}")).needs();
-    assert_eq!(needs, Needs { fp64: true, fp16: true, images: true, nvcc: true });
+    assert_eq!(needs, Needs { fp64: true, fp16: false, images: true, nvcc: true });
+}
+
+#[test]
+fn only_arithmetic_on_halves_needs_fp16() {
+    let needs_fp16 = |code: &str| {
+        let job = format!(
+            "opencl.code = '{code}'\nbuffers.x = {{ dtype = 'f16', shape = 1 }}\n\
+             steps = [{{ kernel = 'k', global = 1 }}]"
+        );
+        Folder::default().plan(&job).needs().fp16
+    };
+    assert!(needs_fp16("#pragma OPENCL EXTENSION cl_khr_fp16 : enable"));
+    assert!(!needs_fp16("#ifndef cl_khr_fp16 … vload_half(i, x)"));
+    assert!(!needs_fp16("read_imagef(x, at)"));
 }
 
 #[test]
