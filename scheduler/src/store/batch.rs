@@ -2,7 +2,7 @@
 //!
 //! A row of `batches` holds results of one job and generation, from any lanes, whose tasks all lie
 //! in one block. So a reader gets tasks in order from one block at a time, whatever the order in
-//! which they ran. Fields are stored by position: a change to them needs a new version of the seal.
+//! which they ran. Fields are stored by position: a new one goes last, with a default.
 
 use bytes::Bytes;
 use kernq_jobs::device::Lane;

@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, AnyPool, ConnectOptions as _, FromRow, SqlStr};
 use tokio::time::timeout;
 
 use super::sql::Sql;
-use super::{Error, Result};
+use super::{Error, Result, seal};
 
 const READERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,8 +19,16 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// In order; a released one never changes. Both engines have the same number of them.
-const SQLITE_MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/1_initial.sql")];
-const POSTGRES_MIGRATIONS: &[&str] = &[include_str!("../../migrations/postgres/1_initial.sql")];
+const SQLITE_MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/sqlite/1_initial.sql"),
+    include_str!("../../migrations/sqlite/2_seal.sql"),
+];
+const POSTGRES_MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/postgres/1_initial.sql"),
+    include_str!("../../migrations/postgres/2_seal.sql"),
+];
+const _: () = assert!(SQLITE_MIGRATIONS.len() == POSTGRES_MIGRATIONS.len());
+const _: () = assert!(SQLITE_MIGRATIONS.len() >= seal::VERSION as usize, "see seal.rs");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {

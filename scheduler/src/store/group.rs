@@ -15,7 +15,6 @@ use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 use super::batch::Tally;
 use super::draft::Draft;
 use super::job::{Contents, NewJob, Outcome, Progress};
-use super::jobs::key_hash;
 use super::seal::seal;
 use super::sql::{Sql, Value, row, sql};
 use super::writer::Write;
@@ -112,7 +111,7 @@ impl<'a> Group<'a> {
         let NewJob { id, about, key, contents } = new;
         self.submissions.push(row![
             *id,
-            key.as_ref().map(|key| key_hash(&about.user, key)),
+            key.as_ref().map(|key| key.hash(&about.user)),
             key.as_ref().map(|key| key.fingerprint),
             contents.body.0.to_vec(),
         ]);

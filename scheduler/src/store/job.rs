@@ -43,6 +43,15 @@ pub struct IdempotencyKey {
     pub fingerprint: Digest,
 }
 
+impl IdempotencyKey {
+    /// What the key is stored under. Only this hash is kept, so no release may change what goes
+    /// into it: a 1, a CRC-32, then the user and the key as MessagePack.
+    pub(super) fn hash(&self, user: &str) -> Digest {
+        let names = rmp_serde::to_vec(&(user, &self.key)).expect("texts are written to memory");
+        Digest::of(&[&[1], &crc32fast::hash(&names).to_le_bytes()[..], &names].concat())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct NewJob {
     pub id: JobId,

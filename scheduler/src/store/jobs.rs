@@ -16,7 +16,7 @@ use super::job::{
     Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Progress, Submitted, Unfinished,
     first_tasks,
 };
-use super::seal::{Body, seal_compact, unseal};
+use super::seal::{Body, unseal};
 use super::sql::sql;
 use super::writer::{Commit, Write};
 use super::{Error, Result, Store};
@@ -57,7 +57,7 @@ impl Store {
     /// The job that this user has already submitted under this key.
     pub async fn replay(&self, user: &str, key: &IdempotencyKey) -> Result<Option<Arc<JobRecord>>> {
         let query = sql("SELECT job, fingerprint FROM submissions WHERE key_hash = ?");
-        match self.0.database.first::<(i64, Vec<u8>)>(query.bind(key_hash(user, key))).await? {
+        match self.0.database.first::<(i64, Vec<u8>)>(query.bind(key.hash(user))).await? {
             None => Ok(None),
             Some((id, first)) if first == key.fingerprint.0 => self.job(id.cast_unsigned()).await,
             Some(_) => Err(Error::KeyReused),
@@ -247,10 +247,6 @@ impl Store {
         }
         error
     }
-}
-
-pub fn key_hash(user: &str, key: &IdempotencyKey) -> Digest {
-    Digest::of(&seal_compact(&(user, &key.key)))
 }
 
 /// The jobs that have not ended, read at start-up.

@@ -1,4 +1,8 @@
 //! The form in which values are stored: a version byte, a CRC-32, then MessagePack.
+//!
+//! Values are never rewritten for a new release, so every version stays readable. A type may gain
+//! fields that have defaults, and variants; in a compact value the fields go last. A release that
+//! does so raises [`VERSION`] and adds a migration, which earlier releases then refuse.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -6,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Error, Result};
 
-const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 const HEADER_BYTES: usize = 5;
 
 /// Keeps the names of fields, so that a release can add some without a new version.
@@ -22,21 +26,28 @@ pub fn seal_compact(value: &impl Serialize) -> Vec<u8> {
 fn seal_with(write: impl FnOnce(&mut Vec<u8>) -> Result<(), rmp_serde::encode::Error>) -> Vec<u8> {
     let mut sealed = vec![VERSION; HEADER_BYTES];
     write(&mut sealed).expect("stored values are plain data, written to memory");
-    let checksum = crc32fast::hash(&sealed[HEADER_BYTES..]);
-    sealed[1..HEADER_BYTES].copy_from_slice(&checksum.to_le_bytes());
+    let checksum = checksum(VERSION, &sealed[HEADER_BYTES..]);
+    sealed[1..HEADER_BYTES].copy_from_slice(&checksum);
     sealed
+}
+
+/// Covers the version too, by starting from it.
+fn checksum(version: u8, value: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(version.wrapping_sub(1).into());
+    hasher.update(value);
+    hasher.finalize().to_le_bytes()
 }
 
 pub fn unseal<T: DeserializeOwned>(sealed: &[u8]) -> Result<T> {
     let damaged = |why: String| Error::Corrupt(format!("a record in the database {why}"));
-    let Some(([version, checksum @ ..], value)) = sealed.split_first_chunk::<HEADER_BYTES>() else {
+    let Some(([version, stored @ ..], value)) = sealed.split_first_chunk::<HEADER_BYTES>() else {
         return Err(damaged("is cut short".into()));
     };
-    if *version != VERSION {
-        return Err(damaged(format!("has version {version}, and this release reads {VERSION}")));
-    }
-    if crc32fast::hash(value).to_le_bytes() != *checksum {
+    if checksum(*version, value) != *stored {
         return Err(damaged("fails its checksum".into()));
+    }
+    if *version > VERSION {
+        return Err(damaged(format!("has version {version}, from a newer release")));
     }
     rmp_serde::from_slice(value).map_err(|error| damaged(format!("can't be read: {error}")))
 }
@@ -58,6 +69,17 @@ impl Body {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn earlier_versions_open_and_later_ones_do_not() {
+        let value = rmp_serde::to_vec(&("saxpy", 1024)).unwrap();
+        let open = |version, checksum: [u8; 4]| {
+            unseal::<(String, u32)>(&[&[version], &checksum[..], &value].concat())
+        };
+        assert_eq!(open(1, crc32fast::hash(&value).to_le_bytes()), Ok(("saxpy".into(), 1024)));
+        let later = open(VERSION + 1, checksum(VERSION + 1, &value));
+        assert!(later.unwrap_err().to_string().contains("a newer release"));
+    }
 
     #[test]
     fn any_flipped_bit_or_lost_tail_is_noticed() {

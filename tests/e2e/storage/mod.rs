@@ -3,6 +3,7 @@
 mod failover;
 mod folder;
 pub mod pair;
+mod releases;
 
 use std::process::Command;
 
