@@ -10,6 +10,12 @@ use crate::task::{TaskError, TaskIndex, TaskSet, TaskState};
 /// An output above this size is a blob of its own.
 pub const MAX_PACKED_OUTPUT_BYTES: u64 = 256 << 10;
 
+/// Whether an output of this size joins the `packed` bytes of its task's earlier ones. A task with
+/// many outputs would otherwise outgrow a message.
+pub fn is_packed(bytes: u64, packed: usize) -> bool {
+    bytes <= MAX_PACKED_OUTPUT_BYTES && packed < 8 * BATCH_BYTES
+}
+
 /// A batch is closed once its outputs and logs pass this size.
 pub const BATCH_BYTES: usize = 1 << 20;
 
@@ -66,14 +72,14 @@ pub struct Record {
 pub struct Timing {
     #[serde(rename = "b")]
     pub build_ns: u64,
-    /// By the device's own events; with `[measure]`, the median of the runs.
+    /// By the device's own events, if it has a clock; with `[measure]`, the median of the runs.
     #[serde(rename = "k")]
     pub kernel_ns: u64,
     /// With `[measure]`, the shortest run and the longest.
     #[serde(rename = "r", default, skip_serializing_if = "Option::is_none")]
     pub kernel_range_ns: Option<(u64, u64)>,
-    /// How long the task held its lane, the build included. Tasks in flight together don't count
-    /// the same time twice, so a lane's totals add up to its busy time.
+    /// How long the task held its lane, the build and the kernels included. Tasks in flight
+    /// together don't count the same time twice, so a lane's totals add up to its busy time.
     #[serde(rename = "t")]
     pub total_ns: u64,
 }

@@ -71,6 +71,8 @@ pub enum ErrorKind {
     Unplaceable,
     /// The task was running on a node or device that was lost, three times.
     Lost,
+    /// A kernel wrote outside its buffers.
+    OutOfBounds,
 }
 
 /// Why a task or a job failed.

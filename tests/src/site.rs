@@ -54,6 +54,13 @@ impl Site {
         self.env.insert(name.into(), value.as_ref().into());
     }
 
+    /// Makes Mesa's rusticl, on the CPU, the only OpenCL driver of later commands.
+    pub fn use_rusticl(&mut self) {
+        self.write("vendors/rusticl.icd", "libRusticlOpenCL.so.1\n");
+        self.set_env("OCL_ICD_VENDORS", self.path("vendors"));
+        self.set_env("RUSTICL_ENABLE", "llvmpipe");
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.dir.path().join(name)
     }

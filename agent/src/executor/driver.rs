@@ -46,7 +46,7 @@ pub trait Driver: Sized {
         &mut self,
         program: &Self::Program,
         name: &str,
-        from: &Self::Memory,
+        from: At<Self::Memory>,
         bytes: u64,
     ) -> Result<()>;
 
@@ -66,9 +66,13 @@ pub trait Driver: Sized {
     /// The caller must leave alone the parts that outstanding transfers use.
     fn staging(&mut self, slot: usize) -> &mut [u8];
     fn allocate(&mut self, bytes: u64) -> Result<Self::Memory>;
+    /// The memory itself, as it is at this moment. See `Limits::in_host_memory`.
+    fn host_view(_memory: &Self::Memory) -> Option<&[u8]> {
+        None
+    }
     fn upload(&mut self, from: Range<usize>, to: At<Self::Memory>) -> Result<()>;
     fn download(&mut self, from: At<Self::Memory>, to: Range<usize>) -> Result<()>;
-    fn fill(&mut self, memory: &Self::Memory, element: &[u8], bytes: u64) -> Result<()>;
+    fn fill(&mut self, to: At<Self::Memory>, element: &[u8], bytes: u64) -> Result<()>;
     /// The two ranges don't overlap.
     fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()>;
     fn launch<'a>(
@@ -96,6 +100,10 @@ pub struct Limits {
     pub compiles_at_launch: bool,
     /// Commands run inside the calls that issue them.
     pub in_thread: bool,
+    /// Its memory is the host's, and can be read with no command.
+    pub in_host_memory: bool,
+    /// It runs each group on one of this many threads of the host.
+    pub host_threads: Option<u64>,
 }
 
 /// What came of running a compiler.
@@ -142,10 +150,23 @@ pub struct Grid {
 }
 
 pub enum Argument<'a, M> {
-    Buffer { memory: &'a M, offset: u64, layout: &'a Layout, image: bool, written: bool },
+    /// The kernel gets the place `offset` bytes into an array of this `layout`.
+    Buffer {
+        array: At<'a, M>,
+        offset: u64,
+        layout: &'a Layout,
+        image: bool,
+        written: bool,
+    },
     Value(&'a [u8]),
     Local(u64),
     Null,
+}
+
+impl<'a, M> Argument<'a, M> {
+    pub fn whole(memory: &'a M, layout: &'a Layout) -> Self {
+        Self::Buffer { array: (memory, 0), offset: 0, layout, image: false, written: true }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

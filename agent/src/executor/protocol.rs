@@ -79,6 +79,11 @@ pub struct Leftover {
     pub too_big_bytes: u64,
     /// The disk has no room for some task's files. It and the tasks not yet begun are `unstarted`.
     pub disk_full: bool,
+    /// They ran, but one of them wrote where it shouldn't. The tasks not yet begun are `unstarted`.
+    /// A `Run` that is `alone` has none, since it knows whom to blame.
+    pub void: TaskSet,
+    /// A kernel may have written anywhere, so this executor must run nothing more.
+    pub is_tainted: bool,
 }
 
 /// What has been printed since the last task ended: after a crash, the guilty task's log.

@@ -92,24 +92,21 @@ impl<'h, D: Driver> Session<'h, D> {
             other: twin.map(|twin| Pipeline::new(twin, host, job, alone)),
             in_thread: false,
             router: &mut self.router,
-            leftover: Leftover::default(),
         };
+        let mut unstarted = TaskSet::new();
         for index in tasks {
             if !run.start(index)? {
-                run.leftover.unstarted = tasks.clone();
-                run.leftover.unstarted.remove_range(..index);
+                unstarted = tasks.clone();
+                unstarted.remove_range(..index);
                 break;
             }
         }
-        run.active.settle()?;
+        run.active.finish()?;
         if run.other.is_some() {
             run.router.observe(run.active.take_tally());
         }
-        for unsaved in [&run.active].into_iter().chain(&run.other).map(Pipeline::unsaved) {
-            run.leftover.disk_full |= !unsaved.is_empty();
-            run.leftover.unstarted |= unsaved;
-        }
-        Ok(run.leftover)
+        unstarted |= run.active.leftover.unstarted;
+        Ok(Leftover { unstarted, ..run.active.leftover })
     }
 }
 
@@ -127,7 +124,6 @@ struct Run<'a, D: Driver> {
     other: Option<Pipeline<'a, D>>,
     in_thread: bool,
     router: &'a mut Router,
-    leftover: Leftover,
 }
 
 impl<'a, D: Driver> Run<'a, D> {
@@ -141,28 +137,36 @@ impl<'a, D: Driver> Run<'a, D> {
             Err(error) => self.active.refuse(index, error)?,
             Ok((_, None)) => self.host.outbox.push_filtered(index),
             Ok((_, Some(task))) if task.memory() > self.memory => {
-                self.leftover.too_big.insert(index);
-                self.leftover.too_big_bytes = self.leftover.too_big_bytes.max(task.memory());
+                let leftover = &mut self.active.leftover;
+                leftover.too_big.insert(index);
+                leftover.too_big_bytes = leftover.too_big_bytes.max(task.memory());
             }
             Ok((plan, Some(task))) => {
-                self.route(plan, index, &task)?;
+                if !self.route(plan, index, &task)? {
+                    return Ok(false);
+                }
                 self.active.start(plan, index, task)?;
             }
         }
         Ok(true)
     }
 
-    fn route(&mut self, plan: &Plan, index: TaskIndex, task: &Task) -> Result<()> {
-        let Some(other) = &mut self.other else { return Ok(()) };
+    /// False if no more tasks are to start.
+    fn route(&mut self, plan: &Plan, index: TaskIndex, task: &Task) -> Result<bool> {
+        let Some(other) = &mut self.other else { return Ok(true) };
         let (program, variant) = (self.job.program_key, plan.variant(index));
         let likeness = Likeness { program, variant, memory: task.memory() };
         self.router.observe(self.active.take_tally());
         if self.router.route(likeness, plan.task_count()) != self.in_thread {
-            self.active.settle()?;
+            self.active.finish()?;
+            if !self.active.claim(index)? {
+                return Ok(false);
+            }
             self.active.take_tally();
+            other.leftover = std::mem::take(&mut self.active.leftover);
             std::mem::swap(&mut self.active, other);
             self.in_thread = !self.in_thread;
         }
-        Ok(())
+        Ok(true)
     }
 }

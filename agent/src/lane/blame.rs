@@ -141,7 +141,10 @@ impl Accident {
 
     fn error(&self, shift: &Shift, phase: Phase) -> TaskError {
         let hint = match self.death() {
-            Some(Death::BadAddress) => "; look for an index that is out of bounds",
+            Some(Death::BadAddress) => {
+                "; look for an index that is out of bounds, or for private arrays that overflow \
+                 the stack and need a smaller `local`"
+            }
             Some(Death::FromOutside) => "; the node may have run out of memory",
             _ => "",
         };

@@ -206,8 +206,9 @@ impl Executor {
     }
 }
 
-/// PoCL keeps the private arrays of a whole group, of up to 4,096 work-items, on one thread's stack.
-const STACK_BYTES: u64 = 64 << 20;
+/// PoCL keeps the private arrays of a whole group on one thread's stack. In the largest group that
+/// an executor picks, this gives each work-item the 512 KiB that a CUDA thread may have.
+const STACK_BYTES: u64 = 136 << 20;
 
 fn spawn(
     agent: &Agent,

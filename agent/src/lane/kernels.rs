@@ -42,9 +42,10 @@ pub fn run(shift: &Shift, tasks: TaskSet) {
         let first_in_executor = tasks.min().filter(|_| !executor.used);
         match run.stream(&mut executor, pass, &tasks, &mut watch) {
             Ok(leftover) => {
-                run.finish(leftover);
+                let is_tainted = leftover.is_tainted;
+                next = run.finish(pass, leftover).map(|suspect| (Pass::OneByOne, [suspect].into()));
                 // It would remember a build that failed only because the disk was full.
-                if !shift.agent.ledger.lock().is_paused() {
+                if !is_tainted && !shift.agent.ledger.lock().is_paused() {
                     shift.pool.put(executor);
                 }
             }
@@ -86,7 +87,7 @@ impl Run<'_> {
         loop {
             match executor.receive(&mut look)? {
                 Reply::Results(batch) => self.accept(executor, batch)?,
-                Reply::Finished(leftover) if self.got_anywhere(executor, &leftover) => {
+                Reply::Finished(leftover) if self.got_anywhere(executor, pass, &leftover) => {
                     return Ok(leftover);
                 }
                 _ => return Err(Fault::Garbled("no results for its tasks".into())),
@@ -94,11 +95,17 @@ impl Run<'_> {
         }
     }
 
-    fn got_anywhere(&self, executor: &Executor, leftover: &Leftover) -> bool {
+    fn got_anywhere(&self, executor: &Executor, pass: Pass, leftover: &Leftover) -> bool {
         self.last_batch.is_some()
             || executor.stop.is_raised()
             || leftover.disk_full
             || !leftover.too_big.is_disjoint(&self.unreported)
+            || self.suspect(pass, leftover).is_some()
+    }
+
+    /// The oldest task whose result is void. Running it by itself either fails or clears it.
+    fn suspect(&self, pass: Pass, leftover: &Leftover) -> Option<TaskIndex> {
+        (&leftover.void & &self.unreported).min().filter(|_| pass == Pass::Together)
     }
 
     fn accept(&mut self, executor: &Executor, mut batch: Batch) -> Result<(), Fault> {
@@ -136,8 +143,11 @@ impl Run<'_> {
         Ok(files)
     }
 
-    fn finish(self, leftover: Leftover) {
-        let Self { shift, unreported, .. } = self;
+    /// Gives the task that must run next, if any.
+    fn finish(self, pass: Pass, leftover: Leftover) -> Option<TaskIndex> {
+        let suspect = self.suspect(pass, &leftover).filter(|_| !self.shift.is_aborted());
+        let Self { shift, mut unreported, .. } = self;
+        unreported -= TaskSet::from_iter(suspect);
         let too_big = leftover.too_big & &unreported;
         if !too_big.is_empty() {
             shift.hand_back(too_big, Return::TooBig { bytes: leftover.too_big_bytes });
@@ -148,6 +158,7 @@ impl Run<'_> {
             shift.hand_back(stopped_at.into_iter().collect(), Return::DeviceLost);
         }
         shift.agent.ledger.lock().end_run(shift.lane, &unreported);
+        suspect
     }
 
     fn accident(

@@ -48,11 +48,14 @@ fn retries_count_only_the_tasks_own_faults(target: Target) {
 fn tasks_that_wait_behind_a_hang_move_to_another_node() {
     let mut cluster = Cluster::with_agent(&[]);
     let id = submit_to(&cluster, Target::Cpu, &unruly_job(Target::Cpu, 3000, -1, 1500, ""));
-    let succeeded = |cluster: &Cluster| cluster.job(id)["tasks"]["succeeded"].as_u64().unwrap();
-    kernq_tests::until("the hang is reached", || succeeded(&cluster) >= 1490);
+    // The last results before the hang wait with it, for their inspection.
+    let succeeded = || cluster.job(id)["tasks"]["succeeded"].as_u64().unwrap();
+    kernq_tests::until("the hang is near", || succeeded() >= 1300);
     cluster.add_agent("b", &[]);
-    // A few are in flight with the one that hangs, and stay.
-    kernq_tests::until("the rest have run", || succeeded(&cluster) >= 2990);
+    // Three may be in flight behind the one that hangs, and stay.
+    kernq_tests::until("the rest have run", || {
+        cluster.tasks(id)[1504..].iter().all(|task| task["state"] == "succeeded")
+    });
     assert_ne!(cluster.tasks(id)[1500]["state"], "succeeded");
     cluster.kernq(&["cancel", &id.to_string()]);
 }

@@ -3,6 +3,7 @@
 //! Most kernels are written once, in the few words that [`with_code`] defines for both backends.
 
 mod arguments;
+mod bounds;
 mod buffers;
 mod chains;
 mod cuda;
@@ -13,6 +14,7 @@ mod programs;
 mod settings;
 mod steps;
 mod sweeps;
+mod times;
 mod tuning;
 mod warmth;
 

@@ -9,6 +9,7 @@ on_every_target!(
     a_large_input_is_whole_for_every_task,
     a_long_sweep_gives_each_task_its_own_result,
     buffers_larger_than_staging_memory_are_streamed,
+    many_small_outputs_are_all_kept,
     wide_elements_fill_any_length,
     a_result_does_not_wait_for_the_next_task,
 );
@@ -22,6 +23,7 @@ fn a_large_input_is_whole_for_every_task(target: Target) {
     let mut ways = vec![
         (launch, "KERNEL spoil(GLOBAL int *x) { x[9] = 7; }"),
         (launch, "KERNEL spoil(GLOBAL const int *x) { ((GLOBAL int *)x)[9] = 7; }"),
+        (launch, "#define R GLOBAL int *\nKERNEL spoil(GLOBAL const int *x) { ((R)x)[9] += 2; }"),
         ("{ set = 'x', value = 7 }", ""),
         ("{ copy = 'seven', to = 'x', to_offset = 9 }", ""),
     ];
@@ -80,6 +82,15 @@ fn buffers_larger_than_staging_memory_are_streamed(target: Target) {
     fails(site.run(target, &with_code(job, ADD)), "mismatch", &["1 of", &worst]);
 }
 
+fn many_small_outputs_are_all_kept(target: Target) {
+    let buffer = |n| {
+        format!("buffers.b{n} = {{ dtype = 'i32', shape = [65536], fill = {n}, output = true }}\n")
+    };
+    let steps = "steps = [{ kernel = 'add', global = [1], args = ['b0', { i32 = 0 }] }]";
+    let site = succeed(target, &((0..160).map(buffer).collect::<String>() + steps), ADD);
+    assert!((0..160).all(|n| output::<i32>(&site, &format!("b{n}")) == vec![n; 65536]));
+}
+
 fn wide_elements_fill_any_length(target: Target) {
     let job = "
         buffers.a = { dtype = 'i16', shape = [1001], fill = 258, output = true }
@@ -110,6 +121,25 @@ fn a_result_does_not_wait_for_the_next_task(target: Target) {
         until("20 tasks have succeeded", || cluster.job(id)["tasks"]["succeeded"] == 20);
         cluster.kernq(&["cancel", &id.to_string()]);
     }
+}
+
+/// With a barrier, PoCL keeps the arrays of a whole group at once.
+#[test]
+fn large_private_arrays_fit_the_group_that_is_picked() {
+    let code = "KERNEL pick(GLOBAL int *y) {
+        volatile int row[SIZE];
+        for (int at = 0; at < SIZE; at += 512) row[at] = ID(0) + at;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        y[ID(0)] = row[ID(0) % 8 * 512];
+    }";
+    let job = "
+        defines = ['SIZE']
+        sweep.SIZE = [4096, 100_000]
+        buffers.y = { dtype = 'i32', shape = [65536], output = true }
+        steps = [{ kernel = 'pick', global = ['y.size'], args = ['y'] }]";
+    let site = succeed(Target::Cpu, job, code);
+    let expected: Vec<i32> = (0..65536).map(|i| i + i % 8 * 512).collect();
+    assert!(["0/y", "1/y"].iter().all(|name| output::<i32>(&site, name) == expected));
 }
 
 #[test]

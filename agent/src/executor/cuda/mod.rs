@@ -157,8 +157,14 @@ impl Driver for Cuda {
         })
     }
 
-    fn set_symbol(&mut self, module: &Module, name: &str, from: &Memory, bytes: u64) -> Result<()> {
-        self.copy_addresses(from.0, module.variable(name, bytes)?.address, bytes)
+    fn set_symbol(
+        &mut self,
+        module: &Module,
+        name: &str,
+        from: At<Memory>,
+        bytes: u64,
+    ) -> Result<()> {
+        self.copy_addresses(from.0.0 + from.1, module.variable(name, bytes)?.address, bytes)
     }
 
     fn begin(&mut self, slot: usize) -> Result<()> {
@@ -204,11 +210,11 @@ impl Driver for Cuda {
         check(unsafe { sys::cuMemcpyDtoHAsync_v2(host, from.0 + offset, bytes, stream) })
     }
 
-    fn fill(&mut self, memory: &Memory, element: &[u8], bytes: u64) -> Result<()> {
-        let (stream, address, size) = (self.untimed()?, memory.0, bytes as usize);
+    fn fill(&mut self, (to, offset): At<Memory>, element: &[u8], bytes: u64) -> Result<()> {
+        let (stream, address, size) = (self.untimed()?, to.0 + offset, bytes as usize);
         let word =
             |at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|i| element[(at + i) % element.len()]));
-        // SAFETY: each call stays within the first `bytes` bytes of the allocation.
+        // SAFETY: each call stays within the `bytes` bytes to be filled.
         unsafe {
             if element.iter().all(|byte| *byte == element[0]) {
                 return check(sys::cuMemsetD8Async(address, element[0], size, stream));
@@ -247,7 +253,9 @@ impl Driver for Cuda {
         let mut values: Vec<(u64, Option<&[u8]>)> = Vec::new();
         for arg in args {
             match arg {
-                Argument::Buffer { memory, offset, .. } => values.push((memory.0 + offset, None)),
+                Argument::Buffer { array: (memory, start), offset, .. } => {
+                    values.push((memory.0 + start + offset, None));
+                }
                 Argument::Null => values.push((0, None)),
                 Argument::Value(bytes) => values.push((0, Some(bytes))),
                 Argument::Local(bytes) => shared_bytes += bytes as u32,

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use kernq_jobs::plan::{Arg, Launch, Plan, Runner, Span, Task};
 
+use super::flight::Flight;
 use super::launch;
-use super::pipeline::{Flight, Pipeline};
+use super::pipeline::Pipeline;
 use super::programs::Program;
 use crate::executor::driver::{Argument, Driver, Error, Grid, Result, STAGING_BYTES};
 use crate::executor::progress::Phase;
@@ -111,10 +112,10 @@ impl<'r, 'a, D: Driver> Attempt<'r, 'a, D> {
         if compiles {
             self.sync()?;
         }
-        let blocks = &self.flight.blocks;
+        let buffers = &self.flight.buffers;
         let arguments = args().map(|(arg, param)| match *arg {
             Arg::Buffer { buffer, offset, .. } => Argument::Buffer {
-                memory: blocks[buffer].memory(),
+                array: buffers[buffer].block().at(0),
                 offset,
                 layout: &task.buffers()[buffer].layout,
                 image: launch::is_image(job.buffers[buffer].image, param),
@@ -171,14 +172,18 @@ impl<D: Driver> Runner for Attempt<'_, '_, D> {
     fn copy(&mut self, from: usize, to: usize, span: Span) -> Result<()> {
         self.count_step()?;
         self.make_own(to)?;
-        let (from, to) = (self.flight.blocks[from].memory(), self.flight.blocks[to].memory());
-        self.pipeline.engine.driver.copy((from, span.from_offset), (to, span.to_offset), span.bytes)
+        let [from, to] = [from, to].map(|buffer| self.flight.buffers[buffer].block());
+        self.pipeline.engine.driver.copy(
+            from.at(span.from_offset),
+            to.at(span.to_offset),
+            span.bytes,
+        )
     }
 
     fn read(&mut self, buffer: usize, offset: u64, into: &mut [u8]) -> Result<()> {
         let (range, slot) = (self.reserve(into.len())?, self.flight.slot);
-        let memory = self.flight.blocks[buffer].memory();
-        self.pipeline.engine.driver.download((memory, offset), range.clone())?;
+        let from = self.flight.buffers[buffer].block().at(offset);
+        self.pipeline.engine.driver.download(from, range.clone())?;
         self.sync()?;
         into.copy_from_slice(&self.driver().staging(slot)[range]);
         Ok(())

@@ -1,7 +1,8 @@
 //! Gives a task's buffers their memory and first contents.
 //!
 //! Contents that tasks have in common are uploaded once and stay resident. A task gets a copy made
-//! on the device; of a large input, only once a step that could write to it is reached.
+//! on the device; of a large input, only once a step that may write to it is reached. A kernel can
+//! write to anything, so residents are inspected all the same.
 
 use std::rc::Rc;
 
@@ -10,26 +11,25 @@ use kernq_jobs::plan::Initial;
 use kernq_jobs::task::ErrorKind;
 
 use super::attempt::Attempt;
-use super::contents::Contents;
+use super::block::Block;
+use super::contents::{Contents, Key};
+use super::pool::Resident;
 use crate::executor::driver::{Driver, Error, Result, STAGING_BYTES};
 
-/// Below this size a copy costs next to nothing, and also guards against writes out of bounds.
+/// Below this size a copy costs next to nothing.
 const SHARED_BYTES: u64 = 256 << 10;
 
-pub enum Block<M> {
-    Own {
-        memory: M,
-        bytes: u64,
-    },
-    /// A resident input, which must not be written.
-    Shared(Rc<M>),
+/// Where a task has one of its buffers.
+pub enum Holding<M> {
+    Own(Rc<Block<M>>),
+    Shared(Rc<Resident<M>>),
 }
 
-impl<M> Block<M> {
-    pub fn memory(&self) -> &M {
+impl<M> Holding<M> {
+    pub fn block(&self) -> &Block<M> {
         match self {
-            Self::Own { memory, .. } => memory,
-            Self::Shared(memory) => memory,
+            Self::Own(block) => block,
+            Self::Shared(resident) => &resident.block,
         }
     }
 }
@@ -59,8 +59,8 @@ impl<D: Driver> Attempt<'_, '_, D> {
                 }
             }
             if let Some(symbol) = spec.symbol.as_ref().filter(|_| bytes > 0) {
-                let memory = self.flight.blocks[index].memory();
-                self.pipeline.engine.driver.set_symbol(&program.loaded, symbol, memory, bytes)?;
+                let from = self.flight.buffers[index].block().at(0);
+                self.pipeline.engine.driver.set_symbol(&program.loaded, symbol, from, bytes)?;
             }
         }
         Ok(())
@@ -68,27 +68,28 @@ impl<D: Driver> Attempt<'_, '_, D> {
 
     /// Lets a buffer be written.
     pub(super) fn make_own(&mut self, buffer: usize) -> Result<()> {
-        let Block::Shared(resident) = &self.flight.blocks[buffer] else { return Ok(()) };
-        let (resident, bytes) = (Rc::clone(resident), self.bytes(buffer));
-        self.flight.blocks[buffer] = Block::Own { memory: self.allocate(bytes)?, bytes };
-        let own = self.flight.blocks[buffer].memory();
-        self.pipeline.engine.driver.copy((&resident, 0), (own, 0), bytes)
-    }
-
-    pub(super) fn allocate(&mut self, bytes: u64) -> Result<D::Memory> {
-        let engine = &mut *self.pipeline.engine;
-        engine.pool.take(bytes).map_or_else(|| engine.driver.allocate(bytes), Ok)
+        let Holding::Shared(resident) = &self.flight.buffers[buffer] else { return Ok(()) };
+        let resident = Rc::clone(resident);
+        let own = self.take_block(resident.block.bytes)?;
+        self.flight.buffers[buffer] = Holding::Own(Rc::clone(&own));
+        self.driver().copy(resident.block.at(0), own.at(0), own.bytes)
     }
 
     pub(super) fn fill(&mut self, buffer: usize, element: &[u8]) -> Result<()> {
-        match self.bytes(buffer) {
+        let block = self.flight.buffers[buffer].block();
+        match block.bytes {
             0 => Ok(()),
-            bytes => self.pipeline.engine.driver.fill(
-                self.flight.blocks[buffer].memory(),
-                element,
-                bytes,
-            ),
+            bytes => self.pipeline.engine.driver.fill(block.at(0), element, bytes),
         }
+    }
+
+    fn take_block(&mut self, bytes: u64) -> Result<Rc<Block<D::Memory>>> {
+        self.pipeline.engine.pool.take(bytes).map_or_else(|| self.new_block(bytes).map(Rc::new), Ok)
+    }
+
+    fn new_block(&mut self, bytes: u64) -> Result<Block<D::Memory>> {
+        let paint = self.pipeline.engine.pool.next_paint();
+        Block::new(self.driver(), bytes, paint)
     }
 
     fn bytes(&self, buffer: usize) -> u64 {
@@ -96,26 +97,35 @@ impl<D: Driver> Attempt<'_, '_, D> {
     }
 
     fn add_filled(&mut self, buffer: usize, element: &[u8]) -> Result<()> {
-        let bytes = self.bytes(buffer);
-        let memory = self.allocate(bytes)?;
-        self.flight.blocks.push(Block::Own { memory, bytes });
+        let block = self.take_block(self.bytes(buffer))?;
+        self.flight.buffers.push(Holding::Own(block));
         self.fill(buffer, element)
     }
 
     fn add_contents(&mut self, buffer: usize, contents: Contents) -> Result<()> {
         let bytes = self.bytes(buffer);
         if let Some(resident) = self.resident(buffer, contents)? {
-            self.flight.blocks.push(Block::Shared(resident));
-            return if bytes < SHARED_BYTES { self.make_own(buffer) } else { Ok(()) };
+            self.flight.residents.push((buffer, Rc::clone(&resident)));
+            self.flight.buffers.push(Holding::Shared(resident));
+            let is_trusted =
+                !self.pipeline.alone && !self.pipeline.job.history.writes_to_inputs.get();
+            return if bytes >= SHARED_BYTES && is_trusted {
+                Ok(())
+            } else {
+                self.make_own(buffer)
+            };
         }
-        let memory = self.allocate(bytes)?;
-        let uploaded = self.upload(contents, &memory, bytes);
-        self.flight.blocks.push(Block::Own { memory, bytes });
-        uploaded
+        let block = self.take_block(bytes)?;
+        self.flight.buffers.push(Holding::Own(Rc::clone(&block)));
+        self.upload(contents, &block)
     }
 
     /// The resident copy of these contents, made now if they are likely to be wanted again.
-    fn resident(&mut self, buffer: usize, contents: Contents) -> Result<Option<Rc<D::Memory>>> {
+    fn resident(
+        &mut self,
+        buffer: usize,
+        contents: Contents,
+    ) -> Result<Option<Rc<Resident<D::Memory>>>> {
         let key = contents.key(self.bytes(buffer));
         if key.bytes == 0 || self.frugal {
             return Ok(None);
@@ -133,20 +143,30 @@ impl<D: Driver> Attempt<'_, '_, D> {
         if !self.pipeline.engine.pool.make_room(key.bytes) {
             return Ok(None);
         }
-        let memory = Rc::new(self.allocate(key.bytes)?);
-        self.upload(contents, &memory, key.bytes)?;
-        // Tasks in other slots will read it without waiting for this one.
-        self.sync()?;
-        self.pipeline.engine.pool.add_resident(key, Rc::clone(&memory));
-        Ok(Some(memory))
+        self.make_resident(key, contents).map(Some)
     }
 
-    fn upload(&mut self, contents: Contents, to: &D::Memory, bytes: u64) -> Result<()> {
+    fn make_resident(&mut self, key: Key, contents: Contents) -> Result<Rc<Resident<D::Memory>>> {
+        let block = self.new_block(key.bytes)?;
+        self.upload(contents, &block)?;
+        // Tasks in other slots will read it without waiting for this one.
+        self.sync()?;
+        let (engine, host) = (&mut *self.pipeline.engine, self.pipeline.host);
+        if engine.lacks_summer_for(&block) {
+            self.flight.while_building(host, || engine.load_summer(host))?;
+        }
+        let checksum = engine.checksum(self.flight.slot, &block)?;
+        let resident = Rc::new(Resident { block, key, checksum });
+        engine.pool.add_resident(Rc::clone(&resident));
+        Ok(resident)
+    }
+
+    fn upload(&mut self, contents: Contents, to: &Block<D::Memory>) -> Result<()> {
         let (mut reader, slot) = (contents.open(&self.pipeline.host.blobs)?, self.flight.slot);
-        for offset in (0..bytes).step_by(STAGING_BYTES) {
-            let piece = self.reserve((bytes - offset).min(STAGING_BYTES as u64) as usize)?;
+        for offset in (0..to.bytes).step_by(STAGING_BYTES) {
+            let piece = self.reserve((to.bytes - offset).min(STAGING_BYTES as u64) as usize)?;
             reader.read(&mut self.driver().staging(slot)[piece.clone()])?;
-            self.driver().upload(piece, (to, offset))?;
+            self.driver().upload(piece, to.at(offset))?;
         }
         Ok(())
     }

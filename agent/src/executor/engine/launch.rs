@@ -110,7 +110,8 @@ pub fn grid(backend: Backend, limits: &Limits, kernel: &Kernel, launch: &Launch)
         ));
     }
     let (global, dimensions) = (launch.global, launch.dimensions);
-    let picked = || (backend == Backend::Cuda).then(|| pick_group(global, limits, kernel));
+    let is_picked_here = backend == Backend::Cuda || limits.host_threads.is_some();
+    let picked = || is_picked_here.then(|| pick_group(global, limits, kernel));
     let Some(local) = launch.local.or(kernel.required_group).or_else(picked) else {
         return Ok(Grid { dimensions, global, local: None });
     };
@@ -144,12 +145,15 @@ pub fn grid(backend: Backend, limits: &Limits, kernel: &Kernel, launch: &Launch)
     Ok(Grid { dimensions, global, local: Some(local) })
 }
 
-/// A group that divides the grid. Rows are kept short where there are several, as stencils like.
-fn pick_group(global: [u64; 3], limits: &Limits, kernel: &Kernel) -> [u64; 3] {
-    let mut room = PICKED_GROUP.min(kernel.max_group_size);
+/// A group that divides the grid. On a GPU, rows are kept short where there are several, as
+/// stencils like. On the host, each thread gets a group, whose private arrays all lie on its stack.
+pub fn pick_group(global: [u64; 3], limits: &Limits, kernel: &Kernel) -> [u64; 3] {
+    let items = global.iter().fold(1_u64, |items, side| items.saturating_mul(*side));
+    let share = limits.host_threads.map_or(items, |threads| items.div_ceil(threads));
+    let mut room = PICKED_GROUP.min(kernel.max_group_size).min(share).max(1);
+    let has_short_rows = limits.host_threads.is_none() && global[1] >= PICKED_GROUP / PICKED_ROW;
     [0, 1, 2].map(|axis| {
-        let row =
-            if axis == 0 && global[1] >= PICKED_GROUP / PICKED_ROW { PICKED_ROW } else { room };
+        let row = if axis == 0 && has_short_rows { PICKED_ROW } else { room };
         let most = room.min(row).min(limits.group_sides[axis]);
         let side = (1..=most).rfind(|side| global[axis].is_multiple_of(*side)).unwrap_or(1);
         room /= side;

@@ -2,17 +2,25 @@
 //!
 //! An [`Engine`] is what stays warm between requests: the context, loaded programs and device
 //! memory. A [`Pipeline`] keeps a few tasks in flight on it. Each is issued by an `attempt`, which
-//! sets up `buffers` and walks the steps, and ends with its `outputs`.
+//! sets up `buffers` and walks the steps, and ends with its `outputs`. A result's `release` waits
+//! for an `inspection` of the memory that its task has used.
 
 mod attempt;
+mod block;
 mod buffers;
+mod built_in;
+mod checksum;
 mod contents;
+mod flight;
+mod inspection;
 mod launch;
 mod outputs;
 mod pipeline;
 mod pool;
 mod programs;
+mod release;
 mod self_test;
+mod unchecked;
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -23,11 +31,14 @@ use std::time::Duration;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::job::Job;
 use kernq_jobs::plan::Plan;
-use kernq_jobs::task::{JobId, TaskError, TaskSet};
+use kernq_jobs::task::{JobId, TaskError, TaskIndex, TaskSet};
 
+use self::checksum::Summer;
+use self::inspection::Used;
 pub use self::pipeline::Pipeline;
 use self::pool::Pool;
 use self::programs::Programs;
+use self::unchecked::History;
 use super::builds::Builds;
 use super::driver::{Driver, Error, Result};
 use super::outbox::Outbox;
@@ -59,6 +70,10 @@ impl<'a> Host<'a> {
             blobs: setup.blobs.clone(),
         })
     }
+
+    fn output_path(&self, job: JobId, task: TaskIndex, position: usize) -> PathBuf {
+        protocol::output_path(&self.scratch, job, task, position)
+    }
 }
 
 /// A job that the lane has defined.
@@ -70,13 +85,14 @@ pub struct Defined {
     pub program_key: Digest,
     /// How long its last task took.
     pace: Cell<Option<Duration>>,
+    history: History,
 }
 
 impl Defined {
     pub fn new(id: JobId, job: Arc<Job>) -> Self {
         let plan = plan_of(&job);
         let program_key = plan.as_ref().map_or(Digest([0; 32]), Plan::program_key);
-        Self { id, job, plan, program_key, pace: Cell::new(None) }
+        Self { id, job, plan, program_key, pace: Cell::new(None), history: History::default() }
     }
 }
 
@@ -84,6 +100,8 @@ pub struct Engine<D: Driver> {
     driver: D,
     programs: Programs<D>,
     pool: Pool<D::Memory>,
+    used: Used<D::Memory>,
+    summer: Option<Summer<D>>,
     /// A task has begun on it.
     is_awake: bool,
 }
@@ -93,6 +111,8 @@ impl<D: Driver> Engine<D> {
         Self {
             pool: Pool::new(driver.limits().memory),
             programs: Programs::default(),
+            used: Used::default(),
+            summer: None,
             driver,
             is_awake: false,
         }

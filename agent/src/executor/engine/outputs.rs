@@ -11,21 +11,22 @@ use kernq_jobs::digest::Hasher;
 use kernq_jobs::dtype::Layout;
 use kernq_jobs::job::Job;
 use kernq_jobs::plan::{Expected, Task};
-use kernq_jobs::results::{MAX_PACKED_OUTPUT_BYTES, Output, Place};
+use kernq_jobs::results::{Output, Place, is_packed};
 use kernq_jobs::task::{ErrorKind, TaskError};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
-use super::buffers::Block;
+use super::buffers::Holding;
 use super::contents::{Contents, Reader};
-use super::pipeline::Flight;
+use super::flight::Flight;
 use super::{Defined, Host};
 use crate::executor::driver::{Driver, Result, STAGING_BYTES};
-use crate::executor::protocol::output_path;
 
 #[derive(Default)]
 pub struct Collected {
     pub outputs: Vec<Output>,
     pub payload: Vec<u8>,
+    /// Of the outputs that are not packed, each with its position.
+    pub files: Vec<(usize, TempPath)>,
     pub error: Option<TaskError>,
 }
 
@@ -43,7 +44,7 @@ pub fn stage<D: Driver>(
     driver: &mut D,
     job: &Job,
     task: &Task,
-    blocks: &[Block<D::Memory>],
+    buffers: &[Holding<D::Memory>],
 ) -> Result<bool> {
     if wanted(job, task).map(|(.., layout)| layout.bytes()).sum::<u64>() > STAGING_BYTES as u64 {
         return Ok(false);
@@ -51,7 +52,7 @@ pub fn stage<D: Driver>(
     let mut start = 0;
     for (_, holder, layout) in wanted(job, task).filter(|(.., layout)| layout.bytes() > 0) {
         let end = start + layout.bytes() as usize;
-        driver.download((blocks[holder].memory(), 0), start..end)?;
+        driver.download(buffers[holder].block().at(0), start..end)?;
         start = end;
     }
     Ok(true)
@@ -66,7 +67,6 @@ pub fn collect<D: Driver>(
     flight: &Flight<D>,
 ) -> Result<Collected> {
     let (mut collected, mut staged_start) = (Collected::default(), 0);
-    let mut files = Vec::new();
     for (name, holder, layout) in wanted(&job.job, task) {
         let (spec, bytes) = (&job.job.buffers[name], layout.bytes());
         let expected = task.buffers()[name].expect.as_ref();
@@ -80,7 +80,7 @@ pub fn collect<D: Driver>(
             if flight.staged {
                 staged_start = piece.end;
             } else {
-                driver.download((flight.blocks[holder].memory(), offset), piece.clone())?;
+                driver.download(flight.buffers[holder].block().at(offset), piece.clone())?;
                 driver.sync()?;
             }
             let piece = &driver.staging(flight.slot)[piece];
@@ -92,14 +92,10 @@ pub fn collect<D: Driver>(
         }
         if let Some(sink) = sink {
             let (place, file) = sink.finish();
-            files.extend(file.map(|file| (collected.outputs.len(), file)));
+            collected.files.extend(file.map(|file| (collected.outputs.len(), file)));
             let (name, layout) = (spec.name.clone(), Some(layout.clone()));
             collected.outputs.push(Output { name, layout, bytes, place });
         }
-    }
-    for (position, file) in files {
-        let path = output_path(&host.scratch, job.id, flight.index, position);
-        file.persist(path).map_err(|failure| failure.error)?;
     }
     Ok(collected)
 }
@@ -112,9 +108,10 @@ enum Sink {
 
 impl Sink {
     fn new(bytes: u64, payload: &[u8], scratch: &Path) -> Result<Self> {
-        Ok(match bytes {
-            ..=MAX_PACKED_OUTPUT_BYTES => Self::Packed { offset: payload.len() as u64 },
-            _ => Self::File(NamedTempFile::new_in(scratch)?, Box::default()),
+        Ok(if is_packed(bytes, payload.len()) {
+            Self::Packed { offset: payload.len() as u64 }
+        } else {
+            Self::File(NamedTempFile::new_in(scratch)?, Box::default())
         })
     }
 
@@ -129,10 +126,10 @@ impl Sink {
         Ok(())
     }
 
-    fn finish(self) -> (Place, Option<NamedTempFile>) {
+    fn finish(self) -> (Place, Option<TempPath>) {
         match self {
             Self::Packed { offset } => (Place::Packed(offset), None),
-            Self::File(file, hasher) => (Place::Blob(hasher.finish()), Some(file)),
+            Self::File(file, hasher) => (Place::Blob(hasher.finish()), Some(file.into_temp_path())),
         }
     }
 }

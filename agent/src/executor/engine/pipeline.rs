@@ -2,6 +2,7 @@
 //!
 //! Tasks end in the order in which they start. Before anything that could take long, the pipeline
 //! **settles**: it ends all earlier tasks, so that no result waits behind a later task.
+//! Results then wait only for their [`release`](super::release).
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -9,16 +10,20 @@ use std::time::{Duration, Instant};
 
 use kernq_jobs::plan::{Plan, Task};
 use kernq_jobs::results::{MAX_LOG_BYTES, Record, Timing};
-use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet, TaskState};
+use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskState};
 
 use super::attempt::Attempt;
-use super::buffers::Block;
+use super::buffers::Holding;
+use super::flight::Flight;
+use super::inspection::Damage;
 use super::outputs::{self, Collected};
 use super::programs::Built;
+use super::unchecked::Unchecked;
 use super::{Defined, Engine, Host};
 use crate::executor::driver::{Driver, Error, Result, SLOTS};
 use crate::executor::printed::cap;
 use crate::executor::progress::Phase;
+use crate::executor::protocol::Leftover;
 use crate::executor::router::Tally;
 
 /// Tasks in flight can't be taken back, so together they are expected to take no longer than this.
@@ -28,37 +33,21 @@ pub struct Pipeline<'a, D: Driver> {
     pub(super) engine: &'a mut Engine<D>,
     pub(super) host: &'a Host<'a>,
     pub(super) job: &'a Defined,
-    alone: bool,
+    pub(super) alone: bool,
     flights: VecDeque<(Task<'a>, Flight<D>)>,
     /// The last task to be claimed.
     newest: TaskIndex,
-    next_slot: usize,
+    /// The driver's current one.
+    pub(super) slot: usize,
+    /// Up to here, time has been counted as some task's.
     last_end: Instant,
     /// The last task's variant and its program.
     built: Option<(u32, Rc<Built<D>>)>,
     tally: Tally,
-    unsaved: TaskSet,
-}
-
-/// A task that has started and not ended.
-pub(super) struct Flight<D: Driver> {
-    pub index: TaskIndex,
-    pub slot: usize,
-    /// One for each of the job's buffers.
-    pub blocks: Vec<Block<D::Memory>>,
-    pub launches: u64,
-    pub build_time: Duration,
-    /// Its outputs are on their way to the slot's staging memory.
-    pub staged: bool,
-    /// It must end before another task starts.
-    exclusive: bool,
-    prints: bool,
-    /// With `[measure]`, the times of the runs before the last.
-    runs_ns: Vec<u64>,
-    started: Instant,
-    started_us: i64,
-    log: String,
-    error: Option<TaskError>,
+    pub(super) unchecked: Unchecked,
+    pub(super) damage: Damage,
+    /// The tasks that it has started and that have no result.
+    pub leftover: Leftover,
 }
 
 impl<'a, D: Driver> Pipeline<'a, D> {
@@ -71,11 +60,13 @@ impl<'a, D: Driver> Pipeline<'a, D> {
             alone,
             flights,
             newest: 0,
-            next_slot: 0,
+            slot: 0,
             last_end,
             built: None,
             tally,
-            unsaved: TaskSet::new(),
+            unchecked: Unchecked::new(),
+            damage: Damage::default(),
+            leftover: Leftover::default(),
         }
     }
 
@@ -84,10 +75,19 @@ impl<'a, D: Driver> Pipeline<'a, D> {
         while self.flights.len() >= self.depth() {
             self.end_oldest()?;
         }
+        if !self.inspects_in_flight()
+            && self.unchecked.is_due(&self.job.history, self.flights.len())
+        {
+            self.settle()?;
+            self.release_if_sound()?;
+        }
         let before = std::mem::replace(&mut self.newest, index);
         self.publish();
         self.host.page.set_phase(Phase::Running);
-        let stop = self.host.page.must_stop() || !self.unsaved.is_empty();
+        let stop = self.host.page.must_stop()
+            || self.damage.is_found()
+            || self.leftover.disk_full
+            || self.leftover.is_tainted;
         if stop && !self.flights.is_empty() {
             self.newest = before;
             self.publish();
@@ -103,13 +103,14 @@ impl<'a, D: Driver> Pipeline<'a, D> {
             self.settle()?;
             self.finish_run(&mut flight)?;
             flight.runs_ns.clear();
+            self.inspect()?;
             self.engine.pool.clear();
             issued = self.issue(plan, &task, &mut flight, true);
         }
         match issued {
             Err(Error::Task(error)) => flight.error = Some(error),
             Err(Error::DiskFull) => {
-                self.unsaved.insert(index);
+                self.on_disk_full(index);
                 self.settle()?;
                 return self.finish_run(&mut flight).map(drop);
             }
@@ -126,8 +127,8 @@ impl<'a, D: Driver> Pipeline<'a, D> {
         self.settle()?;
         let mut flight = self.take_off(index)?;
         flight.error = Some(error);
-        self.report(flight, Timing::default(), Collected::default());
-        Ok(())
+        let record = self.record(flight, Timing::default());
+        self.send(record, Collected::default())
     }
 
     pub fn settle(&mut self) -> Result<()> {
@@ -142,9 +143,14 @@ impl<'a, D: Driver> Pipeline<'a, D> {
         std::mem::take(&mut self.tally)
     }
 
-    /// The tasks that have no result because the disk is full.
-    pub fn unsaved(&self) -> &TaskSet {
-        &self.unsaved
+    fn on_disk_full(&mut self, index: TaskIndex) {
+        self.leftover.disk_full = true;
+        self.leftover.unstarted.insert(index);
+    }
+
+    /// The host's own memory can be read while the device works.
+    fn inspects_in_flight(&self) -> bool {
+        self.engine.driver.limits().in_host_memory
     }
 
     fn depth(&self) -> usize {
@@ -158,24 +164,9 @@ impl<'a, D: Driver> Pipeline<'a, D> {
     }
 
     fn take_off(&mut self, index: TaskIndex) -> Result<Flight<D>> {
-        let slot = self.next_slot;
-        self.next_slot = (slot + 1) % SLOTS;
-        self.newest = index;
-        let mut flight = Flight {
-            index,
-            slot,
-            blocks: Vec::new(),
-            launches: 0,
-            build_time: Duration::ZERO,
-            staged: false,
-            exclusive: false,
-            prints: false,
-            runs_ns: Vec::new(),
-            started: Instant::now(),
-            started_us: jiff::Timestamp::now().as_microsecond(),
-            log: String::new(),
-            error: None,
-        };
+        let slot = (self.slot + 1) % SLOTS;
+        (self.slot, self.newest) = (slot, index);
+        let mut flight = Flight::new(index, slot);
         let Engine { driver, is_awake, .. } = &mut *self.engine;
         if std::mem::replace(is_awake, true) {
             driver.begin(slot)?;
@@ -214,6 +205,7 @@ impl<'a, D: Driver> Pipeline<'a, D> {
             self.settle()?;
         }
         if bloated {
+            self.inspect()?;
             self.engine.pool.shrink();
         }
         let (warmup, runs) = measure.map_or((0, 1), |measure| (measure.warmup, measure.runs));
@@ -221,10 +213,14 @@ impl<'a, D: Driver> Pipeline<'a, D> {
             Attempt::new(self, flight, plan, task, program, frugal).run()?;
             let kernel_ns = self.finish_run(flight)?;
             flight.runs_ns.extend((run > warmup.into()).then_some(kernel_ns));
+            // A second run could undo what the first did to an input.
+            if run == 1 {
+                self.inspect()?;
+            }
         }
         Attempt::new(self, flight, plan, task, program, frugal).run()?;
         flight.staged =
-            outputs::stage(&mut self.engine.driver, &self.job.job, task, &flight.blocks)?;
+            outputs::stage(&mut self.engine.driver, &self.job.job, task, &flight.buffers)?;
         Ok(())
     }
 
@@ -252,7 +248,7 @@ impl<'a, D: Driver> Pipeline<'a, D> {
     fn finish_run(&mut self, flight: &mut Flight<D>) -> Result<u64> {
         self.engine.driver.end()?;
         let (kernel_ns, _) = self.wait(flight)?;
-        self.release(flight);
+        self.give_back_memory(flight);
         Ok(kernel_ns)
     }
 
@@ -266,11 +262,17 @@ impl<'a, D: Driver> Pipeline<'a, D> {
         Ok((kernel_ns, self.host.printed.take()?))
     }
 
-    fn release(&mut self, flight: &mut Flight<D>) {
-        for block in flight.blocks.drain(..) {
-            if let Block::Own { memory, bytes } = block {
-                self.engine.pool.give(memory, bytes);
+    fn give_back_memory(&mut self, flight: &mut Flight<D>) {
+        let Engine { pool, used, .. } = &mut *self.engine;
+        // Backwards, so that the next run finds each block as the same buffer.
+        for (buffer, holding) in flight.buffers.drain(..).enumerate().rev() {
+            if let Holding::Own(block) = holding {
+                used.add_block(buffer, &block);
+                pool.give(block);
             }
+        }
+        for (buffer, resident) in flight.residents.drain(..) {
+            used.add_resident(buffer, resident);
         }
     }
 
@@ -282,11 +284,11 @@ impl<'a, D: Driver> Pipeline<'a, D> {
             Some(_) => Ok(Collected::default()),
             None => outputs::collect(&mut self.engine.driver, self.host, self.job, &task, &flight),
         };
-        self.release(&mut flight);
+        self.give_back_memory(&mut flight);
         let collected = match collected {
             Err(Error::Task(error)) => Collected { error: Some(error), ..Collected::default() },
             Err(Error::DiskFull) => {
-                self.unsaved.insert(flight.index);
+                self.on_disk_full(flight.index);
                 self.publish();
                 return Ok(());
             }
@@ -298,48 +300,38 @@ impl<'a, D: Driver> Pipeline<'a, D> {
             let (least, median, most) = spread(&mut flight.runs_ns);
             (timing.kernel_ns, timing.kernel_range_ns) = (median, Some((least, most)));
         }
-        self.report(flight, timing, collected);
+        let record = self.record(flight, timing);
+        if self.alone {
+            self.judge(&task, record, collected)?;
+        } else {
+            self.unchecked.push(record, collected);
+        }
+        if self.inspects_in_flight() && self.unchecked.is_due(&self.job.history, 0) {
+            self.release_if_sound()?;
+        }
+        self.publish();
         Ok(())
     }
 
-    fn report(&mut self, flight: Flight<D>, mut timing: Timing, collected: Collected) {
-        let now = Instant::now();
-        let total = now - flight.started.max(std::mem::replace(&mut self.last_end, now));
-        self.job.pace.set(Some(total.saturating_sub(flight.build_time)));
+    /// Counts a task's time. Its outputs and its state are left to its release.
+    fn record(&mut self, flight: Flight<D>, mut timing: Timing) -> Record {
+        // Its kernels may have run while the task before it was being counted. Later tasks then get
+        // that much less, so that the totals still add up to the time that has passed.
+        let began = flight.started.max(self.last_end);
+        let least = flight.build_time + Duration::from_nanos(timing.kernel_ns);
+        let total = began.elapsed().max(least);
+        self.last_end = began + total;
+        self.job.pace.set(Some(total - flight.build_time));
         timing.total_ns = total.as_nanos() as u64;
         timing.build_ns = flight.build_time.as_nanos() as u64;
         self.tally.tasks += 1;
         self.tally.launches += flight.launches;
         self.tally.kernel_ns += timing.kernel_ns;
 
-        let Collected { outputs, payload, error } = collected;
-        let error = flight.error.or(error);
-        let state = match &error {
-            None => TaskState::Succeeded,
-            Some(error) if self.job.job.skip_on.contains(&error.kind) => TaskState::Skipped,
-            Some(_) => TaskState::Failed,
-        };
-        let mut log = flight.log;
+        let Flight { index, started_us, mut log, error, .. } = flight;
         cap(&mut log, MAX_LOG_BYTES);
-        let (index, started_us) = (flight.index, flight.started_us);
-        let record = Record { index, state, attempts: 1, started_us, timing, outputs, error, log };
-        self.host.outbox.push(record, &payload);
-        if self.alone {
-            self.host.outbox.flush();
-        }
-        self.publish();
-    }
-}
-
-impl<D: Driver> Flight<D> {
-    /// Does something whose time counts as building. No other task may be in flight.
-    pub fn while_building<T>(&mut self, host: &Host, work: impl FnOnce() -> T) -> T {
-        let start = Instant::now();
-        host.page.set_phase(Phase::Building);
-        let outcome = work();
-        host.page.set_phase(Phase::Running);
-        self.build_time += start.elapsed();
-        outcome
+        let (state, outputs) = (TaskState::Running, Vec::new());
+        Record { index, state, attempts: 1, started_us, timing, outputs, error, log }
     }
 }
 

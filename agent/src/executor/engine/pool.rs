@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::block::{Block, Paint};
 use super::contents::Key;
 use crate::executor::driver::SLOTS;
 
@@ -11,17 +12,26 @@ const SPARE_BYTES: u64 = 64 << 20;
 const SPARE_SIZES: usize = 1024;
 const MOST_RESIDENTS: usize = 1024;
 
+/// An input that stays on the device.
+pub struct Resident<M> {
+    pub block: Block<M>,
+    pub key: Key,
+    /// Of the block, as it was uploaded.
+    pub checksum: u32,
+}
+
 pub struct Pool<M> {
     /// By exact size, so that a block has no slack in which an earlier task's bytes could stay.
-    free: HashMap<u64, Vec<M>>,
+    free: HashMap<u64, Vec<Rc<Block<M>>>>,
     free_bytes: u64,
-    /// With the tick of their last use. Nothing ever writes to them.
-    residents: HashMap<Key, (Rc<M>, u64)>,
+    /// With the tick of their last use.
+    residents: HashMap<Key, (Rc<Resident<M>>, u64)>,
     resident_bytes: u64,
     resident_budget: u64,
     tick: u64,
     /// The contents last asked for, by the buffer's position in its job.
     asked: HashMap<usize, Key>,
+    paints: u32,
 }
 
 impl<M> Pool<M> {
@@ -34,19 +44,25 @@ impl<M> Pool<M> {
             resident_budget: device_memory / 5 * 2,
             tick: 0,
             asked: HashMap::new(),
+            paints: 0,
         }
     }
 
+    pub fn next_paint(&mut self) -> Paint {
+        self.paints = self.paints.wrapping_add(1);
+        Paint::numbered(self.paints)
+    }
+
     /// Its contents are an earlier task's, and must all be overwritten.
-    pub fn take(&mut self, bytes: u64) -> Option<M> {
+    pub fn take(&mut self, bytes: u64) -> Option<Rc<Block<M>>> {
         let block = self.free.get_mut(&bytes)?.pop()?;
         self.free_bytes -= bytes;
         Some(block)
     }
 
-    pub fn give(&mut self, block: M, bytes: u64) {
-        self.free.entry(bytes).or_default().push(block);
-        self.free_bytes += bytes;
+    pub fn give(&mut self, block: Rc<Block<M>>) {
+        self.free_bytes += block.bytes;
+        self.free.entry(block.bytes).or_default().push(block);
     }
 
     /// Whether more is free than a full pipeline of such tasks could use.
@@ -56,20 +72,24 @@ impl<M> Pool<M> {
 
     pub fn shrink(&mut self) {
         if self.is_bloated(0) {
-            self.free.clear();
-            self.free_bytes = 0;
+            self.drop_free_blocks();
         }
+    }
+
+    pub fn drop_free_blocks(&mut self) {
+        self.free.clear();
+        self.free_bytes = 0;
     }
 
     pub fn clear(&mut self) {
         *self = Self { resident_budget: self.resident_budget, ..Self::new(0) };
     }
 
-    pub fn resident(&mut self, key: Key) -> Option<Rc<M>> {
+    pub fn resident(&mut self, key: Key) -> Option<Rc<Resident<M>>> {
         self.tick += 1;
-        let (memory, used) = self.residents.get_mut(&key)?;
+        let (resident, used) = self.residents.get_mut(&key)?;
         *used = self.tick;
-        Some(Rc::clone(memory))
+        Some(Rc::clone(resident))
     }
 
     /// Whether this buffer had the same contents the last time that they had to be uploaded.
@@ -86,15 +106,20 @@ impl<M> Pool<M> {
             || self.residents.len() >= MOST_RESIDENTS)
             && let Some((&oldest, _)) = self.residents.iter().min_by_key(|(_, (_, used))| *used)
         {
-            self.residents.remove(&oldest);
-            self.resident_bytes -= oldest.bytes;
+            self.remove_resident(oldest);
         }
         true
     }
 
-    pub fn add_resident(&mut self, key: Key, memory: Rc<M>) {
-        self.residents.insert(key, (memory, self.tick));
-        self.resident_bytes += key.bytes;
+    pub fn add_resident(&mut self, resident: Rc<Resident<M>>) {
+        self.resident_bytes += resident.key.bytes;
+        self.residents.insert(resident.key, (resident, self.tick));
+    }
+
+    pub fn remove_resident(&mut self, key: Key) {
+        if self.residents.remove(&key).is_some() {
+            self.resident_bytes -= key.bytes;
+        }
     }
 }
 
@@ -111,7 +136,8 @@ mod tests {
         for input in [1, 2, 1, 3] {
             if pool.resident(key(input)).is_none() {
                 assert!(pool.make_room(40));
-                pool.add_resident(key(input), Rc::new(input));
+                let block = Block::around((), 40, 0, pool.next_paint());
+                pool.add_resident(Rc::new(Resident { block, key: key(input), checksum: 0 }));
             }
         }
         assert!(!pool.make_room(101));

@@ -1,30 +1,29 @@
 //! A small kernel with a known answer, which tells a bad device from a bad job.
 
-use kernq_jobs::device::Backend;
-use kernq_jobs::digest::Digest;
 use kernq_jobs::dtype::{DType, Layout};
-use kernq_jobs::job::Program;
-use kernq_jobs::plan::Build;
 
+use super::built_in::BuiltIn;
 use super::{Engine, Host};
-use crate::executor::driver::{Argument, Driver, Error, Grid, Result};
+use crate::executor::driver::{Argument, Driver, Error, Result};
 
-const KERNEL: &str = "self_test";
 const ELEMENTS: u32 = 1024;
 
-const OPENCL: &str = "kernel void self_test(global uint *x) {
+const SELF_TEST: BuiltIn = BuiltIn {
+    name: "self_test",
+    opencl: "kernel void self_test(global uint *x) {
     uint i = get_global_id(0);
     x[i] = x[i] * 3 + i;
-}";
-
-/// PTX, so that a node without NVRTC isn't taken for one with a bad device.
-const CUDA: &str = ".version 6.0
+}",
+    ptx: ".version 6.0
 .target sm_50
 .address_size 64
 .visible .entry self_test(.param .u64 x) {
-    .reg .u32 i, value;
+    .reg .u32 group, size, i, value;
     .reg .u64 address;
-    mov.u32 i, %ctaid.x;
+    mov.u32 group, %ctaid.x;
+    mov.u32 size, %ntid.x;
+    mov.u32 i, %tid.x;
+    mad.lo.u32 i, group, size, i;
     ld.param.u64 address, [x];
     mad.wide.u32 address, i, 4, address;
     ld.u32 value, [address];
@@ -32,7 +31,8 @@ const CUDA: &str = ".version 6.0
     st.u32 [address], value;
     ret;
 }
-";
+",
+};
 
 impl<D: Driver> Engine<D> {
     /// Any failure is the device's, and so breaks the executor.
@@ -50,28 +50,14 @@ impl<D: Driver> Engine<D> {
     }
 
     fn run_self_test(&mut self, host: &Host, input: &[u32]) -> Result<Vec<u32>> {
-        let binary = (D::BACKEND == Backend::Cuda).then(|| CUDA.into());
-        let build = Build {
-            key: Digest::of([OPENCL, CUDA].concat().as_bytes()),
-            text: OPENCL.into(),
-            program: &Program { binary, ..Program::default() },
-            kernels: &[KERNEL.into()],
-        };
-        let Self { driver, programs, .. } = self;
-        let built =
-            programs.get(build.key).map_or_else(|| programs.build(driver, host, &build), Ok)?;
-        let program = built.program.as_ref().map_err(Clone::clone)?;
-        let (kernel, _) = super::launch::find_kernel(&program.binary, KERNEL)?;
-
+        let (built, driver) = (self.build_in(host, &SELF_TEST)?, &mut self.driver);
         let (layout, bytes) =
             (&Layout { dtype: DType::U32, shape: vec![ELEMENTS.into()] }, size_of_val(input));
         driver.begin(0)?;
         let memory = &driver.allocate(bytes as u64)?;
         driver.staging(0)[..bytes].copy_from_slice(bytemuck::cast_slice(input));
         driver.upload(0..bytes, (memory, 0))?;
-        let grid = Grid { dimensions: 1, global: [ELEMENTS.into(), 1, 1], local: Some([1; 3]) };
-        let argument = Argument::Buffer { memory, offset: 0, layout, image: false, written: true };
-        driver.launch(&program.loaded, kernel, grid, [argument].into_iter())?;
+        SELF_TEST.launch(driver, &built, ELEMENTS.into(), [Argument::whole(memory, layout)])?;
         driver.download((memory, 0), 0..bytes)?;
         driver.end()?;
         driver.wait(0)?;

@@ -15,32 +15,54 @@ use opencl3::memory::{self, Buffer, ClMem, Image, cl_image_desc, cl_image_format
 use opencl3::types::cl_mem;
 
 use super::OpenCl;
-use crate::executor::driver::{Argument, Driver, Error, Grid, Result};
+use super::memory::Memory;
+use crate::executor::driver::{Argument, At, Driver, Error, Grid, Result};
 
-/// What a kernel gets in place of a buffer of the engine's.
+/// What a kernel gets for an array.
 enum View {
+    Whole(cl_mem),
     Part(Buffer<u8>),
-    Copy { copy: Buffer<u8>, offset: u64, bytes: u64 },
-    Image { image: Image, region: [usize; 3] },
+    /// Of all the memory, so that writes to its guard zones come back too. It lies `shift` bytes
+    /// into `copy`, which makes the `part` aligned.
+    Copy {
+        part: Buffer<u8>,
+        copy: Memory,
+        shift: u64,
+    },
+    Image {
+        image: Image,
+        region: [usize; 3],
+    },
 }
 
 struct Passed<'a> {
-    buffer: &'a Buffer<u8>,
-    view: Option<View>,
+    array: At<'a, Memory>,
+    view: View,
+    /// As far as the parameter's type tells.
     written: bool,
 }
 
 impl Passed<'_> {
     fn handle(&self) -> cl_mem {
         match &self.view {
-            None => self.buffer.get(),
-            Some(View::Part(buffer) | View::Copy { copy: buffer, .. }) => buffer.get(),
-            Some(View::Image { image, .. }) => image.get(),
+            View::Whole(handle) => *handle,
+            View::Part(part) | View::Copy { part, .. } => part.get(),
+            View::Image { image, .. } => image.get(),
         }
     }
 
-    fn is_copied_back(&self) -> bool {
-        self.written && matches!(self.view, Some(View::Copy { .. } | View::Image { .. }))
+    fn is_stand_in(&self) -> bool {
+        matches!(self.view, View::Copy { .. } | View::Image { .. })
+    }
+
+    /// Itself, and the other arguments that are the same array.
+    fn aliases<'p>(&self, all: &'p [Self]) -> impl Iterator<Item = &'p Self> {
+        all.iter().filter(|other| std::ptr::eq(other.array.0, self.array.0))
+    }
+
+    /// A `const` can be cast away, so it counts only where copying back could undo other writes.
+    fn is_copied_back(&self, all: &[Self]) -> bool {
+        self.written || (matches!(self.view, View::Copy { .. }) && self.aliases(all).count() == 1)
     }
 }
 
@@ -49,15 +71,15 @@ impl OpenCl {
         &mut self,
         kernel: &Kernel,
         grid: Grid,
-        args: impl Iterator<Item = Argument<'a, Buffer<u8>>>,
+        args: impl Iterator<Item = Argument<'a, Memory>>,
     ) -> Result<()> {
         let mut passed = Vec::new();
         for (index, arg) in args.enumerate() {
             let mut handle: cl_mem = null_mut();
             let (bytes, value): (_, *const c_void) = match arg {
-                Argument::Buffer { memory: buffer, offset, layout, image, written } => {
-                    let view = self.view(buffer, offset, layout, image)?;
-                    passed.push(Passed { buffer, view, written });
+                Argument::Buffer { array, offset, layout, image, written } => {
+                    let view = self.view(array, offset, layout, image)?;
+                    passed.push(Passed { array, view, written });
                     handle = passed[passed.len() - 1].handle();
                     (size_of::<cl_mem>(), (&raw const handle).cast())
                 }
@@ -76,51 +98,53 @@ impl OpenCl {
         let local = grid.local.map(|local| local.map(|side| side as usize));
         let local = local.as_ref().map_or(null(), |local| local.as_ptr());
         let (kernel, dimensions) = (kernel.get(), grid.dimensions as u32);
-        // SAFETY: both sizes have three sides, and every argument is set.
-        let launch = unsafe {
-            self.queue.enqueue_nd_range_kernel(
-                kernel,
-                dimensions,
-                null(),
-                global.as_ptr(),
-                local,
-                &[],
-            )
-        };
-        self.launched(launch.map_err(refused_launch)?)?;
-        passed.iter().filter(|arg| arg.written).try_for_each(|arg| self.copy_back(arg))
+        self.timed(|queue| {
+            // SAFETY: both sizes have three sides, and every argument is set.
+            unsafe {
+                queue.enqueue_nd_range_kernel(
+                    kernel,
+                    dimensions,
+                    null(),
+                    global.as_ptr(),
+                    local,
+                    &[],
+                )
+            }
+            .map_err(refused_launch)
+        })?;
+        passed
+            .iter()
+            .filter(|arg| arg.is_copied_back(&passed))
+            .try_for_each(|arg| self.copy_back(arg))
     }
 
     fn view(
         &mut self,
-        buffer: &Buffer<u8>,
+        array: At<Memory>,
         offset: u64,
         layout: &Layout,
         image: bool,
-    ) -> Result<Option<View>> {
+    ) -> Result<View> {
         if image && offset > 0 {
             return Err(Error::task(ErrorKind::Argument, "an image cannot have an `offset`"));
         }
         if image {
-            return self.image_of(buffer, layout).map(Some);
+            return self.image_of(array, layout);
         }
+        let (memory, start, bytes) = (array.0, array.1 + offset, layout.bytes() - offset);
         if offset == 0 {
-            return Ok(None);
+            return memory.array(start, bytes).map(View::Whole);
         }
-        let bytes = layout.bytes() - offset;
-        if offset.is_multiple_of(self.alignment) && bytes > 0 {
-            // SAFETY: the region is aligned and lies inside the buffer.
-            let part = unsafe { buffer.create_sub_buffer(0, offset as usize, bytes as usize) }?;
-            return Ok(Some(View::Part(part)));
+        let shift = start.next_multiple_of(self.alignment) - start;
+        if shift == 0 {
+            return memory.part(start, bytes).map(View::Part);
         }
-        let copy = self.allocate(bytes)?;
-        if bytes > 0 {
-            self.copy((buffer, offset), (&copy, 0), bytes)?;
-        }
-        Ok(Some(View::Copy { copy, offset, bytes }))
+        let copy = self.allocate(shift + memory.bytes)?;
+        self.copy((memory, 0), (&copy, shift), memory.bytes)?;
+        Ok(View::Copy { part: copy.part(shift + start, bytes)?, copy, shift })
     }
 
-    fn image_of(&mut self, buffer: &Buffer<u8>, layout: &Layout) -> Result<View> {
+    fn image_of(&mut self, (array, start): At<Memory>, layout: &Layout) -> Result<View> {
         let refuse = |kind, why: &str| Error::task(kind, format!("no image of {layout}: {why}"));
         let (image_type, region) = match layout.shape[..] {
             [height, width] => (memory::CL_MEM_OBJECT_IMAGE2D, [width, height, 1]),
@@ -143,20 +167,19 @@ impl OpenCl {
             unsafe { Image::create(&self.context, flags, &format, &description, null_mut()) }
                 .map_err(|error| refuse(ErrorKind::Limit, &format!("the device says {error}")))?;
         let (queue, origin, size) = (self.queue.get(), [0; 3], region.as_ptr());
-        let (from, to, origin) = (buffer.get(), image.get(), origin.as_ptr());
-        // SAFETY: the origin and the region have three sides, and the buffer has the image's size.
+        let (from, start, to, origin) =
+            (array.handle(), start as usize, image.get(), origin.as_ptr());
+        // SAFETY: the origin and the region have three sides, and the array has the image's size.
         self.issued(unsafe {
-            queue::enqueue_copy_buffer_to_image(queue, from, to, 0, origin, size, 0, null())
+            queue::enqueue_copy_buffer_to_image(queue, from, to, start, origin, size, 0, null())
         })?;
         Ok(View::Image { image, region })
     }
 
     /// Copying a stand-in back would undo what the kernel wrote through another argument.
     fn check_aliases(&self, passed: &[Passed]) -> Result<()> {
-        let writers = |buffer: &Buffer<u8>| {
-            passed.iter().filter(|arg| arg.written && arg.buffer.get() == buffer.get()).count()
-        };
-        if passed.iter().any(|arg| arg.is_copied_back() && writers(arg.buffer) > 1) {
+        let writers = |arg: &Passed| arg.aliases(passed).filter(|it| it.written).count();
+        if passed.iter().any(|arg| arg.written && arg.is_stand_in() && writers(arg) > 1) {
             let message = format!(
                 "a buffer that is passed twice and written both ways cannot be an image, and its \
                  offsets must be multiples of {} bytes on this device; declare the parameter that \
@@ -169,16 +192,24 @@ impl OpenCl {
     }
 
     fn copy_back(&mut self, arg: &Passed) -> Result<()> {
+        let (memory, start) = (arg.array.0, arg.array.1 as usize);
         match &arg.view {
-            Some(View::Copy { copy, offset, bytes: bytes @ 1.. }) => {
-                self.copy((copy, 0), (arg.buffer, *offset), *bytes)
-            }
-            Some(View::Image { image, region }) => {
+            View::Copy { copy, shift, .. } => self.copy((copy, *shift), (memory, 0), memory.bytes),
+            View::Image { image, region } => {
                 let (queue, origin, size) = (self.queue.get(), [0; 3], region.as_ptr());
-                let (from, to, origin) = (image.get(), arg.buffer.get(), origin.as_ptr());
+                let (from, to, origin) = (image.get(), memory.handle(), origin.as_ptr());
                 // SAFETY: as when the image was filled from this buffer.
                 self.issued(unsafe {
-                    queue::enqueue_copy_image_to_buffer(queue, from, to, origin, size, 0, 0, null())
+                    queue::enqueue_copy_image_to_buffer(
+                        queue,
+                        from,
+                        to,
+                        origin,
+                        size,
+                        start,
+                        0,
+                        null(),
+                    )
                 })
             }
             _ => Ok(()),

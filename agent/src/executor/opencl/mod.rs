@@ -3,13 +3,14 @@
 #![allow(unsafe_code)]
 
 mod launch;
+mod memory;
 mod options;
 mod program;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr::{null, null_mut};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kernq_jobs::device::Backend;
 use kernq_jobs::plan::Build;
@@ -19,10 +20,11 @@ use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
 use opencl3::error_codes::{self as codes, ClError};
 use opencl3::event::{CL_RUNNING, Event};
-use opencl3::memory::{self, Buffer, ClMem};
+use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR};
 use opencl3::platform::Platform;
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_int};
 
+use self::memory::Memory;
 use super::driver::{
     Argument, At, Binary, Compiled, Driver, Error, Grid, Limits, Result, SLOTS, STAGING_BYTES,
     TIMED_LAUNCHES,
@@ -42,6 +44,8 @@ pub struct OpenCl {
     limits: Limits,
     /// In bytes. A sub-buffer starts at a multiple of it.
     alignment: u64,
+    /// Its events tell the time. Without that, each launch is waited for and timed by the host.
+    has_clock: bool,
 }
 
 struct Slot {
@@ -63,7 +67,22 @@ impl OpenCl {
         let queue = unsafe { CommandQueue::create(&context, id, CL_QUEUE_PROFILING_ENABLE) }?;
         let slots = (0..SLOTS).map(|_| Slot::new(&context, &queue)).collect::<Result<_>>()?;
         let alignment = u64::from(device.mem_base_addr_align()? / 8).max(1);
-        Ok(Self { slots, current: 0, queue, context, limits: limits(device)?, device, alignment })
+        let limits = limits(device)?;
+        let mut opened =
+            Self { slots, current: 0, queue, context, limits, device, alignment, has_clock: true };
+        opened.has_clock = opened.clock_advances()?;
+        Ok(opened)
+    }
+
+    /// Some versions of Mesa's rusticl give every command the same times.
+    fn clock_advances(&mut self) -> Result<bool> {
+        let memory = self.allocate(1)?;
+        let mut now = || -> Result<Option<u64>> {
+            self.upload(0..1, (&memory, 0))?;
+            self.sync()?;
+            Ok(self.slots[0].transfer.take().and_then(|it| it.profiling_command_end().ok()))
+        };
+        Ok(now()? < now()?)
     }
 
     /// Waits for a slot's oldest launches and adds up their times.
@@ -79,10 +98,17 @@ impl OpenCl {
         Ok(())
     }
 
-    fn launched(&mut self, launch: Event) -> Result<()> {
+    fn timed(&mut self, launch: impl FnOnce(&CommandQueue) -> Result<Event>) -> Result<()> {
+        if !self.has_clock {
+            self.sync()?;
+            let began = Instant::now();
+            launch(&self.queue)?.wait().map_err(kernel_fault)?;
+            self.slots[self.current].kernel_ns += began.elapsed().as_nanos() as u64;
+            return Ok(());
+        }
         let slot = &mut self.slots[self.current];
+        slot.launches.push_back(launch(&self.queue)?);
         slot.transfer = None;
-        slot.launches.push_back(launch);
         if slot.launches.len() >= TIMED_LAUNCHES {
             self.time(self.current, TIMED_LAUNCHES / 2)
         } else {
@@ -117,13 +143,14 @@ fn limits(device: Device) -> Result<Limits> {
         groups: [u32::MAX.into(); 3],
         compiles_at_launch: pocl_cpu && !in_thread,
         in_thread,
+        in_host_memory: pocl_cpu,
+        host_threads: pocl_cpu.then_some(device.max_compute_units()?.max(1).into()),
     })
 }
 
 impl Slot {
     fn new(context: &Context, queue: &CommandQueue) -> Result<Self> {
-        let flags = memory::CL_MEM_ALLOC_HOST_PTR;
-        let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
+        let (flags, access) = (CL_MEM_ALLOC_HOST_PTR, CL_MAP_READ | CL_MAP_WRITE);
         let mut staging = null_mut();
         // SAFETY: no host pointer is given, and the mapping covers the buffer exactly.
         let pinned = unsafe {
@@ -140,7 +167,7 @@ impl Slot {
 impl Driver for OpenCl {
     const BACKEND: Backend = Backend::Opencl;
 
-    type Memory = Buffer<u8>;
+    type Memory = Memory;
     type Program = program::Loaded;
 
     fn limits(&self) -> &Limits {
@@ -173,7 +200,7 @@ impl Driver for OpenCl {
     }
 
     /// Symbols are CUDA's. A job's OpenCL kernels take such a buffer as an argument.
-    fn set_symbol(&mut self, _: &Self::Program, _: &str, _: &Self::Memory, _: u64) -> Result<()> {
+    fn set_symbol(&mut self, _: &Self::Program, _: &str, _: At<Memory>, _: u64) -> Result<()> {
         Ok(())
     }
 
@@ -217,14 +244,17 @@ impl Driver for OpenCl {
     }
 
     fn allocate(&mut self, bytes: u64) -> Result<Self::Memory> {
-        let (flags, bytes) = (memory::CL_MEM_READ_WRITE, bytes.max(1) as usize);
-        // SAFETY: no host pointer is given.
-        Ok(unsafe { Buffer::create(&self.context, flags, bytes, null_mut()) }?)
+        let allocate = if self.limits.in_host_memory { Memory::on_host } else { Memory::on_device };
+        allocate(&self.context, bytes)
+    }
+
+    fn host_view(memory: &Memory) -> Option<&[u8]> {
+        memory.host_view()
     }
 
     fn upload(&mut self, from: Range<usize>, (to, offset): At<Self::Memory>) -> Result<()> {
         let (queue, host, bytes) = (self.queue.get(), self.staged(&from), from.len());
-        let (to, offset) = (to.get(), offset as usize);
+        let (to, offset) = (to.handle(), offset as usize);
         // SAFETY: the range lies in staging memory, which outlives the command.
         self.issued(unsafe {
             queue::enqueue_write_buffer(queue, to, CL_NON_BLOCKING, offset, bytes, host, 0, null())
@@ -233,27 +263,28 @@ impl Driver for OpenCl {
 
     fn download(&mut self, (from, offset): At<Self::Memory>, to: Range<usize>) -> Result<()> {
         let (queue, host, bytes) = (self.queue.get(), self.staged(&to), to.len());
-        let (from, offset) = (from.get(), offset as usize);
+        let (from, offset) = (from.handle(), offset as usize);
         // SAFETY: the range lies in staging memory, which outlives the command.
         self.issued(unsafe {
             queue::enqueue_read_buffer(queue, from, CL_NON_BLOCKING, offset, bytes, host, 0, null())
         })
     }
 
-    fn fill(&mut self, memory: &Self::Memory, element: &[u8], bytes: u64) -> Result<()> {
-        // Some drivers fill pattern by pattern, so they get the widest one that divides the size.
+    fn fill(&mut self, (to, offset): At<Self::Memory>, element: &[u8], bytes: u64) -> Result<()> {
+        // Some drivers fill pattern by pattern, so they get the widest one that divides the range.
         let mut wide = [0; 128];
         wide.chunks_exact_mut(element.len()).for_each(|part| part.copy_from_slice(element));
-        let width = 1 << bytes.trailing_zeros().min(wide.len().ilog2());
+        let width = 1 << (offset | bytes).trailing_zeros().min(wide.len().ilog2());
         let (queue, pattern, bytes) = (self.queue.get(), wide.as_ptr().cast(), bytes as usize);
+        let (to, offset) = (to.handle(), offset as usize);
         // SAFETY: the pattern holds `width` bytes, which the driver copies before it returns.
         self.issued(unsafe {
-            queue::enqueue_fill_buffer(queue, memory.get(), pattern, width, 0, bytes, 0, null())
+            queue::enqueue_fill_buffer(queue, to, pattern, width, offset, bytes, 0, null())
         })
     }
 
     fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()> {
-        let (source, target) = (from.0.get(), to.0.get());
+        let (source, target) = (from.0.handle(), to.0.handle());
         let [from, to, bytes] = [from.1, to.1, bytes].map(|value| value as usize);
         // SAFETY: both buffers are live, and the driver checks the ranges.
         self.issued(unsafe {
