@@ -3,38 +3,67 @@
 //! An entry is a checksum and then a compiler's result. The cache only saves time: an entry that
 //! is damaged or can't be written means another compile.
 
+use std::env;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use kernq_jobs::digest::Digest;
 
 use super::driver::Compiled;
+use super::includes::Reads;
+use super::protocol::Setup;
 
 /// Raise it when entries change in form, or when the same build would now give another entry.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 /// Long enough for a sweep's tasks to share a failure, and short enough for a mended node to recover.
 const FAILURES_LAST: Duration = Duration::from_secs(60);
 
+/// How the variables end that only choose a device, so that equal devices share their programs.
+const CHOOSERS: [&str; 3] = ["_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
+
 pub struct Builds {
     folder: PathBuf,
-    /// The device's model and driver.
+    /// The device's model, its driver, and the variables that the driver reads.
     driver: String,
+}
+
+/// All that decides a build's result, apart from the build itself, the device and its driver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub compiler: String,
+    pub reads: Reads,
 }
 
 pub struct Entry(PathBuf);
 
 impl Builds {
-    pub fn new(folder: PathBuf, driver: String) -> Self {
-        Self { folder, driver }
+    pub fn of(setup: &Setup) -> Self {
+        // A patched driver may keep its version.
+        let stamp = |path: PathBuf| {
+            let facts = path.metadata().ok()?;
+            Some((path, facts.len(), facts.modified().ok()))
+        };
+        let files: Vec<_> = setup.locator.libraries().into_iter().filter_map(stamp).collect();
+        let ours = [&setup.scratch, setup.builds.parent().unwrap_or(&setup.builds)];
+        let mut variables: Vec<_> = env::vars_os().collect();
+        variables.retain(|(name, value)| {
+            !ours.iter().any(|folder| Path::new(value).starts_with(folder))
+                && !CHOOSERS.iter().any(|ending| name.to_string_lossy().ends_with(ending))
+        });
+        variables.sort();
+        let driver = format!("{} {files:?} {variables:?}", setup.locator.driver());
+        Self { folder: setup.builds.clone(), driver }
     }
 
-    pub fn entry(&self, build: Digest, compiler: &str) -> Entry {
+    /// `None` if there would be no telling when the entry is out of date.
+    pub fn entry(&self, build: Digest, fingerprint: &Fingerprint) -> Option<Entry> {
         let release = env!("CARGO_PKG_VERSION");
-        let key = format!("{FORMAT}\n{release}\n{}\n{compiler}\n{build}", self.driver);
-        Entry(self.folder.join(Digest::of(key.as_bytes()).hex()))
+        let key = format!("{FORMAT}\n{release}\n{}\n{fingerprint:?}\n{build}", self.driver);
+        let path = self.folder.join(Digest::of(key.as_bytes()).hex());
+        (fingerprint.reads != Reads::Unknown).then_some(Entry(path))
     }
 }
 
@@ -74,18 +103,22 @@ mod tests {
     use super::*;
     use crate::executor::driver::Binary;
 
+    fn entry_of(folder: &Path, driver: &str, compiler: &str) -> Entry {
+        let fingerprint = Fingerprint { compiler: compiler.into(), reads: Reads::Nothing };
+        let builds = Builds { folder: folder.into(), driver: driver.into() };
+        builds.entry(Digest::of(b"source"), &fingerprint).unwrap()
+    }
+
     #[test]
     fn an_entry_is_used_only_while_it_is_whole_and_by_its_own_compiler() {
         let folder = tempfile::tempdir().unwrap();
-        let builds = |driver: &str| Builds::new(folder.path().into(), driver.into());
-        let key = Digest::of(b"source");
-        let entry = builds("driver 1").entry(key, "compiler 1");
+        let entry = entry_of(folder.path(), "driver 1", "compiler 1");
         let binary = Binary { code: "machine code".into(), ..Binary::default() };
         let compiled = Compiled { log: "a warning".into(), binary: Some(binary) };
         entry.write(&compiled).unwrap();
         assert_eq!(entry.read(), Some(compiled));
-        assert_eq!(builds("driver 2").entry(key, "compiler 1").read(), None);
-        assert_eq!(builds("driver 1").entry(key, "compiler 2").read(), None);
+        assert_eq!(entry_of(folder.path(), "driver 2", "compiler 1").read(), None);
+        assert_eq!(entry_of(folder.path(), "driver 1", "compiler 2").read(), None);
 
         let whole = fs::read(&entry.0).unwrap();
         for at in 0..whole.len() {
@@ -101,7 +134,7 @@ mod tests {
     #[test]
     fn a_failure_is_remembered_for_a_while() {
         let folder = tempfile::tempdir().unwrap();
-        let entry = Builds::new(folder.path().into(), "driver".into()).entry(Digest::of(b""), "");
+        let entry = entry_of(folder.path(), "driver", "");
         let failed = Compiled { log: "an error".into(), binary: None };
         entry.write(&failed).unwrap();
         assert_eq!(entry.read(), Some(failed));

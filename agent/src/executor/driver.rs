@@ -13,6 +13,7 @@ use kernq_jobs::plan::Build;
 use kernq_jobs::task::{ErrorKind, TaskError};
 use serde::{Deserialize, Serialize};
 
+use super::builds::Fingerprint;
 use super::signature::Param;
 
 pub const SLOTS: usize = 4;
@@ -35,8 +36,7 @@ pub trait Driver: Sized {
         None
     }
 
-    /// Names all that decides a build's result apart from the build itself and the device.
-    fn compiler(&mut self, build: &Build) -> Result<String>;
+    fn fingerprint(&mut self, build: &Build) -> Result<Fingerprint>;
     fn compile(&mut self, build: &Build) -> Result<Compiled>;
     /// Also completes the binary's kernels with what only a loaded kernel tells.
     fn load(&mut self, build: &Build, binary: &mut Binary) -> Result<Self::Program>;

@@ -1,12 +1,15 @@
 //! Checks a launch's arguments against its kernel's parameters.
 //!
 //! Drivers take any bytes of the right size and compute garbage from them. Whatever is known of a
-//! parameter is checked here, and what is unknown, such as a typedef, passes.
+//! parameter is checked here, and what is unknown, such as a type in PTX, passes.
 
 use kernq_jobs::device::Backend;
-use kernq_jobs::dtype::DType;
+use kernq_jobs::dtype::{DType, Layout};
+use kernq_jobs::job::{Buffer, Contents};
 use kernq_jobs::plan::ValueKind;
 use serde::{Deserialize, Serialize};
+
+use super::shape::{Shape, is_real};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Param {
@@ -18,11 +21,11 @@ pub struct Param {
     pub read_only: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
-    Pointer(Option<DType>),
-    /// A scalar or a vector with its number of lanes; `None` for a struct or a typedef.
-    Value(Option<(DType, usize)>),
+    /// With the shape of its elements, where they have one and it is known.
+    Pointer(Option<Shape>),
+    Value(Option<Shape>),
     Local,
     Image {
         dimensions: usize,
@@ -37,8 +40,8 @@ pub enum Kind {
 /// An argument, as far as checking it goes.
 #[derive(Clone, Copy, Debug)]
 pub enum Given<'a> {
-    Buffer { name: &'a str, dtype: DType, dimensions: usize, image: bool, cast: bool },
-    Value(ValueKind, &'a [u8]),
+    Buffer { spec: &'a Buffer, layout: &'a Layout, cast: bool },
+    Value(&'a ValueKind, &'a [u8]),
     Local,
     Null,
 }
@@ -46,12 +49,16 @@ pub enum Given<'a> {
 impl Given<'_> {
     pub fn describe(&self) -> String {
         match self {
-            Self::Buffer { name, dtype, .. } => format!("the {dtype} buffer `{name}`"),
+            Self::Buffer { spec, layout, .. } => {
+                format!("the {} buffer `{}`", layout.dtype, spec.name)
+            }
             Self::Value(ValueKind::Scalar(dtype), _) => format!("a scalar of type {dtype}"),
             Self::Value(ValueKind::Vector(dtype, lanes), _) => {
                 format!("a vector of {lanes} {dtype}")
             }
-            Self::Value(ValueKind::Struct, bytes) => format!("a struct of {} bytes", bytes.len()),
+            Self::Value(ValueKind::Struct(_), bytes) => {
+                format!("a struct of {} bytes", bytes.len())
+            }
             Self::Local => "local memory".into(),
             Self::Null => "a null pointer".into(),
         }
@@ -91,23 +98,19 @@ pub fn builtin_type(name: &str, backend: Backend) -> Option<(DType, usize)> {
 impl Param {
     /// On a mismatch, says how to mend it.
     pub fn accepts(&self, given: Given) -> Result<(), String> {
-        match (self.kind, given) {
-            (Kind::Pointer(Some(wanted)), Given::Buffer { dtype, cast: false, .. })
-                if !same_elements(dtype, wanted) =>
-            {
-                Err(format!(
-                    "give the buffer `dtype = \"{wanted}\"` to convert its values, \
-                     or pass it with `cast = true` to use its bytes as they are"
-                ))
+        match (&self.kind, given) {
+            (Kind::Pointer(Some(shape)), Given::Buffer { spec, layout, cast: false }) => {
+                shape.accepts_elements(layout, is_scratch(spec))
             }
             (Kind::Pointer(_), Given::Buffer { .. } | Given::Null) => Ok(()),
             (Kind::Pointer(_), _) => Err("pass a buffer by its name".into()),
             (Kind::Local, Given::Local) => Ok(()),
             (Kind::Local, _) => Err("pass `{ local_bytes = … }`".into()),
-            (
-                Kind::Image { dimensions, floats },
-                Given::Buffer { image: true, dimensions: given, dtype, cast, .. },
-            ) if dimensions == given => accept_pixels(floats.filter(|_| !cast), dtype),
+            (Kind::Image { dimensions, floats }, Given::Buffer { spec, layout, cast })
+                if spec.image && *dimensions == layout.shape.len() =>
+            {
+                accept_pixels(floats.filter(|_| !cast), layout.dtype)
+            }
             (Kind::Image { dimensions, .. }, _) => {
                 Err(format!("pass a buffer of {dimensions} dimensions that has `image = true`"))
             }
@@ -116,7 +119,10 @@ impl Param {
                  `const sampler_t s = CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;`"
                     .into())
             }
-            (Kind::Value(Some(wanted)), _) => accept_builtin(wanted, given),
+            (Kind::Value(Some(shape)), Given::Value(kind, bytes)) => {
+                shape.accepts_value(kind, bytes).and_then(|()| self.fits(bytes.len()))
+            }
+            (Kind::Value(Some(shape)), _) => Err(shape.remedy()),
             (Kind::Value(None) | Kind::Unknown, Given::Value(_, bytes)) => self.fits(bytes.len()),
             (Kind::Value(None), _) => {
                 Err("pass a value, such as `{ i32 = … }` or `{ struct = […] }`".into())
@@ -147,103 +153,12 @@ fn accept_pixels(floats: Option<bool>, dtype: DType) -> Result<(), String> {
     ))
 }
 
-fn accept_builtin((wanted, lanes): (DType, usize), given: Given) -> Result<(), String> {
-    let fits = |dtype: DType, count: usize, bytes: &[u8]| {
-        let (part, parts) = real_parts(dtype);
-        // A vector of three is the same as one of four wherever it is padded to that size.
-        let padded = matches!(lanes, 3 | 4) && count >= 3 && bytes.len() == 4 * wanted.size();
-        // Signed and unsigned agree on a value whose top bit is clear.
-        let keeps_value = part == wanted
-            || bytes.chunks(part.size()).all(|lane| lane.last().is_some_and(|top| *top < 0x80));
-        same_elements(dtype, wanted) && (count * parts == lanes || padded) && keeps_value
-    };
-    match given {
-        Given::Value(ValueKind::Scalar(dtype), bytes) if fits(dtype, 1, bytes) => Ok(()),
-        Given::Value(ValueKind::Vector(dtype, count), bytes) if fits(dtype, count, bytes) => Ok(()),
-        _ if lanes == 1 => Err(format!("pass `{{ {wanted} = … }}`")),
-        _ => Err(format!("pass `{{ {wanted} = […] }}` with {lanes} values")),
-    }
+/// The job gives it no values and takes none from it.
+fn is_scratch(spec: &Buffer) -> bool {
+    spec.contents == Contents::Zeros && !spec.output && spec.expect.is_none()
 }
 
-/// Integers of one width are interchangeable, as they are in C, and so are complex numbers and
-/// pairs of reals.
-fn same_elements(given: DType, wanted: DType) -> bool {
-    let given = real_parts(given).0;
-    given.size() == wanted.size() && is_real(given) == is_real(wanted)
-}
-
-fn is_real(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::F32 | DType::F64)
-}
-
-fn real_parts(dtype: DType) -> (DType, usize) {
-    match dtype {
-        DType::C64 => (DType::F32, 2),
-        DType::C128 => (DType::F64, 2),
-        _ => (dtype, 1),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use DType::*;
-
-    use super::*;
-
-    fn accepts(c_type: &str, given: Given) -> bool {
-        let builtin = builtin_type(c_type.trim_end_matches('*'), Backend::Opencl);
-        let kind = if c_type.ends_with('*') {
-            Kind::Pointer(builtin.map(|(dtype, _)| dtype))
-        } else {
-            Kind::Value(builtin)
-        };
-        Param { kind, ..Param::default() }.accepts(given).is_ok()
-    }
-
-    #[test]
-    fn buffers_must_hold_what_the_pointer_points_to() {
-        let buffer =
-            |dtype, cast| Given::Buffer { name: "b", dtype, dimensions: 1, image: false, cast };
-        for (c_type, dtype, expected) in [
-            ("float*", F32, true),
-            ("float4*", F32, true),
-            ("float2*", C64, true),
-            ("uint*", I32, true),
-            ("uchar*", Bool, true),
-            ("real*", F64, true),
-            ("float32*", F64, true),
-            ("float*", F64, false),
-            ("float*", I32, false),
-            ("double*", C64, false),
-            ("int*", I64, false),
-            ("float", F32, false),
-        ] {
-            assert_eq!(accepts(c_type, buffer(dtype, false)), expected, "{dtype} as {c_type}");
-        }
-        assert!(accepts("float*", buffer(F64, true)));
-        assert!(accepts("float*", Given::Null));
-    }
-
-    #[test]
-    fn values_must_mean_the_same_to_the_kernel() {
-        use ValueKind::*;
-        for (c_type, kind, bytes, expected) in [
-            ("float", Scalar(F32), &[0xff; 4][..], true),
-            ("uint", Scalar(I32), &[7, 0, 0, 0], true),
-            ("float2", Scalar(C64), &[0xff; 8], true),
-            ("float3", Vector(F32, 4), &[0; 16], true),
-            ("Params", Struct, &[0; 24], true),
-            ("float", Scalar(I32), &[0; 4], false),
-            ("uint", Scalar(I32), &[0xff; 4], false),
-            ("long", Scalar(I32), &[0; 4], false),
-            ("float4", Vector(F32, 2), &[0; 8], false),
-            ("float*", Scalar(U64), &[0; 8], false),
-        ] {
-            assert_eq!(
-                accepts(c_type, Given::Value(kind, bytes)),
-                expected,
-                "{kind:?} as {c_type}"
-            );
-        }
-    }
+/// For a build's log.
+pub fn unchecked(c_type: &str) -> String {
+    format!("\nwarning: the compiler does not describe `{c_type}`, so its arguments go unchecked\n")
 }

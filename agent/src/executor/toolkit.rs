@@ -38,7 +38,7 @@ const SIBLING_HEADERS: [&str; 3] =
 pub struct Toolkit {
     /// In order of preference: those that the operator named come first.
     pub(super) nvrtc: Vec<Installation>,
-    nvcc: Option<PathBuf>,
+    pub(super) nvcc: Vec<PathBuf>,
 }
 
 /// One copy of NVRTC and the headers that came with it.
@@ -58,7 +58,7 @@ impl Toolkit {
     }
 
     pub fn nvcc(&self) -> Option<&Path> {
-        self.nvcc.as_deref()
+        self.nvcc.first().map(PathBuf::as_path)
     }
 
     /// What an executor must be allowed to read and run in order to compile.
@@ -66,6 +66,8 @@ impl Toolkit {
         let libraries = self.nvrtc.iter().filter_map(|found| found.library.parent());
         let headers = self.nvrtc.iter().flat_map(|found| &found.headers).map(PathBuf::as_path);
         let nvcc = self.nvcc.iter().filter_map(|nvcc| nvcc.ancestors().nth(2));
+        // What a compiler needs of `/usr` is readable anyway, and the rest may hold secrets.
+        let nvcc = nvcc.filter(|root| *root != Path::new("/usr"));
         libraries.chain(headers).chain(nvcc).map(Path::to_owned).collect()
     }
 
@@ -77,9 +79,19 @@ impl Toolkit {
             {
                 toolkit.nvrtc.push(Installation { library, headers: headers(root) });
             }
-            toolkit.nvcc = toolkit.nvcc.or_else(|| matches(root, &NVCC).next());
+            let nvcc = matches(root, &NVCC).next().filter(|nvcc| !toolkit.nvcc.contains(nvcc));
+            toolkit.nvcc.extend(nvcc);
         }
         toolkit
+    }
+}
+
+/// The last major version of CUDA that compiles for an architecture, such as 70 for `sm_70`.
+pub(super) fn newest_cuda_for(architecture: i32) -> i32 {
+    match architecture {
+        ..50 => 11,
+        50..75 => 12,
+        _ => i32::MAX,
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::Failure;
 use super::compiler::{Compiler, ElementTerm, Term, is_complex};
 use super::scope::Slot;
@@ -29,12 +31,20 @@ pub enum Arg {
     Null,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ValueKind {
     Scalar(DType),
     /// With the number of components.
     Vector(DType, usize),
-    Struct,
+    /// With all the numbers in it, however deep, by rising offset.
+    Struct(Vec<Member>),
+}
+
+/// One number in a struct, and how many bytes lie before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub offset: usize,
+    pub dtype: DType,
 }
 
 #[derive(Debug)]
@@ -115,12 +125,25 @@ impl ValuePlan {
         value
     }
 
-    pub(super) fn kind(&self) -> ValueKind {
-        match self {
+    /// Appends the value to a launch's `values`.
+    pub(super) fn pack(
+        &self,
+        env: &mut dyn Env<Slot>,
+        backend: Backend,
+        values: &mut Vec<u8>,
+    ) -> Result<Arg, Failure> {
+        let start = values.len().next_multiple_of(self.alignment(backend));
+        let mut kind = match self {
             Self::Components(dtype, parts) if parts.len() == 1 => ValueKind::Scalar(*dtype),
             Self::Components(dtype, parts) => ValueKind::Vector(*dtype, parts.len()),
-            Self::Struct(_) => ValueKind::Struct,
-        }
+            Self::Struct(_) => ValueKind::Struct(Vec::new()),
+        };
+        self.append(env, backend, values, &mut |at, dtype| {
+            if let ValueKind::Struct(members) = &mut kind {
+                members.push(Member { offset: at - start, dtype });
+            }
+        })?;
+        Ok(Arg::Value { kind, bytes: start..values.len() })
     }
 
     /// A count that the backend has no vector type for is laid out as an array.
@@ -140,30 +163,31 @@ impl ValuePlan {
         }
     }
 
-    /// Appends the value, padded on both sides to its alignment as C does, and says where it lies.
-    pub(super) fn pack(
+    /// Pads the value on both sides to its alignment, as C does, and tells where each number lies.
+    fn append(
         &self,
         env: &mut dyn Env<Slot>,
         backend: Backend,
         bytes: &mut Vec<u8>,
-    ) -> Result<Range<usize>, Failure> {
+        placed: &mut dyn FnMut(usize, DType),
+    ) -> Result<(), Failure> {
         let alignment = self.alignment(backend);
-        let start = bytes.len().next_multiple_of(alignment);
-        bytes.resize(start, 0);
+        bytes.resize(bytes.len().next_multiple_of(alignment), 0);
         match self {
             Self::Components(dtype, parts) => {
                 for part in parts {
+                    placed(bytes.len(), *dtype);
                     bytes.extend_from_slice(&part.encode(env, *dtype)?);
                 }
             }
             Self::Struct(fields) => {
                 for field in fields {
-                    field.pack(env, backend, bytes)?;
+                    field.append(env, backend, bytes, placed)?;
                 }
             }
         }
         bytes.resize(bytes.len().next_multiple_of(alignment), 0);
-        Ok(start..bytes.len())
+        Ok(())
     }
 }
 

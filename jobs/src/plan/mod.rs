@@ -17,7 +17,7 @@ mod walk;
 
 use std::sync::Arc;
 
-pub use self::args::{Arg, ValueKind};
+pub use self::args::{Arg, Member, ValueKind};
 use self::buffers::BufferPlan;
 pub use self::build::{Build, Invocation};
 pub(crate) use self::compiler::constant;

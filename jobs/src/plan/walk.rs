@@ -246,10 +246,7 @@ impl<'a, R: Runner> Walker<'a, R> {
                 }
                 ArgPlan::Value(value) => {
                     let backend = self.backend;
-                    Arg::Value {
-                        kind: value.kind(),
-                        bytes: value.pack(self, backend, &mut values)?,
-                    }
+                    value.pack(self, backend, &mut values)?
                 }
                 ArgPlan::Local(term) => {
                     let bytes = term.size(self)?;

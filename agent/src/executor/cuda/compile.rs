@@ -1,30 +1,24 @@
 //! Turns CUDA source into a cubin, through NVRTC or nvcc.
-//!
-//! A job names kernels as the source does, so a **probe** for each name is appended to the source.
-//! It instantiates the kernel if that is a template, and leaves in the cubin both the kernel's
-//! symbol and a mangled name that spells its parameter types, even for `extern "C"` kernels.
 
-use std::fmt::Write;
-use std::fs;
-use std::path::Path;
-use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use kernq_jobs::plan::Build;
 use kernq_jobs::spec::Compiler;
-use kernq_jobs::task::ErrorKind;
 use regex::Regex;
 
-use super::cubin::{self, Cubin, KERNEL_PROBE, SIGNATURE, TYPE_PROBE};
+use super::cubin::{self, Cubin};
+use super::dwarf::Types;
 use super::module::assemble;
+use super::nvcc::Nvcc;
 use super::nvrtc::Nvrtc;
+use super::probes::{self, Probes};
 use crate::executor::Toolkit;
-use crate::executor::driver::{Binary, Compiled, Error, Result};
+use crate::executor::builds::Fingerprint;
+use crate::executor::driver::{Binary, Compiled, Kernel, Result};
+use crate::executor::includes::{Reads, Scanner};
+use crate::executor::signature::{Kind, Param, unchecked};
 use crate::executor::source::{self, BuildFolder};
-use crate::process::os;
-
-/// The file name under which the compiler reports errors in probes. Probe `i` is on line `i + 1`.
-const PROBE_FILE: &str = "<kernel names>";
+use crate::executor::toolkit::newest_cuda_for;
 
 pub struct Output {
     pub log: String,
@@ -32,37 +26,65 @@ pub struct Output {
     pub code: Option<Vec<u8>>,
 }
 
+/// What a compiler has to suit.
+#[derive(Clone, Copy)]
+pub struct Gpu {
+    /// Such as 90 for `sm_90`.
+    pub architecture: i32,
+    pub driver_major: i32,
+}
+
+impl Gpu {
+    /// The major version of CUDA to install.
+    pub fn newest_cuda(self) -> i32 {
+        self.driver_major.min(newest_cuda_for(self.architecture))
+    }
+
+    /// Says so if the GPU is older than all that a compiler knows.
+    pub fn dropped_by(self, architectures: &[i32]) -> Option<String> {
+        let own = self.architecture;
+        let oldest = architectures.iter().min().filter(|oldest| **oldest > own)?;
+        Some(format!("compiles only for sm_{oldest} and later, and this GPU is sm_{own}"))
+    }
+}
+
 pub struct Compilers {
     toolkit: Toolkit,
-    /// Loaded on first use.
+    gpu: Gpu,
+    /// Each is chosen on first use.
     nvrtc: Option<Nvrtc>,
-    architecture: i32,
-    driver_major: i32,
+    nvcc: Option<Nvcc>,
+    scanner: Scanner,
 }
 
 impl Compilers {
     pub fn new(toolkit: Toolkit, architecture: i32, driver_major: i32) -> Self {
-        Self { toolkit, nvrtc: None, architecture, driver_major }
+        let gpu = Gpu { architecture, driver_major };
+        Self { toolkit, gpu, nvrtc: None, nvcc: None, scanner: Scanner::default() }
     }
 
-    pub fn identity(&mut self, build: &Build) -> Result<String> {
-        let compiler = match (&build.program.binary, build.program.compiler) {
-            (Some(_), _) => "driver".into(),
+    pub fn fingerprint(&mut self, build: &Build) -> Result<Fingerprint> {
+        let (compiler, reads) = match (&build.program.binary, build.program.compiler) {
+            (Some(_), _) => ("driver".into(), Reads::Nothing),
             (None, Compiler::Nvcc) => {
+                let folder = BuildFolder::with_headers(build)?;
+                let options = self.options(build, &folder)?;
                 let nvcc = self.nvcc()?;
-                format!("{nvcc:?} {:?}", nvcc.metadata()?.modified().ok())
+                (nvcc.0.display().to_string(), nvcc.reads(build, &folder, &options)?)
             }
             (None, Compiler::Nvrtc) => {
-                let nvrtc = self.nvrtc()?;
-                format!("{:?} {:?}", nvrtc.installation, nvrtc.version)
+                let Nvrtc { installation, release, .. } = self.nvrtc()?;
+                let (name, headers) =
+                    (format!("{installation:?} {release}"), installation.headers.clone());
+                (name, self.scanner.reads(build, &headers))
             }
         };
-        Ok(format!("sm_{} {compiler}", self.architecture))
+        Ok(Fingerprint { compiler: format!("sm_{} {compiler}", self.gpu.architecture), reads })
     }
 
     /// Whether compiling may end with the driver's step from PTX to a cubin.
     pub fn gives_ptx(&mut self, build: &Build) -> Result<bool> {
-        let architecture = self.architecture;
+        let architecture = self.gpu.architecture;
         Ok(match (&build.program.binary, build.program.compiler) {
             (Some(code), _) => !cubin::is_cubin(code),
             (None, Compiler::Nvcc) => false,
@@ -73,54 +95,108 @@ impl Compilers {
     }
 
     pub fn compile(&mut self, build: &Build) -> Result<Compiled> {
-        let mut output = match &build.program.binary {
-            Some(code) => Output { log: String::new(), code: Some(code.to_vec()) },
-            None => self.compile_with_probes(build)?,
+        let names = build.kernels.iter().map(|name| Some(name.as_str())).collect();
+        let Output { mut log, code } = match &build.program.binary {
+            Some(code) => assembled(Output { log: String::new(), code: Some(code.to_vec()) })?,
+            None => self.compile_with_probes(build, Probes::Symbols, names)?,
         };
-        if let Some(ptx) = output.code.take_if(|code| !cubin::is_cubin(code)) {
-            let assembled = assemble(ptx.strip_suffix(b"\0").unwrap_or(&ptx))?;
-            output = Output { log: output.log + &assembled.log, code: assembled.code };
+        let Some(code) = code else { return Ok(Compiled { log, binary: None }) };
+        let cubin = Cubin::read(&code)?;
+        let mut binary = describe(build, &cubin, code);
+        if build.program.binary.is_none() {
+            log += &self.add_shapes(build, &cubin, &mut binary.kernels)?;
         }
-        let Output { log, code } = output;
-        let binary = code.map(|code| describe(build, code)).transpose()?;
-        Ok(Compiled { log, binary })
+        Ok(Compiled { log, binary: Some(binary) })
+    }
+
+    /// Completes the parameters whose types a symbol only names, and gives lines for the log.
+    fn add_shapes(
+        &mut self,
+        build: &Build,
+        cubin: &Cubin,
+        kernels: &mut [Kernel],
+    ) -> Result<String> {
+        let name = |kernel: &Kernel| match build.kernels.binary_search(&kernel.name) {
+            _ if !kernel.params.iter().flatten().any(lacks_shape) => None,
+            Ok(probe) if cubin.has_probe(probe) => Some(kernel.name.clone()),
+            _ => Some(cubin::source_name(&kernel.symbol)),
+        };
+        let names: Vec<_> = kernels.iter().map(name).collect();
+        if names.iter().all(Option::is_none) {
+            return Ok(String::new());
+        }
+        let names = names.iter().map(Option::as_deref).collect();
+        let code = self.compile_with_probes(build, Probes::Shapes, names)?.code;
+        let (types, mut log) = (code.and_then(|code| Types::read(&code)), String::new());
+        for (probe, kernel) in kernels.iter_mut().enumerate() {
+            let shapes = types.as_ref().and_then(|types| types.shapes(probe)).unwrap_or_default();
+            let params = kernel.params.iter_mut().flatten().enumerate();
+            for (position, param) in params.filter(|(_, param)| lacks_shape(param)) {
+                match (&mut param.kind, shapes.get(position).cloned().flatten()) {
+                    (Kind::Pointer(shape) | Kind::Value(shape), found @ Some(_)) => *shape = found,
+                    _ => log += &unchecked(&param.declaration),
+                }
+            }
+        }
+        Ok(log)
     }
 
     /// A name that the compiler rejects loses its probe. If it is no kernel, its launch says so.
-    fn compile_with_probes(&mut self, build: &Build) -> Result<Output> {
-        let mut names: Vec<_> = build.kernels.iter().map(|name| Some(name.as_str())).collect();
-        let output = self.compile_text(build, &with_probes(&build.text, &names))?;
-        let rejected =
-            |index: usize| output.log.contains(&format!("{PROBE_FILE}({}): error", index + 1));
-        if output.code.is_some() || !(0..names.len()).any(rejected) {
-            return Ok(output);
+    fn compile_with_probes(
+        &mut self,
+        build: &Build,
+        probes: Probes,
+        mut names: Vec<Option<&str>>,
+    ) -> Result<Output> {
+        let mut output = self.compile_text(build, probes, &names)?;
+        let rejected = |probe: &usize| probes::is_rejected(*probe, &output.log);
+        let rejected: Vec<_> = (0..names.len()).filter(rejected).collect();
+        if output.code.is_none() && !rejected.is_empty() {
+            rejected.into_iter().for_each(|probe| names[probe] = None);
+            output = self.compile_text(build, probes, &names)?;
         }
-        (0..names.len()).filter(|index| rejected(*index)).for_each(|index| names[index] = None);
-        self.compile_text(build, &with_probes(&build.text, &names))
+        assembled(output)
     }
 
-    fn compile_text(&mut self, build: &Build, text: &str) -> Result<Output> {
-        let folder = BuildFolder::with_headers(build)?;
+    fn options(&mut self, build: &Build, folder: &BuildFolder) -> Result<Vec<String>> {
         let mut options = vec![format!("-I{}", folder.name())];
         options.extend(build.program.options.iter().cloned());
-        let name = build.program.sources.first().map_or("code", |source| &source.name);
-        let architecture = self.architecture;
-        if build.program.compiler == Compiler::Nvcc {
-            options
-                .extend((!names_architecture(build)).then(|| format!("-arch=sm_{architecture}")));
-            return run_nvcc(self.nvcc()?, &folder, text, name, &options);
-        }
-        let nvrtc = self.nvrtc()?;
-        if !names_architecture(build) {
+        let architecture = self.gpu.architecture;
+        let mut target = format!("-arch=sm_{architecture}");
+        if build.program.compiler == Compiler::Nvrtc {
+            let nvrtc = self.nvrtc()?;
             // An NVRTC older than the device writes PTX, which the driver then compiles.
-            options.push(match nvrtc.architectures.iter().rfind(|known| **known <= architecture) {
-                Some(older) if *older < architecture => format!("-arch=compute_{older}"),
-                _ => format!("-arch=sm_{architecture}"),
-            });
+            let known = nvrtc.architectures.iter().rfind(|known| **known <= architecture);
+            if let Some(older) = known.filter(|known| **known < architecture) {
+                target = format!("-arch=compute_{older}");
+            }
+            let headers = nvrtc.installation.headers.iter();
+            options.extend(headers.map(|folder| format!("-I{}", folder.display())));
         }
-        let headers = nvrtc.installation.headers.iter();
-        options.extend(headers.map(|folder| format!("-I{}", folder.display())));
-        let mut output = nvrtc.compile(text, name, &options)?;
+        options.extend((!names_architecture(build)).then_some(target));
+        Ok(options)
+    }
+
+    fn compile_text(
+        &mut self,
+        build: &Build,
+        probes: Probes,
+        names: &[Option<&str>],
+    ) -> Result<Output> {
+        let (folder, text) =
+            (BuildFolder::with_headers(build)?, &probes.append(&build.text, names));
+        let mut options = self.options(build, &folder)?;
+        if probes == Probes::Shapes {
+            // The compilers refuse to be told this twice, or together with lesser forms of it.
+            let lesser = ["-G", "--device-debug", "-lineinfo", "--generate-line-info"];
+            options.retain(|option| !lesser.contains(&option.as_str()));
+            options.extend(["-G".into(), "-w".into()]);
+        }
+        let name = build.program.sources.first().map_or("code", |source| &source.name);
+        if build.program.compiler == Compiler::Nvcc {
+            return self.nvcc()?.compile(&folder, text, name, &options);
+        }
+        let mut output = self.nvrtc()?.compile(text, name, &options)?;
         output.log = folder.hide_in(&output.log);
         let signs_of_host_code =
             ["open source file", "host function", "A function without execution"];
@@ -134,14 +210,14 @@ impl Compilers {
 
     fn nvrtc(&mut self) -> Result<&Nvrtc> {
         let loaded = self.nvrtc.take().map(Ok);
-        let nvrtc =
-            loaded.unwrap_or_else(|| Nvrtc::open(&self.toolkit.nvrtc, self.driver_major))?;
+        let nvrtc = loaded.unwrap_or_else(|| Nvrtc::open(&self.toolkit.nvrtc, self.gpu))?;
         Ok(self.nvrtc.insert(nvrtc))
     }
 
-    fn nvcc(&self) -> Result<&Path> {
-        let missing = "this node has no nvcc; install the CUDA Toolkit, or set CUDA_HOME to it";
-        self.toolkit.nvcc().ok_or_else(|| Error::task(ErrorKind::Build, missing))
+    fn nvcc(&mut self) -> Result<&Nvcc> {
+        let chosen = self.nvcc.take().map(Ok);
+        let nvcc = chosen.unwrap_or_else(|| Nvcc::choose(&self.toolkit.nvcc, self.gpu))?;
+        Ok(self.nvcc.insert(nvcc))
     }
 }
 
@@ -150,61 +226,31 @@ fn names_architecture(build: &Build) -> bool {
     build.program.options.iter().any(|option| spellings.iter().any(|name| option.starts_with(name)))
 }
 
-fn with_probes(text: &str, names: &[Option<&str>]) -> String {
-    let mut text = format!(
-        "{text}\n\ntemplate <class> __global__ void {SIGNATURE}() {{}}\n#line 1 \"{PROBE_FILE}\"\n"
-    );
-    for (index, name) in names.iter().enumerate() {
-        if let Some(name) = name.map(|name| name.replace(['\n', '\r'], " ")) {
-            let _ = write!(
-                text,
-                "extern \"C\" {{ __device__ decltype(&{name}) {KERNEL_PROBE}{index} = &{name}; \
-                 __device__ void (*{TYPE_PROBE}{index})() = &{SIGNATURE}<decltype(&{name})>; }}"
-            );
-        }
-        text.push('\n');
-    }
-    text
+/// Has the driver make a cubin of PTX.
+fn assembled(mut output: Output) -> Result<Output> {
+    let Some(ptx) = output.code.take_if(|code| !cubin::is_cubin(code)) else { return Ok(output) };
+    let Output { log, code } = assemble(ptx.strip_suffix(b"\0").unwrap_or(&ptx))?;
+    Ok(Output { log: output.log + &log, code })
 }
 
-fn run_nvcc(
-    nvcc: &Path,
-    folder: &BuildFolder,
-    text: &str,
-    name: &str,
-    options: &[String],
-) -> Result<Output> {
-    let [source, cubin] =
-        ["cu", "cubin"].map(|ending| format!("{}/kernq-unit.{ending}", folder.name()));
-    fs::write(&source, text)?;
-    let mut command = Command::new(nvcc);
-    command.args(["-cubin", "-o", &cubin]).args(options).arg(&source).stdin(Stdio::null());
-    os::hide_console(&mut command);
-    let ended = command.output().map_err(|error| {
-        Error::task(ErrorKind::Build, format!("cannot run {}: {error}", nvcc.display()))
-    })?;
-    let log =
-        String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).replace(&source, name);
-    Ok(Output {
-        log: folder.hide_in(&log),
-        code: fs::read(&cubin).ok().filter(|_| ended.status.success()),
-    })
+fn lacks_shape(param: &Param) -> bool {
+    matches!(param.kind, Kind::Pointer(None) | Kind::Value(None))
+        && !["void*", "void const*"].contains(&param.declaration.as_str())
 }
 
-fn describe(build: &Build, code: Vec<u8>) -> Result<Binary> {
-    let cubin = Cubin::read(&code)?;
+fn describe(build: &Build, cubin: &Cubin, code: Vec<u8>) -> Binary {
     let find = |(index, name): (usize, &String)| cubin.kernel(index, name);
     let mut kernel_names = cubin.kernel_names();
     kernel_names.extend(source::texts(build).flat_map(kernel_templates));
     kernel_names.sort();
     kernel_names.dedup();
-    Ok(Binary {
+    Binary {
         kernels: build.kernels.iter().enumerate().filter_map(find).collect(),
         kernel_names,
         prints: cubin.prints,
         stateful: !cubin.variables.is_empty(),
         code: code.into(),
-    })
+    }
 }
 
 /// A template that nothing instantiates leaves no trace in the cubin.
@@ -271,6 +317,51 @@ mod tests {
 
             let failed = compile(compiler, &["put<int, 0>"]);
             assert!(failed.binary.is_none() && failed.log.contains("k.cu(9)"), "{}", failed.log);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvcc"]
+    fn nvidia_compilers_give_the_shapes_of_classes() {
+        let text = "#include <cuda_bf16.h>
+            #include <cuda_fp16.h>
+            enum class Mode : short { A };
+            struct Base { char tag; };
+            class Rich : Base { float3 at[2]; __half h; Mode m; const float *p; public: __device__ Rich(const Rich &) {} };
+            struct Loose { int a; union { int i; float f; }; int bits : 3; };
+            struct Bits { unsigned short bits; };
+            template <class T> struct Pair { T a, b; };
+            struct Opaque;
+            namespace in { __global__ void k(Loose, Opaque *, void *, const float (*)[2], Bits *, __nv_bfloat162 *) {} }
+            template <class T> __global__ void t(const Rich *__restrict__, Pair<T> *, Pair<__half2>) {}";
+        let kernels = &["k".into(), "t<double>".into()];
+        let shown = |param: &Param| match &param.kind {
+            Kind::Pointer(Some(shape)) | Kind::Value(Some(shape)) => {
+                format!("{shape}{}", if shape.may_wrap_halves { " or halves" } else { "" })
+            }
+            _ => "?".into(),
+        };
+        let expected = [
+            "12 bytes (i32 at 0, …)",
+            "?",
+            "?",
+            "8 bytes (2 f32 at 0)",
+            "2 bytes (i16 at 0) or halves",
+            "4 bytes (2 i16 at 0)",
+            "40 bytes (i8 at 0, 6 f32 at 4, f16 at 28, i16 at 30, u64 at 32)",
+            "16 bytes (2 f64 at 0)",
+            "8 bytes (4 f16 at 0)",
+        ];
+        for (compiler, architecture) in
+            [(Compiler::Nvrtc, 90), (Compiler::Nvrtc, 120), (Compiler::Nvcc, 90)]
+        {
+            let program = &Program { compiler, ..Program::default() };
+            let build = Build { key: Digest([0; 32]), text: text.into(), program, kernels };
+            let compiled =
+                Compilers::new(Toolkit::find(), architecture, i32::MAX).compile(&build).unwrap();
+            let kernels = compiled.binary.unwrap_or_else(|| panic!("{}", compiled.log)).kernels;
+            let params = kernels.iter().flat_map(|kernel| kernel.params.iter().flatten());
+            assert_eq!(params.map(shown).collect::<Vec<_>>(), expected, "{compiler:?}");
         }
     }
 

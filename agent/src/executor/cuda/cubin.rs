@@ -7,14 +7,10 @@ use kernq_jobs::task::ErrorKind;
 use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
+use super::probes::{KERNEL_PROBE, SIGNATURE, TYPE_PROBE};
 use crate::executor::driver::{Error, Kernel, Result};
+use crate::executor::shape::Shape;
 use crate::executor::signature::{Kind, Param, builtin_type};
-
-/// Followed by a number, a variable that points to the kernel of that number.
-pub const KERNEL_PROBE: &str = "kernq_kernel_";
-/// Followed by a number, a variable that points to `SIGNATURE` of that kernel's type.
-pub const TYPE_PROBE: &str = "kernq_type_";
-pub const SIGNATURE: &str = "kernq_signature";
 
 /// The bit of `st_other` that tells a kernel from a device function.
 const ENTRY: u8 = 0x10;
@@ -33,7 +29,7 @@ const FOREIGN: [&str; 9] = [
     "cooperative_groups::",
 ];
 
-type Elf<'a> = ElfFile64<'a, Endianness>;
+pub type Elf<'a> = ElfFile64<'a, Endianness>;
 
 pub struct Cubin {
     kernels: Vec<Symbol>,
@@ -96,6 +92,11 @@ impl Cubin {
         Some(Kernel { name: name.into(), symbol: symbol.clone(), params, ..Kernel::default() })
     }
 
+    /// Whether the compiler took the name in this probe for a kernel's.
+    pub fn has_probe(&self, probe: usize) -> bool {
+        self.probes.contains_key(&format!("{KERNEL_PROBE}{probe}"))
+    }
+
     fn only_kernel_called(&self, name: &str) -> Option<&Symbol> {
         let squeeze = |name: &str| name.replace(' ', "");
         let (plain, scoped) = (squeeze(name), format!("::{}", squeeze(name)));
@@ -131,7 +132,7 @@ fn demangle(symbol: &str, name_only: bool) -> Option<String> {
     cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
 }
 
-fn source_name(symbol: &str) -> String {
+pub fn source_name(symbol: &str) -> String {
     let name = demangle(symbol, true).unwrap_or_else(|| symbol.into());
     // The compiler puts what has internal linkage in a namespace of its own making.
     match name.split_once("::") {
@@ -170,11 +171,13 @@ fn param(c_type: &str) -> Param {
     let words = || pointee.unwrap_or(c_type).split(' ');
     let bare: Vec<_> = words().filter(|word| !matches!(*word, "const" | "volatile")).collect();
     let builtin = builtin_type(&bare.join(" "), Backend::Cuda);
-    let kind = match pointee {
-        Some(_) => Kind::Pointer(builtin.map(|(dtype, _)| dtype)),
-        None => Kind::Value(builtin),
+    let shape = builtin.map(|builtin| Shape::builtin(builtin, Backend::Cuda));
+    let kind = if pointee.is_some() || c_type.contains("(*)") {
+        Kind::Pointer(shape)
+    } else {
+        Kind::Value(shape)
     };
-    // A struct may have `mutable` fields, so only a built-in type is surely left alone.
+    // A struct may have `mutable` fields.
     let read_only = builtin.is_some() && words().any(|word| word == "const");
     Param { declaration: c_type.into(), kind, bytes: None, read_only }
 }
@@ -212,7 +215,10 @@ mod tests {
 
     #[test]
     fn only_a_const_pointer_is_read_only() {
-        assert_eq!(param("float4 const*").kind, Kind::Pointer(Some(DType::F32)));
+        assert_eq!(
+            param("float4 const*").kind,
+            Kind::Pointer(Some(Shape::builtin((DType::F32, 4), Backend::Cuda)))
+        );
         assert!(param("float4 const*").read_only);
         assert!(!param("float*").read_only);
         assert!(!param("float const**").read_only);

@@ -7,8 +7,11 @@
 
 mod compile;
 mod cubin;
+mod dwarf;
 mod module;
+mod nvcc;
 mod nvrtc;
+mod probes;
 mod stream;
 
 use std::ffi::c_void;
@@ -24,6 +27,7 @@ use self::compile::Compilers;
 use self::module::Module;
 use self::stream::Stream;
 use super::Toolkit;
+use super::builds::Fingerprint;
 use super::driver::{Argument, At, Binary, Compiled, Driver, Error, Grid, Limits, Result, SLOTS};
 
 pub struct Cuda {
@@ -134,8 +138,8 @@ impl Driver for Cuda {
         &self.limits
     }
 
-    fn compiler(&mut self, build: &Build) -> Result<String> {
-        self.compilers.identity(build)
+    fn fingerprint(&mut self, build: &Build) -> Result<Fingerprint> {
+        self.compilers.fingerprint(build)
     }
 
     fn compile(&mut self, build: &Build) -> Result<Compiled> {

@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use kernq_jobs::task::ErrorKind;
 use libloading::Library;
 
-use super::compile::Output;
+use super::compile::{Gpu, Output};
 use crate::executor::driver::{Error, Result};
 use crate::executor::toolkit::Installation;
 
@@ -32,38 +32,52 @@ pub struct Nvrtc {
     library: Library,
     _builtins: Option<Library>,
     pub installation: Installation,
-    pub version: (i32, i32),
+    major: i32,
+    /// Its full version and the number of its build.
+    pub release: String,
     /// Such as 90 for `sm_90`, rising.
     pub architectures: Vec<i32>,
 }
 
 impl Nvrtc {
-    /// The first installation whose code a driver of this major version can run.
-    pub fn open(installations: &[Installation], driver_major: i32) -> Result<Self> {
-        let by_name = [driver_major, driver_major - 1]
+    /// The first installation that compiles for the GPU, into code that its driver can run.
+    pub fn open(installations: &[Installation], gpu: Gpu) -> Result<Self> {
+        let major = gpu.newest_cuda();
+        let by_name = [major, major - 1]
             .map(|major| Installation { library: bare_name(major).into(), headers: Vec::new() });
         let mut refusals = String::new();
         for installation in installations.iter().chain(&by_name) {
             let path = installation.library.display();
             match Self::load(installation) {
-                Ok(nvrtc) if nvrtc.version.0 <= driver_major => return Ok(nvrtc),
-                Ok(_) => refusals += &format!(" {path} is newer than the driver."),
+                Ok(nvrtc) if nvrtc.major > gpu.driver_major => {
+                    refusals += &format!(" {path} is newer than the driver.");
+                }
+                Ok(nvrtc) => match gpu.dropped_by(&nvrtc.architectures) {
+                    None => return nvrtc.with_release(),
+                    Some(why) => refusals += &format!(" {path} {why}."),
+                },
                 Err(error) if installation.library.is_absolute() => {
                     refusals += &format!(" {path} does not load: {error}.");
                 }
                 Err(_) => {}
             }
         }
-        let package = match driver_major {
-            ..13 => format!("nvidia-cuda-nvrtc-cu{driver_major}"),
-            _ => format!("'nvidia-cuda-nvrtc=={driver_major}.*'"),
+        let package = match major {
+            ..13 => format!("nvidia-cuda-nvrtc-cu{major}"),
+            _ => format!("'nvidia-cuda-nvrtc=={major}.*'"),
         };
         let message = format!(
             "this node has no usable NVRTC, the library that compiles CUDA source.{refusals} \
-             Install CUDA Toolkit {driver_major} or run `pip install {package}`, set CUDA_HOME if \
+             Install CUDA Toolkit {major} or run `pip install {package}`, set CUDA_HOME if \
              it is in an unusual place, and restart the agent"
         );
         Err(Error::task(ErrorKind::Build, message))
+    }
+
+    /// `nvrtcVersion` gives only two numbers. The rest is in the comment that PTX starts with.
+    fn with_release(self) -> Result<Self> {
+        let ptx = self.compile("", "empty", &[])?.code.unwrap_or_default();
+        Ok(Self { release: String::from_utf8_lossy(&ptx).into(), ..self })
     }
 
     fn load(installation: &Installation) -> std::result::Result<Self, libloading::Error> {
@@ -79,8 +93,8 @@ impl Nvrtc {
             library.get::<GetNumbers>("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = vec![0; count.max(0) as usize];
             library.get::<GetNumbers>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
-            let (installation, version) = (installation.clone(), (major, minor));
-            Ok(Self { library, _builtins: builtins, installation, version, architectures })
+            let (installation, release) = (installation.clone(), String::new());
+            Ok(Self { library, _builtins: builtins, installation, major, release, architectures })
         }
     }
 
@@ -150,4 +164,30 @@ fn builtins(library: &Path) -> Option<PathBuf> {
         .filter(|file| is_builtins(&file.file_name().to_string_lossy()))
         .map(|file| file.path())
         .max()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::executor::Toolkit;
+
+    /// Needs no GPU. With both NVRTC 12 and 13 installed, it sees one chosen over the other.
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn nvidia_nvrtc_is_chosen_only_for_gpus_that_it_compiles_for() {
+        let installed = Toolkit::find().nvrtc;
+        let open = |architecture| Nvrtc::open(&installed, Gpu { architecture, driver_major: 13 });
+        let newest = open(90).unwrap();
+        assert!(newest.release.contains(&format!(", V{}.", newest.major)), "{}", newest.release);
+        match open(61) {
+            Ok(nvrtc) => {
+                let output = nvrtc.compile("", "empty", &["-arch=sm_61".into()]).unwrap();
+                assert!(output.code.is_some(), "{}", output.log);
+            }
+            Err(error) => {
+                let message = error.to_string();
+                assert!(message.contains("sm_61") && message.contains("nvrtc-cu12"), "{message}");
+            }
+        }
+    }
 }

@@ -74,10 +74,9 @@ pub fn check_arguments(
         let given = match *arg {
             Arg::Buffer { buffer, cast, .. } => {
                 let (spec, layout) = (&job.buffers[buffer], &task.buffers()[buffer].layout);
-                let (dtype, dimensions) = (layout.dtype, layout.shape.len());
-                Given::Buffer { name: &spec.name, dtype, dimensions, image: spec.image, cast }
+                Given::Buffer { spec, layout, cast }
             }
-            Arg::Value { kind, ref bytes } => Given::Value(kind, &launch.values[bytes.clone()]),
+            Arg::Value { ref kind, ref bytes } => Given::Value(kind, &launch.values[bytes.clone()]),
             Arg::Local(_) => Given::Local,
             Arg::Null => Given::Null,
         };

@@ -65,7 +65,7 @@ impl<'a> Host<'a> {
             outbox,
             page: Page::open(&setup.scratch)?,
             printed: Printed::capture(&protocol::log_path(&setup.scratch))?,
-            builds: Builds::new(setup.builds.clone(), setup.locator.driver().into()),
+            builds: Builds::of(setup),
             scratch: setup.scratch.clone(),
             blobs: setup.blobs.clone(),
         })

@@ -52,6 +52,7 @@ pub struct Pipeline<'a, D: Driver> {
 
 impl<'a, D: Driver> Pipeline<'a, D> {
     pub fn new(engine: &'a mut Engine<D>, host: &'a Host, job: &'a Defined, alone: bool) -> Self {
+        engine.programs.serve(&job.job);
         let (flights, last_end, tally) = (VecDeque::new(), Instant::now(), Tally::default());
         Self {
             engine,

@@ -6,6 +6,7 @@ mod launch;
 mod memory;
 mod options;
 mod program;
+mod types;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -25,6 +26,7 @@ use opencl3::platform::Platform;
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_int};
 
 use self::memory::Memory;
+use super::builds::Fingerprint;
 use super::driver::{
     Argument, At, Binary, Compiled, Driver, Error, Grid, Limits, Result, SLOTS, STAGING_BYTES,
     TIMED_LAUNCHES,
@@ -183,8 +185,8 @@ impl Driver for OpenCl {
         Self::open(cpus.into_iter().find(|id| is_in_thread(Device::new(*id)))?).ok()
     }
 
-    fn compiler(&mut self, _: &Build) -> Result<String> {
-        Ok(format!("{} {}", self.device.name()?, self.device.driver_version()?))
+    fn fingerprint(&mut self, build: &Build) -> Result<Fingerprint> {
+        program::fingerprint(self.device, build)
     }
 
     fn compile(&mut self, build: &Build) -> Result<Compiled> {

@@ -37,6 +37,12 @@ impl Options {
         Self { text: words.join(" ").replace('\0', " "), aliases }
     }
 
+    /// The text, with all warnings turned off.
+    pub fn quiet(&self) -> String {
+        let words = self.text.split(' ').filter(|word| *word != "-Werror");
+        words.chain(["-w"]).collect::<Vec<_>>().join(" ")
+    }
+
     /// A compiler's log with the folders named as the user named them.
     pub fn restore_in(&self, log: String) -> String {
         self.aliases.iter().fold(log, |log, Alias { name, folder, .. }| {

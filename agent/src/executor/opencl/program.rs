@@ -10,17 +10,33 @@ use opencl3::context::Context;
 use opencl3::device::Device;
 use opencl3::error_codes::{self as codes, ClError};
 use opencl3::kernel::{self as cl, Kernel as Handle};
+use opencl3::platform::Platform;
 use opencl3::program::Program;
 
 use super::options::Options;
+use super::types::Prober;
+use crate::executor::builds::Fingerprint;
 use crate::executor::driver::{Binary, Compiled, Error, Kernel, Result};
-use crate::executor::signature::{Kind, Param, builtin_type};
+use crate::executor::includes::Scanner;
+use crate::executor::shape::Shape;
+use crate::executor::signature::{Kind, Param, builtin_type, unchecked};
 use crate::executor::source::{self, BuildFolder};
+
+/// Some drivers' compilers search these unasked.
+const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/include", "/usr/include"];
+
+pub fn fingerprint(device: Device, build: &Build) -> Result<Fingerprint> {
+    // It is in its platform's version that PoCL names its LLVM.
+    let platform = Platform::new(device.platform()?).version()?;
+    let names = [device.name()?, device.version()?, device.driver_version()?, platform];
+    let reads = Scanner::default().reads(build, &SYSTEM_FOLDERS.map(Into::into));
+    Ok(Fingerprint { compiler: names.join("\n"), reads })
+}
 
 pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
     let folder = BuildFolder::with_headers(build)?;
     let options = Options::of(build);
-    let (program, outcome) = build_source(context, &build.text, &options, &folder)?;
+    let (program, outcome) = build_source(context, &build.text, &options.text, &folder)?;
     let log = program.get_build_log(context.default_device()).unwrap_or_default();
     let mut log = source::apply_line_marks(&build.text, &options.restore_in(folder.hide_in(&log)));
     match outcome {
@@ -39,13 +55,22 @@ pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
     };
     let names = program.kernel_names().split(';').filter(|name| !name.is_empty());
     let kernel_names: Vec<_> = names.map(String::from).collect();
-    let kernels = kernel_names.iter().map(|name| describe(&program, name, habits));
+    let describe = |name: &String| describe(&program, name, habits);
+    let mut kernels: Vec<_> = kernel_names.iter().map(describe).collect::<Result<_>>()?;
+    // A probe's warnings are of no interest, and must not become errors.
+    let quiet = options.quiet();
+    let build_probe = |text: &str| {
+        let (program, outcome) = build_source(context, text, &quiet, &folder).ok()?;
+        outcome.ok().map(|()| program)
+    };
+    let prober = Prober { context, source: &build.text, build: &build_probe };
+    log += &add_shapes(&mut kernels, &prober);
     // Only OpenCL C 2.0 and later, which must be asked for, let such variables change. Older
     // drivers refuse the question.
     let variables = program.get_build_global_variable_total_size(context.default_device());
     let binary = Binary {
         code: program.get_binaries().ok().and_then(|mut all| all.pop()).unwrap_or_default().into(),
-        kernels: kernels.collect::<Result<_>>()?,
+        kernels,
         kernel_names,
         prints: source::texts(build).any(|text| text.contains("printf")),
         stateful: variables.is_ok_and(|bytes| bytes > 0) && options.text.contains("-cl-std="),
@@ -56,11 +81,11 @@ pub fn compile(context: &Context, build: &Build) -> Result<Compiled> {
 fn build_source(
     context: &Context,
     text: &str,
-    options: &Options,
+    options: &str,
     folder: &BuildFolder,
 ) -> Result<(Program, opencl3::Result<()>)> {
     let mut program = Program::create_from_source(context, &format!("{text}\n"))?;
-    let options = format!("-cl-kernel-arg-info -I {} {}", folder.name(), options.text);
+    let options = format!("-cl-kernel-arg-info -I {} {options}", folder.name());
     let outcome = program.build(context.devices(), &options);
     Ok((program, outcome))
 }
@@ -82,8 +107,8 @@ fn describe(program: &Program, name: &str, habits: Habits) -> Result<Kernel> {
 
 fn describe_param(kernel: &Handle, index: u32, habits: Habits) -> opencl3::Result<Param> {
     let c_type = kernel.get_arg_type_name(index)?;
-    let builtin = builtin_type(c_type.trim_end_matches(['*', ' ']), Backend::Opencl);
-    let pointer = Kind::Pointer(builtin.map(|(dtype, _)| dtype));
+    let builtin = builtin_type(&innermost(&c_type), Backend::Opencl);
+    let shape = builtin.map(|builtin| Shape::builtin(builtin, Backend::Opencl));
     let is_const =
         kernel.get_arg_type_qualifier(index)? & u64::from(cl::CL_KERNEL_ARG_TYPE_CONST) != 0;
     let access = kernel.get_arg_access_qualifier(index)?;
@@ -102,14 +127,46 @@ fn describe_param(kernel: &Handle, index: u32, habits: Habits) -> opencl3::Resul
             };
             ("", kind, access == cl::CL_KERNEL_ARG_ACCESS_READ_ONLY)
         }
-        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL if is_const => ("global const ", pointer, true),
-        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL => ("global ", pointer, false),
-        cl::CL_KERNEL_ARG_ADDRESS_CONSTANT => ("constant ", pointer, true),
+        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL if is_const => {
+            ("global const ", Kind::Pointer(shape), true)
+        }
+        cl::CL_KERNEL_ARG_ADDRESS_GLOBAL => ("global ", Kind::Pointer(shape), false),
+        cl::CL_KERNEL_ARG_ADDRESS_CONSTANT => ("constant ", Kind::Pointer(shape), true),
         cl::CL_KERNEL_ARG_ADDRESS_LOCAL => ("local ", Kind::Local, false),
-        _ => ("", Kind::Value(builtin), false),
+        _ => ("", Kind::Value(shape), false),
     };
     let declaration = format!("{qualifiers}{c_type} {}", kernel.get_arg_name(index)?);
     Ok(Param { declaration, kind, bytes: None, read_only })
+}
+
+/// The type that a pointer, or a pointer to arrays, leads to.
+fn innermost(c_type: &str) -> String {
+    let element = c_type.split(['*', '[']).next().unwrap_or_default();
+    let is_qualifier = |word: &&str| {
+        ["global", "constant", "const", "volatile"].contains(&word.trim_start_matches('_'))
+    };
+    element.split_whitespace().filter(|word| !is_qualifier(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// Completes the parameters whose types the driver has only named, and gives lines for the log.
+fn add_shapes(kernels: &mut [Kernel], prober: &Prober) -> String {
+    let mut unknown = Vec::new();
+    for param in kernels.iter_mut().flat_map(|kernel| kernel.params.iter_mut().flatten()) {
+        let c_type = param.declaration.rsplit_once(' ').map_or("", |(c_type, _name)| c_type);
+        if let Kind::Pointer(shape @ None) | Kind::Value(shape @ None) = &mut param.kind {
+            unknown.push((innermost(c_type), shape));
+        }
+    }
+    let mut names: Vec<_> = unknown.iter().map(|(name, _)| name.as_str()).collect();
+    names.retain(|name| *name != "void");
+    names.sort_unstable();
+    names.dedup();
+    let shapes = prober.shapes(&names);
+    let log = names.into_iter().filter(|name| !shapes.contains_key(*name)).map(unchecked).collect();
+    for (name, shape) in unknown {
+        *shape = shapes.get(&name).cloned().flatten();
+    }
+    log
 }
 
 pub struct Loaded {
@@ -130,8 +187,12 @@ impl Loaded {
         };
         // A driver may give out no binaries, or refuse its own.
         if binary.code.is_empty() || loaded.reload(context).is_err() {
-            let (program, outcome) =
-                build_source(context, &build.text, &options, &BuildFolder::with_headers(build)?)?;
+            let (program, outcome) = build_source(
+                context,
+                &build.text,
+                &options.text,
+                &BuildFolder::with_headers(build)?,
+            )?;
             outcome.map_err(unloadable)?;
             loaded.take_kernels(&program)?;
         }
