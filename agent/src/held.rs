@@ -27,6 +27,8 @@ pub struct HeldJob {
     /// By lane and variant, the programs whose compiler crashed or never ended.
     pub broken_builds: Mutex<HashMap<(Lane, u32), TaskError>>,
     pub backlogs: Backlogs,
+    /// Since when the disk has had no room for its inputs, and none of its tasks has succeeded.
+    pub cramped_since: Mutex<Option<Instant>>,
     plan: OnceLock<Result<Plan, TaskError>>,
     common_inputs: OnceLock<Option<Vec<Digest>>>,
     /// How many crashes in a row, and when the last one was.
@@ -41,6 +43,7 @@ impl HeldJob {
             job,
             broken_builds: Mutex::default(),
             backlogs: Backlogs::default(),
+            cramped_since: Mutex::default(),
             plan: OnceLock::new(),
             common_inputs: OnceLock::new(),
             crashes: Mutex::default(),
@@ -68,6 +71,7 @@ impl HeldJob {
 
     pub fn on_success(&self) {
         *self.crashes.lock() = None;
+        *self.cramped_since.lock() = None;
     }
 
     /// Each crash costs a new process and context, and drivers don't like a storm of those.

@@ -25,6 +25,8 @@ pub use crate::agent::node_name;
 pub use crate::discovery::{Found, Options, discover};
 pub use crate::life::run;
 pub use crate::link::Refused;
+#[cfg(unix)]
+pub use crate::process::os::withhold_inherited_files;
 
 /// If an agent started this process as one of its children, plays that part to its end.
 ///

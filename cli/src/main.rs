@@ -28,6 +28,8 @@ fn main() -> ExitCode {
     if let Some(status) = kernq_agent::run_child() {
         return status;
     }
+    #[cfg(unix)]
+    kernq_agent::withhold_inherited_files();
     let cli = args::Cli::parse();
     start_log(cli.command.is_service());
     kernq_config::use_ring();

@@ -73,6 +73,8 @@ pub enum ErrorKind {
     Lost,
     /// A kernel wrote outside its buffers.
     OutOfBounds,
+    /// The task's inputs do not fit on its node's disk.
+    Disk,
 }
 
 /// Why a task or a job failed.

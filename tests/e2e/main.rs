@@ -6,6 +6,7 @@
 mod api;
 mod chaos;
 mod cli;
+mod command_files;
 mod commands;
 mod devices;
 mod examples;

@@ -56,6 +56,7 @@ fn a_sweep_ends_on_agents_that_slurm_started_and_they_leave() {
     let agent = eventually("an agent starts", || command_line_with("--name=fits-"));
     assert!(!agent.contains("kq_"), "{agent}");
     assert!(!cluster.read("environment").contains("PGPASSWORD"));
+    assert!(cluster.read("environment").contains("CUDA_DEVICE_ORDER=PCI_BUS_ID\n"));
 
     assert_eq!(cluster.wait(id)["state"], "succeeded");
     let (tasks, cpu_of) = (cluster.tasks(id), |job| json!(format!("fits-{job}/cpu")));

@@ -61,8 +61,12 @@ impl Builds {
         fs::File::create_new(self.0.join(Digest::of(driver.as_bytes()).hex())).is_ok()
     }
 
-    /// Drivers don't check their entries, and some abort on a damaged one.
-    pub fn clear_drivers(&self) {
+    /// A place for the agent's own notes, which executors can't reach.
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub(super) fn clear_drivers(&self) {
         let entries = self.variables().flat_map(|(_, folder)| children(&folder));
         entries.for_each(|entry| remove(&entry));
     }

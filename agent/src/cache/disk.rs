@@ -24,17 +24,28 @@ pub struct Shortage {
     began: Notify,
 }
 
-/// Evicts inputs until `bytes` more would fit on the disk.
+/// Evicts inputs until `bytes` more would fit on the disk, unless all of them would not be enough.
 pub fn make_room(agent: &Agent, bytes: u64) -> io::Result<()> {
-    let missing = || {
+    loop {
         let free = os::free_bytes(&agent.folders.work)?;
-        io::Result::Ok(bytes.saturating_add(RESERVE_BYTES).saturating_sub(free))
-    };
-    match missing()? {
-        0 => return Ok(()),
-        bytes => agent.inputs.evict(bytes),
+        match bytes.saturating_add(RESERVE_BYTES).saturating_sub(free) {
+            0 => return Ok(()),
+            missing if agent.inputs.evict(missing) => {}
+            _ => return Err(io::ErrorKind::StorageFull.into()),
+        }
     }
-    if missing()? > 0 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+}
+
+/// How many bytes [`make_room`] can make room for.
+pub fn room(agent: &Agent) -> u64 {
+    let free = os::free_bytes(&agent.folders.work).unwrap_or(0);
+    free.saturating_add(agent.inputs.idle_bytes()).saturating_sub(RESERVE_BYTES)
+}
+
+/// Whether a smaller file might have been written.
+pub fn is_lack_of_room(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }
 
 /// If so, a task that has just failed may not be to blame.

@@ -74,8 +74,8 @@ async fn download(agent: &Agent, job: JobId, pinned: &Pinned) -> Result<(), Setb
         })?;
     let bytes = response.content_length().unwrap_or_default();
     let unwritable = |error| Setback::Final(FetchError::Disk { error, bytes });
-    agent.inputs.reserve(pinned, bytes);
     disk::make_room(agent, bytes).map_err(unwritable)?;
+    agent.inputs.reserve(pinned, bytes);
 
     let file = NamedTempFile::new_in(&agent.folders.work).map_err(unwritable)?;
     let (chunks, arriving) = mpsc::channel(8);

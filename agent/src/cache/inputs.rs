@@ -3,7 +3,7 @@
 //! A file is used only after its digest was checked by this process, and checked again if its
 //! size or time has changed since. So nothing here needs to be synced.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
@@ -95,16 +95,43 @@ impl InputCache {
         }
     }
 
-    pub fn evict(&self, bytes: u64) {
+    /// Evicts at least so many bytes, or else none.
+    pub(super) fn evict(&self, bytes: u64) -> bool {
         let mut index = self.index.lock();
-        let target = index.bytes.saturating_sub(bytes);
-        index.shrink_to(target);
+        let is_possible = index.idle_bytes() >= bytes;
+        if is_possible {
+            let target = index.bytes.saturating_sub(bytes);
+            index.shrink_to(target);
+        }
+        is_possible
+    }
+
+    pub(super) fn idle_bytes(&self) -> u64 {
+        self.index.lock().idle_bytes()
+    }
+
+    /// The size of the inputs that are in use, less these.
+    pub fn busy_bytes_besides(&self, owner: &str, digests: &[Digest]) -> u64 {
+        let own: HashSet<_> = digests.iter().map(|it| self.folder(owner).join(it.hex())).collect();
+        let index = self.index.lock();
+        let busy = index.entries.iter().filter(|(path, it)| !it.is_idle() && !own.contains(*path));
+        busy.map(|(_, entry)| entry.bytes).sum()
+    }
+}
+
+impl Entry {
+    fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.slot) == 1
     }
 }
 
 impl Index {
+    fn idle_bytes(&self) -> u64 {
+        self.entries.values().filter(|entry| entry.is_idle()).map(|entry| entry.bytes).sum()
+    }
+
     fn shrink_to(&mut self, bytes: u64) {
-        let free = self.entries.iter().filter(|(_, entry)| Arc::strong_count(&entry.slot) == 1);
+        let free = self.entries.iter().filter(|(_, entry)| entry.is_idle());
         let mut free: Vec<_> = free.map(|(path, entry)| (entry.used, path.clone())).collect();
         free.sort_unstable();
         for (_, path) in free {

@@ -3,4 +3,5 @@
 pub mod builds;
 pub mod disk;
 mod download;
+pub mod drivers;
 pub mod inputs;

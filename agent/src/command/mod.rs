@@ -6,7 +6,7 @@ mod outputs;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -17,13 +17,16 @@ use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
 
 use self::keeper::{Charge, Ending};
 use self::live::LiveLog;
+use crate::cache::disk;
 use crate::executor::protocol::{receive, send};
 use crate::folders::{Misnamed, create_inside};
-use crate::lane::{Began, Shift, timed_out};
+use crate::lane::{Began, Misfit, Shift, timed_out};
 use crate::process::{self, Process, os};
 
 /// How long a keeper has to end its tree before it is killed itself.
 const CLEARING_TIME: Duration = Duration::from_secs(10);
+
+const COPY_BYTES: u64 = 4 << 20;
 
 /// Runs the first of `tasks` that `where` admits. An error is the node's, not the task's.
 pub fn run(shift: &Shift, command: &Command, tasks: &TaskSet) -> io::Result<()> {
@@ -56,10 +59,24 @@ fn run_task(
     let began = Began::now();
     let scratch = shift.agent.folders.scratch()?;
     let charge = charge(shift, task, invocation, scratch.path())?;
-    if let Err(error) = copy_inputs(shift, command, &charge.folder) {
-        let misnamed = error.downcast::<Misnamed>()?;
-        let error = TaskError::new(ErrorKind::Limit, format!("the input {misnamed}"));
-        shift.fail(began.record(task, Some(error), String::new()));
+    for input in &command.inputs {
+        let cached =
+            File::open(shift.agent.inputs.folder(&shift.job.owner).join(input.blob.hex()))?;
+        let bytes = cached.metadata()?.len();
+        match copy_input(shift, cached, &charge.folder, &input.path) {
+            Ok(()) => continue,
+            Err(error) if disk::is_lack_of_room(&error) => {
+                drop(fs::remove_file(charge.folder.join(&input.path)));
+                let misfit = Misfit::new(shift, error, bytes);
+                drop(scratch);
+                misfit.settle(shift, &TaskSet::from([task]), &shift.job.job.blobs());
+            }
+            Err(error) => {
+                let misnamed = error.downcast::<Misnamed>()?;
+                let error = TaskError::new(ErrorKind::Limit, format!("the input {misnamed}"));
+                shift.fail(began.record(task, Some(error), String::new()));
+            }
+        }
         return Ok(());
     }
     let (error, log) = supervise(shift, task, &charge)?;
@@ -110,15 +127,17 @@ fn charge(
     Ok(Charge { words: invocation.words, environment, folder, home, access })
 }
 
-/// Copies, since the command may change them. Any of them may be a script to run.
-fn copy_inputs(shift: &Shift, command: &Command, folder: &Path) -> io::Result<()> {
-    let cache = shift.agent.inputs.folder(&shift.job.owner);
-    for input in &command.inputs {
-        let mut copy = create_inside(folder, &input.path)?;
-        io::copy(&mut File::open(cache.join(input.blob.hex()))?, &mut copy)?;
-        os::make_executable(&folder.join(&input.path))?;
+/// A copy, since the command may change it. It may be a script to run.
+fn copy_input(shift: &Shift, cached: File, folder: &Path, name: &str) -> io::Result<()> {
+    let mut copy = create_inside(folder, name)?;
+    let mut left = cached.metadata()?.len();
+    // Piece by piece, since a disk that can share the pieces needs no room for them.
+    while let bytes @ 1.. = left.min(COPY_BYTES) {
+        disk::make_room(shift.agent, bytes)?;
+        io::copy(&mut (&cached).take(bytes), &mut copy)?;
+        left -= bytes;
     }
-    Ok(())
+    os::make_executable(&folder.join(name))
 }
 
 /// Gives what went wrong with the command, and its log.

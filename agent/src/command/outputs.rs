@@ -5,14 +5,13 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use kernq_jobs::results::{BATCH_BYTES, MAX_PACKED_OUTPUT_BYTES, Output, Place};
+use kernq_jobs::results::{Output, Place, is_packed};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex};
 
 use crate::cache::inputs::digest_of;
 use crate::link::upload::Spooled;
 
 const MAX_FILES: usize = 10_000;
-const MAX_ENTRIES: usize = 1_000_000;
 
 #[derive(Default)]
 pub struct Gathered {
@@ -23,25 +22,31 @@ pub struct Gathered {
     pub error: Option<TaskError>,
 }
 
+/// What one entry of `outputs` selects.
+struct Selection<'a> {
+    pattern: &'a str,
+    glob: Option<glob::Pattern>,
+    /// The first [`MAX_FILES`] by name.
+    files: BTreeMap<String, PathBuf>,
+    count: usize,
+}
+
 pub fn gather(task: TaskIndex, folder: &Path, patterns: &[String], spool: &Path) -> Gathered {
     let mut gathered = Gathered::default();
-    let mut chosen = BTreeMap::new();
-    let files = if patterns.is_empty() { Ok(BTreeMap::new()) } else { list(folder) };
-    let files = files.inspect_err(|error| gathered.note(error.clone())).unwrap_or_default();
-    for pattern in patterns {
-        let found: Vec<_> = files.iter().filter(|(name, _)| selects(pattern, name)).collect();
-        if found.is_empty() && !pattern.contains(['*', '?', '[']) {
-            let message = format!("the command left no file `{pattern}`, which `outputs` names");
-            gathered.note(TaskError::new(ErrorKind::Exit, message));
-        }
-        chosen.extend(found);
+    let mut selections: Vec<_> = patterns.iter().map(|pattern| Selection::new(pattern)).collect();
+    if !selections.is_empty() {
+        walk(folder, |name, path| selections.iter_mut().for_each(|it| it.offer(name, path)));
     }
-    if chosen.len() > MAX_FILES {
-        gathered.note(too_many(MAX_FILES));
-        return gathered;
+    // The narrowest go first, so that a flood of files under one entry costs the others nothing.
+    selections.sort_by_key(|selection| selection.count);
+    let mut chosen = BTreeMap::new();
+    for selection in selections {
+        if let Some(error) = selection.add_to(&mut chosen) {
+            gathered.note(error);
+        }
     }
     for (name, path) in chosen {
-        if let Err(error) = gathered.add(task, name, path, spool) {
+        if let Err(error) = gathered.add(task, &name, &path, spool) {
             gathered.note(TaskError::new(ErrorKind::Exit, format!("can't keep `{name}`: {error}")));
         }
     }
@@ -54,8 +59,12 @@ impl Gathered {
     }
 
     fn add(&mut self, task: TaskIndex, name: &str, path: &Path, spool: &Path) -> io::Result<()> {
+        // The scheduler would refuse all of the task's outputs for this one.
+        if name.split(['/', '\\']).any(|part| matches!(part, "" | "." | "..")) {
+            return Err(io::Error::other("on Windows, its name would lead out of its folder"));
+        }
         let bytes = fs::metadata(path)?.len();
-        let place = if bytes <= MAX_PACKED_OUTPUT_BYTES && self.payload.len() < 8 * BATCH_BYTES {
+        let place = if is_packed(bytes, self.payload.len()) {
             let offset = self.payload.len() as u64;
             self.payload.extend(fs::read(path)?);
             Place::Packed(offset)
@@ -70,45 +79,77 @@ impl Gathered {
     }
 }
 
-/// A pattern selects a file by its own name, or by that of a folder that holds it.
-fn selects(pattern: &str, name: &str) -> bool {
-    let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
-    let options = glob::MatchOptions { require_literal_separator: true, ..Default::default() };
-    let glob = glob::Pattern::new(pattern).ok();
-    let folders = name.match_indices('/').map(|(end, _)| &name[..end]);
-    let matches = |name| name == pattern || glob.iter().any(|it| it.matches_with(name, options));
-    folders.chain([name]).any(matches)
+impl<'a> Selection<'a> {
+    fn new(pattern: &'a str) -> Self {
+        let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
+        Self { pattern, glob: glob::Pattern::new(pattern).ok(), files: BTreeMap::new(), count: 0 }
+    }
+
+    /// A file is selected by its own name, or by that of a folder that holds it.
+    fn selects(&self, name: &str) -> bool {
+        let options = glob::MatchOptions { require_literal_separator: true, ..Default::default() };
+        let folders = name.match_indices('/').map(|(end, _)| &name[..end]);
+        folders.chain([name]).any(|name| {
+            name == self.pattern || self.glob.iter().any(|it| it.matches_with(name, options))
+        })
+    }
+
+    fn offer(&mut self, name: &str, path: &Path) {
+        if self.selects(name) {
+            self.count += 1;
+            self.files.insert(name.into(), path.into());
+            if self.files.len() > MAX_FILES {
+                self.files.pop_last();
+            }
+        }
+    }
+
+    /// Adds as many of its files as there is room for, and gives what is amiss.
+    fn add_to(self, chosen: &mut BTreeMap<String, PathBuf>) -> Option<TaskError> {
+        let Self { pattern, files, count, .. } = self;
+        let mut kept = 0;
+        for (name, path) in files {
+            if chosen.len() < MAX_FILES || chosen.contains_key(&name) {
+                chosen.insert(name, path);
+                kept += 1;
+            }
+        }
+        if kept < count {
+            let message = format!(
+                "a task keeps at most {MAX_FILES} files, so some of the {count} that `{pattern}` \
+                 selects are left out; pack them into an archive"
+            );
+            return Some(TaskError::new(ErrorKind::Limit, message));
+        }
+        (count == 0 && !pattern.contains(['*', '?', '['])).then(|| {
+            let message = format!("the command left no file `{pattern}`, which `outputs` names");
+            TaskError::new(ErrorKind::Exit, message)
+        })
+    }
 }
 
-/// The plain files in a folder, by their relative names. A link counts if it leads to one of them.
-fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>, TaskError> {
-    let mut files = BTreeMap::new();
+/// Visits the plain files in a folder, with their relative names. A link counts if it leads to one
+/// of them.
+fn walk(folder: &Path, mut visit: impl FnMut(&str, &Path)) {
     let is_folder = folder.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-    let Some(root) = folder.canonicalize().ok().filter(|_| is_folder) else { return Ok(files) };
-    let (mut folders, mut seen) = (vec![(String::new(), root.clone())], 0);
+    let Some(root) = folder.canonicalize().ok().filter(|_| is_folder) else { return };
+    let mut folders = vec![(String::new(), root.clone())];
     while let Some((prefix, folder)) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            seen += 1;
-            if seen > MAX_ENTRIES {
-                return Err(too_many(MAX_ENTRIES));
-            }
             let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            let Ok(kind) = entry.file_type() else { continue };
+            if kind.is_dir() {
                 folders.push((name + "/", entry.path()));
+            } else if kind.is_file() {
+                visit(&name, &entry.path());
             } else if let Ok(path) = entry.path().canonicalize()
                 && path.starts_with(&root)
                 && path.is_file()
             {
-                files.insert(name, path);
+                visit(&name, &path);
             }
         }
     }
-    Ok(files)
-}
-
-fn too_many(limit: usize) -> TaskError {
-    let message = format!("the command left more than {limit} files; pack them into an archive");
-    TaskError::new(ErrorKind::Limit, message)
 }
 
 #[cfg(test)]
@@ -126,7 +167,7 @@ mod tests {
             ("run[1].csv", "run[1].csv", true),
         ];
         for (pattern, name, selected) in cases {
-            assert_eq!(selects(pattern, name), selected, "{pattern} on {name}");
+            assert_eq!(Selection::new(pattern).selects(name), selected, "{pattern} on {name}");
         }
     }
 }

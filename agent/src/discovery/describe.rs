@@ -194,12 +194,19 @@ impl Context<'_> {
             let opencl = group.and_then(|group| self.runner(group, Api::Opencl));
             Locator::only(Backend::Command, opencl, self.machine.masks.for_command(group))
         });
-        kernels.chain(command)
+        let exclusive = group.is_some_and(is_exclusive);
+        kernels.chain(command).map(move |locator| locator.exclusive_if(exclusive))
     }
 }
 
 fn usable(group: &Group, api: Api) -> Option<&Member> {
-    group.members.iter().find(|m| m.view.driver.api == api && m.view.refusal.is_none())
+    // OpenCL may call an exclusive device unavailable only because a job is running on it.
+    let is_willing = |view: &View| view.refusal.is_none() || is_exclusive(group);
+    group.members.iter().find(|m| m.view.driver.api == api && is_willing(&m.view))
+}
+
+fn is_exclusive(group: &Group) -> bool {
+    group.views().any(|view| view.exclusive)
 }
 
 /// From the best key that no `earlier` device has taken. Only twins without keys are numbered.

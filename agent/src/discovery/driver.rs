@@ -6,7 +6,7 @@ use std::{env, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::os;
+use super::{environment, os};
 
 /// Windows' ICD loader. It counts as a driver, for those that nothing else can find.
 pub const WINDOWS_LOADER: &str = "OpenCL.dll";
@@ -68,9 +68,14 @@ impl Driver {
         self.library == WINDOWS_LOADER
     }
 
-    /// The variables that a child needs to load this driver alone. They may name a file in `folder`.
-    pub fn isolate(&self, folder: &Path) -> io::Result<Vec<(OsString, OsString)>> {
-        if self.api == Api::Opencl { os::isolate(self, folder) } else { Ok(Vec::new()) }
+    /// The variables that a child needs to load this driver alone, starting from none. They may
+    /// name a file in `folder`.
+    pub fn environment(&self, folder: &Path) -> io::Result<Vec<(OsString, OsString)>> {
+        let mut variables = environment::inherited();
+        if self.api == Api::Opencl {
+            variables.extend(os::isolate(self, folder)?);
+        }
+        Ok(variables)
     }
 }
 

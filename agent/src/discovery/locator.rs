@@ -12,30 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::driver::Driver;
 use super::key::{Pci, Uuid};
 use super::merge::Member;
-use super::probe;
 use super::view::{Position, View};
 use super::visibility::Variables;
-
-/// The agent's variables that its children keep: those by which drivers are found and set up.
-const DRIVER_VARIABLES: [&str; 17] = [
-    "LD_LIBRARY_PATH",
-    "OPENCL_",
-    "CUDA_",
-    "NVIDIA_",
-    "AMD_",
-    "GPU_",
-    "HSA_",
-    "ROCM_",
-    "ROCR_",
-    "NEO",
-    "IGC_",
-    "ZE_",
-    "CL_CONFIG_",
-    "MESA_",
-    "RUSTICL_",
-    "POCL_",
-    "OCLGRIND_",
-];
+use super::{environment, probe};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Locator {
@@ -46,6 +25,8 @@ pub struct Locator {
     key: Key,
     identity: String,
     variables: Variables,
+    files: Vec<PathBuf>,
+    exclusive: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,7 +84,13 @@ impl Locator {
             key: Key::Only,
             identity: view.map(identity).unwrap_or_default(),
             variables,
+            files: view.map(|view| view.files.clone()).unwrap_or_default(),
+            exclusive: false,
         }
+    }
+
+    pub(super) fn exclusive_if(self, exclusive: bool) -> Locator {
+        Locator { exclusive, ..self }
     }
 
     pub fn backend(&self) -> Backend {
@@ -118,24 +105,23 @@ impl Locator {
     /// The variables that a child needs for this device, starting from none. Later ones override
     /// earlier ones. They refer to a file that this keeps in `folder`.
     pub fn environment(&self, folder: &Path) -> io::Result<Vec<(OsString, OsString)>> {
-        let is_drivers = |name: &OsString| {
-            let name = name.to_str().unwrap_or_default();
-            DRIVER_VARIABLES.iter().any(|prefix| name.starts_with(prefix))
+        let mut variables = match &self.driver {
+            Some(driver) => driver.environment(folder)?,
+            None => environment::inherited(),
         };
-        let mut variables: Vec<_> = env::vars_os().filter(|(name, _)| is_drivers(name)).collect();
-        if let Some(driver) = &self.driver {
-            variables.extend(driver.isolate(folder)?);
-        }
         variables.extend(self.variables.iter().map(|(name, value)| (name.into(), value.into())));
         Ok(variables)
     }
 
-    /// The folders of a driver that is installed away from the system's libraries.
+    /// The files and folders that make up the driver, wherever it is installed.
     pub fn libraries(&self) -> Vec<PathBuf> {
-        let library = self.driver.iter().map(|driver| Path::new(&driver.library));
-        let named = library.filter(|file| file.is_absolute() && file.exists());
-        let files = named.flat_map(|file| file.canonicalize().into_iter().chain([file.into()]));
-        files.filter_map(|file| Some(file.parent()?.to_owned())).collect()
+        // An upgrade may have removed some since the probe.
+        self.files.iter().filter(|path| path.exists()).cloned().collect()
+    }
+
+    /// Whether only one process at a time may have a context on the device.
+    pub fn is_exclusive(&self) -> bool {
+        self.exclusive
     }
 
     /// Loads the driver into this process, and finds the device.

@@ -9,6 +9,7 @@ mod describe;
 #[cfg(test)]
 mod desktops;
 mod driver;
+mod environment;
 mod gflops;
 mod key;
 mod locator;

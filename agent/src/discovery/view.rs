@@ -1,5 +1,7 @@
 //! One driver's report of one device, and what can be told from that report alone.
 
+use std::path::PathBuf;
+
 use kernq_jobs::device::{DeviceKind, Usage};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,8 @@ use super::key::{Pci, Uuid};
 pub struct View {
     pub driver: Driver,
     pub driver_version: String,
+    /// What a confined process must be able to read in order to use the driver.
+    pub files: Vec<PathBuf>,
     pub platform: String,
     pub position: Position,
     pub name: String,
@@ -33,6 +37,8 @@ pub struct View {
     pub unified_memory: bool,
     pub display_active: Option<bool>,
     pub watchdog: Option<bool>,
+    /// Only one process at a time may have a context on it.
+    pub exclusive: bool,
     pub fp64: bool,
     pub fp16: bool,
     pub images: bool,

@@ -95,6 +95,7 @@ pub fn plan(shift: &Shift, waiting: &TaskSet) {
 
 fn most_compilers(shift: &Shift) -> usize {
     match shift.lane.backend {
+        _ if shift.locator.is_exclusive() => 0,
         Backend::Opencl => (shift.device.memory.unwrap_or(0) / DEVICE_BYTES_PER_CONTEXT) as usize,
         _ => usize::MAX,
     }

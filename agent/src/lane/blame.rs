@@ -69,7 +69,7 @@ pub fn settle(
     let record = |task| accident.began.record(task, None, executor.last_words());
     let mut record = suspects.min().map(record)?;
     if accident.doubts_driver_cache(progress.phase) {
-        executor.builds.clear_drivers();
+        shift.doubts_driver_cache.set(true);
     }
     // Before the executor's folder goes, and with it whatever filled the disk.
     let disk_was_full = disk::is_full(shift.agent);

@@ -13,6 +13,7 @@ use kernq_jobs::task::{JobId, TaskIndex};
 use super::TICK;
 use crate::agent::Agent;
 use crate::cache::builds::Builds;
+use crate::cache::drivers::Lease;
 use crate::discovery::Locator;
 use crate::executor::progress::{Monitor, Phase, Progress};
 use crate::executor::protocol::{self, Reply, Request, Setup};
@@ -62,6 +63,7 @@ pub struct Executor {
     next_look: Instant,
     defined: Vec<(JobId, Weak<HeldJob>)>,
     scratch: Scratch,
+    _lease: Option<Lease>,
 }
 
 /// The executor's progress page, and whether its stop flag is up.
@@ -74,6 +76,8 @@ pub struct Stop {
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
     Tasks(&'a HeldJob),
+    /// For tasks that crashed. Its drivers start with empty caches of their own.
+    Retrial(&'a HeldJob),
     CompileAhead(&'a HeldJob),
     /// It shares no folder with any user, so nothing that a job did can sway it.
     SelfTest,
@@ -86,7 +90,7 @@ impl Executor {
     pub fn start(agent: &Agent, locator: &Arc<Locator>, purpose: Purpose) -> Result<Self, Fault> {
         let scratch = agent.folders.scratch()?;
         let (owner, blobs, builds) = match purpose {
-            Purpose::Tasks(job) | Purpose::CompileAhead(job) => {
+            Purpose::Tasks(job) | Purpose::Retrial(job) | Purpose::CompileAhead(job) => {
                 (job.owner.clone(), agent.inputs.folder(&job.owner), agent.builds.of(&job.owner)?)
             }
             Purpose::SelfTest => {
@@ -94,6 +98,9 @@ impl Executor {
             }
         };
         std::fs::create_dir_all(&blobs)?;
+        let lease =
+            if matches!(purpose, Purpose::Retrial(_)) { None } else { builds.lease_drivers() };
+        let own = lease.is_none().then(|| Builds::at(scratch.path().join("builds"))).transpose()?;
         let stop = Stop { monitor: Monitor::create(scratch.path())?, raised: false.into() };
         let setup = Setup {
             backend: locator.backend(),
@@ -103,7 +110,7 @@ impl Executor {
             builds: builds.programs(),
             blobs,
         };
-        let (process, channel) = spawn(agent, &setup, &builds, purpose)?;
+        let (process, channel) = spawn(agent, &setup, own.as_ref().unwrap_or(&builds), purpose)?;
         let mut executor = Self {
             process,
             stop: Arc::new(stop),
@@ -115,6 +122,7 @@ impl Executor {
             next_look: Instant::now(),
             defined: Vec::new(),
             scratch,
+            _lease: lease,
         };
         executor.ask(agent, Request::Start(Box::new(setup)))?;
         Ok(executor)
@@ -213,12 +221,12 @@ const STACK_BYTES: u64 = 136 << 20;
 fn spawn(
     agent: &Agent,
     setup: &Setup,
-    builds: &Builds,
+    caches: &Builds,
     purpose: Purpose,
 ) -> io::Result<(Process, os::Channel)> {
     let log = os::create_log(&protocol::log_path(&setup.scratch))?;
     let mut command = process::child(protocol::SUBCOMMAND, &setup.scratch);
-    command.envs(setup.locator.environment(&setup.scratch)?).envs(builds.variables());
+    command.envs(setup.locator.environment(&setup.scratch)?).envs(caches.variables());
     command.current_dir(&setup.scratch).stdout(log.try_clone()?).stderr(log);
     os::die_with_this_thread(&mut command);
     os::set_stack_size(&mut command, STACK_BYTES);
@@ -227,7 +235,7 @@ fn spawn(
     }
     let mut read = setup.locator.libraries();
     read.extend(agent.toolkit.folders().into_iter().chain([setup.blobs.clone()]));
-    let write = builds.folders().chain([setup.scratch.clone()]).collect();
+    let write = caches.folders().chain([setup.builds.clone(), setup.scratch.clone()]).collect();
     agent
         .sandbox
         .confine(&mut command, &Grants { role: Role::Executor, read, write, network: false })?;

@@ -35,21 +35,38 @@ pub fn ready_executor(shift: &Shift, tasks: &TaskSet) -> Option<Executor> {
     start(shift).inspect_err(failed).ok()
 }
 
+/// Takes back an executor that has run its tasks to the end.
+pub fn release(shift: &Shift, executor: Executor) {
+    if shift.doubts_driver_cache.take() {
+        // The tasks crashed with the drivers' caches, and ran without them.
+        executor.builds.condemn_drivers();
+    } else if !shift.agent.ledger.lock().is_paused() {
+        // On a paused node, it would remember a build that failed only because the disk was full.
+        shift.pool.put(executor, &shift.device);
+    }
+}
+
 /// Loading PoCL's compiler takes over a second. The self-test is compiled along with a user's
 /// first program, which pays for that anyway, so that it is quick when a fault calls for it.
 fn start(shift: &Shift) -> Result<Executor, Fault> {
-    let mut executor = Executor::start(shift.agent, &shift.locator, Purpose::Tasks(&shift.job))?;
+    let purpose = if shift.doubts_driver_cache.get() { Purpose::Retrial } else { Purpose::Tasks };
+    let mut executor = open(shift, purpose(&shift.job))?;
     if executor.builds.is_first_use_of(shift.locator.driver()) {
         executor.self_test(shift.agent)?;
     }
     Ok(executor)
 }
 
+fn open(shift: &Shift, purpose: Purpose) -> Result<Executor, Fault> {
+    shift.pool.make_way(&shift.locator);
+    Executor::start(shift.agent, &shift.locator, purpose)
+}
+
 /// The self-test runs first in the executor that the job needs next anyway.
 pub fn passes_after_fault(shift: &Shift) -> bool {
-    let started = Executor::start(shift.agent, &shift.locator, Purpose::Tasks(&shift.job));
+    let started = open(shift, Purpose::Tasks(&shift.job));
     let tested = started.and_then(|mut it| it.self_test(shift.agent).map(|()| it));
-    tested.map(|executor| shift.pool.put(executor)).is_ok() || examine(shift)
+    tested.map(|executor| shift.pool.put(executor, &shift.device)).is_ok() || examine(shift)
 }
 
 /// Holds the device back if the watchdog may have ended a run that `lasted` so long.
@@ -68,7 +85,7 @@ fn examine(shift: &Shift) -> bool {
     shift.pool.clear();
     match self_test(shift.agent, &shift.locator) {
         Ok(()) => {
-            shift.agent.builds.of(&shift.job.owner).iter().for_each(|it| it.clear_drivers());
+            shift.agent.builds.of(&shift.job.owner).iter().for_each(|it| it.condemn_drivers());
             return true;
         }
         Err(Fault::Aborted) => {}

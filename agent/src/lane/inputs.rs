@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kernq_jobs::digest::Digest;
 use kernq_jobs::link::Return;
 use kernq_jobs::task::{ErrorKind, TaskError, TaskSet};
 use tokio::task::JoinSet;
 
-use super::{Shift, TICK};
+use super::{Misfit, Shift, TICK};
 use crate::agent::Agent;
-use crate::cache::disk;
 use crate::cache::inputs::{FetchError, Pinned, fetch};
 use crate::held::HeldJob;
 
@@ -32,6 +32,10 @@ pub fn obtain(
     waiting: TaskSet,
     prefetched: &mut Inputs,
 ) -> Option<(TaskSet, Inputs)> {
+    if shift.job.cramped_since.lock().is_some() {
+        *prefetched = Inputs::default();
+        return obtain_sparingly(shift, &waiting);
+    }
     let (tasks, digests) = first_tasks(&shift.job, &waiting);
     let mut inputs = Inputs::request(shift.agent, &shift.job, &digests);
     if let Err(error) = inputs.wait(shift, &tasks)? {
@@ -43,6 +47,33 @@ pub fn obtain(
         let (_, digests) = first_tasks(&job, &waiting);
         if !prefetched.pins.iter().map(|pinned| &pinned.digest).eq(&digests) {
             *prefetched = Inputs::request(shift.agent, &job, &digests);
+        }
+    }
+    Some((tasks, inputs))
+}
+
+/// Where room is short: the inputs of one task, one after another, which shows what doesn't fit.
+fn obtain_sparingly(shift: &Shift, waiting: &TaskSet) -> Option<(TaskSet, Inputs)> {
+    let (tasks, digests) = match shift.job.common_inputs() {
+        Some(common) => (waiting.clone(), common.to_vec()),
+        None => first_tasks(&shift.job, &TaskSet::from([waiting.min()?])),
+    };
+    let mut inputs = Inputs::default();
+    for digest in &digests {
+        let mut next = Inputs::request(shift.agent, &shift.job, &[*digest]);
+        match next.wait(shift, &tasks)? {
+            Ok(()) => inputs.pins.append(&mut next.pins),
+            Err(FetchError::Disk { error, bytes }) => {
+                drop(next);
+                let misfit = Misfit::new(shift, error, bytes);
+                drop(inputs);
+                misfit.settle(shift, &tasks, &digests);
+                return None;
+            }
+            Err(error) => {
+                give_up(shift, &tasks, error);
+                return None;
+            }
         }
     }
     Some((tasks, inputs))
@@ -98,7 +129,8 @@ fn first_tasks(job: &HeldJob, waiting: &TaskSet) -> (TaskSet, Vec<Digest>) {
 
 fn give_up(shift: &Shift, tasks: &TaskSet, error: FetchError) {
     match &error {
-        FetchError::Disk { error, bytes } => disk::pause(shift.agent, error, *bytes),
+        // The next turn obtains them sparingly.
+        FetchError::Disk { .. } => *shift.job.cramped_since.lock() = Some(Instant::now()),
         FetchError::Disowned(_) => shift.hand_back(tasks.clone(), Return::DeviceLost),
         FetchError::Damaged(digest, _) => {
             let reads = |index: &u32| {

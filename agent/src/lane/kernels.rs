@@ -44,9 +44,8 @@ pub fn run(shift: &Shift, tasks: TaskSet) {
             Ok(leftover) => {
                 let is_tainted = leftover.is_tainted;
                 next = run.finish(pass, leftover).map(|suspect| (Pass::OneByOne, [suspect].into()));
-                // It would remember a build that failed only because the disk was full.
-                if !is_tainted && !shift.agent.ledger.lock().is_paused() {
-                    shift.pool.put(executor);
+                if !is_tainted {
+                    health::release(shift, executor);
                 }
             }
             Err(fault) => {

@@ -10,6 +10,7 @@ mod health;
 mod inputs;
 mod kernels;
 mod pool;
+mod room;
 mod shift;
 mod vet;
 mod watch;
@@ -24,6 +25,7 @@ use parking_lot::{Condvar, MutexGuard};
 pub use self::ahead::Backlogs;
 use self::inputs::Inputs;
 pub use self::pool::Pool;
+pub use self::room::Misfit;
 pub use self::shift::{Began, Shift, timed_out};
 use crate::agent::Agent;
 use crate::command;
@@ -65,7 +67,9 @@ impl LaneThread {
             {
                 let (key, job) = (turn.work.key, turn.work.job.clone());
                 let Self { agent, lane, pool, .. } = self;
-                let shift = Shift { agent, lane, pool, device, locator, key, job };
+                let doubts_driver_cache = false.into();
+                let shift =
+                    Shift { agent, lane, pool, device, locator, key, job, doubts_driver_cache };
                 return Some((shift, turn.work.waiting.clone()));
             }
             if ledger.has_slowed_work(&self.lane) {
@@ -95,6 +99,7 @@ fn work(shift: &Shift, waiting: TaskSet, prefetched: &mut Inputs) {
     let Some((tasks, _pinned)) = inputs::obtain(shift, waiting, prefetched) else { return };
     match &shift.job.job.command {
         Some(command) => {
+            shift.pool.make_way_for_command(&shift.locator, &shift.device);
             if let Err(error) = command::run(shift, command, &tasks) {
                 shift.on_unprepared(&error);
             }

@@ -1,5 +1,6 @@
 //! A lane's view of its turn on the device, and the one way in which results leave it.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,6 +27,8 @@ pub struct Shift<'a> {
     pub locator: Arc<Locator>,
     pub key: JobKey,
     pub job: Arc<HeldJob>,
+    /// An executor died as it would over a damaged entry there, so the next one does without it.
+    pub doubts_driver_cache: Cell<bool>,
 }
 
 /// The moment at which a task started.
@@ -99,7 +102,7 @@ impl Shift<'_> {
         self.fail_all(&self.taken(), &error);
     }
 
-    fn taken(&self) -> TaskSet {
+    pub(super) fn taken(&self) -> TaskSet {
         self.agent.ledger.lock().turn(self.lane).taken.clone()
     }
 

@@ -27,6 +27,8 @@ cat >"$kernq_data/token" <<'END'
 {token}
 END
 {trust}
+# Slurm numbers GPUs by their addresses, and CUDA would put the fastest first.
+export CUDA_DEVICE_ORDER=PCI_BUS_ID
 {setup}
 # Slurm names the GPUs that it gives, but hides none from a job that got none.
 [ -n "${{SLURM_JOB_GPUS-}}" ] && kernq_hidden= || kernq_hidden=--exclude=gpu

@@ -1,5 +1,7 @@
 //! Discovery, through the real binary and the real ICD loader.
 
+mod drivers;
+mod exclusive;
 mod installed;
 mod live;
 mod machines;

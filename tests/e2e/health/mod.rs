@@ -1,6 +1,9 @@
 //! Devices and disks that go bad, and return.
 
 mod caches;
+mod driver_caches;
+mod large_inputs;
+pub mod users;
 
 use std::fs;
 

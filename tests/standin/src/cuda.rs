@@ -79,6 +79,7 @@ extern "C" fn cuDeviceGetAttribute(value: Out, attribute: u32, device: i32) -> i
         16 => 132,
         17 => (gpu["watchdog"] == true).into(),
         18 => (gpu["integrated"] == true).into(),
+        20 => number(&gpu["compute_mode"], 0),
         75 => 9,
         _ => 0,
     })

@@ -1,5 +1,5 @@
 //! A library that answers as an OpenCL driver, as CUDA and as NVML would, about made-up devices.
-//! It runs no kernels.
+//! It runs no kernels, but can have PoCL run them.
 //!
 //! Loaded as `FILE`, it describes what `FILE.json` holds at the time of each call. The harness
 //! writes that file from a machine's description; `tests/e2e/devices/machines.toml` has the keys.
@@ -11,12 +11,17 @@ mod opencl;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+#[cfg(unix)]
+mod pocl;
 
 use serde_json::Value;
 
+fn description_file() -> String {
+    format!("{}.json", os::file_holding(description as _))
+}
+
 fn description() -> Value {
-    let library = os::file_holding(description as _);
-    serde_json::from_slice(&std::fs::read(format!("{library}.json")).unwrap()).unwrap()
+    serde_json::from_slice(&std::fs::read(description_file()).unwrap()).unwrap()
 }
 
 fn list(value: &Value) -> &[Value] {

@@ -57,11 +57,18 @@ pub extern "C" fn platform_ids(_room: u32, platforms: Out, count: Out) -> i32 {
         Some("no platform") => return NO_PLATFORM,
         _ => {}
     }
-    platforms.put(&new_object(0));
+    if driver["needs"].as_str().is_some_and(|variable| std::env::var_os(variable).is_none()) {
+        return NO_PLATFORM;
+    }
+    match driver["on_pocl"].as_bool() {
+        #[cfg(unix)]
+        Some(true) => platforms.put(&crate::pocl::platform().to_ne_bytes()),
+        _ => platforms.put(&new_object(0)),
+    };
     count.word(1)
 }
 
-extern "C" fn platform_info(_: &Object, query: u32, room: usize, out: Out, size: Out) -> i32 {
+pub extern "C" fn platform_info(_: usize, query: u32, room: usize, out: Out, size: Out) -> i32 {
     let driver = description();
     let text = match query {
         0x0900 => Some("FULL_PROFILE"),
@@ -90,12 +97,11 @@ extern "C" fn device_ids(_: &Object, types: u64, room: u32, devices: Out, count:
 extern "C" fn device_info(object: &Object, query: u32, room: usize, out: Out, size: Out) -> i32 {
     let device = &description()["devices"][object.index];
     let details = || details(device, query).filter(|_| device["terse"] != true);
-    answer(
-        basics(device, query).or_else(|| keys(device, query)).or_else(details),
-        room,
-        &out,
-        &size,
-    )
+    answer(identity(device, query).or_else(details), room, &out, &size)
+}
+
+pub fn identity(device: &Value, query: u32) -> Option<Vec<u8>> {
+    basics(device, query).or_else(|| keys(device, query))
 }
 
 extern "C" fn create_context(_: usize, _: u32, _: usize, _: usize, _: usize, error: Out) -> usize {
@@ -103,7 +109,7 @@ extern "C" fn create_context(_: usize, _: u32, _: usize, _: usize, _: usize, err
     0
 }
 
-fn answer(bytes: Option<Vec<u8>>, room: usize, out: &Out, size: &Out) -> i32 {
+pub fn answer(bytes: Option<Vec<u8>>, room: usize, out: &Out, size: &Out) -> i32 {
     let Some(bytes) = bytes.filter(|bytes| out.0.is_null() || bytes.len() <= room) else {
         return INVALID_VALUE;
     };

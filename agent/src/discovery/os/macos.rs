@@ -21,6 +21,11 @@ pub fn isolate(_: &Driver, _folder: &Path) -> io::Result<Vec<(OsString, OsString
     Ok(Vec::new())
 }
 
+/// Only a sandbox needs to know them.
+pub fn driver_files(_: &Driver) -> Vec<PathBuf> {
+    Vec::new()
+}
+
 pub fn machine(_sysfs: &Path) -> Machine {
     Machine { system: System::Macos, ..Machine::default() }
 }

@@ -82,6 +82,8 @@ fn read(ordinal: i32) -> Result<(CUdevice, View), CUresult> {
         compute_capability: capability,
         unified_memory: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) == Some(1),
         watchdog: attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT).map(|flag| flag != 0),
+        exclusive: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
+            == Some(sys::CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as u32),
         fp64: true,
         fp16: capability >= Some((5, 3)),
         ..View::default()

@@ -49,7 +49,7 @@ pub enum Failure {
 pub struct Probe {
     child: Option<Child>,
     replies: Receiver<Reply>,
-    _icd_folder: Option<TempDir>,
+    _home: TempDir,
 }
 
 enum Reply {
@@ -103,21 +103,14 @@ impl Probe {
     }
 
     fn spawn(driver: &Driver) -> io::Result<Probe> {
-        let mut command = os::this_program();
-        command.arg("__probe").arg(serde_json::to_string(driver)?);
-        command.env_remove("OCL_ICD_FILENAMES").env_remove("KERNQ_TOKEN");
-        let icd_folder = (driver.api == Api::Opencl).then(tempfile::tempdir).transpose()?;
-        if let Some(folder) = &icd_folder {
-            command.envs(driver.isolate(folder.path())?);
-        }
+        let home = tempfile::tempdir()?;
+        let mut command = process::child("__probe", home.path());
+        command.arg(serde_json::to_string(driver)?).envs(driver.environment(home.path())?);
         let (output, writer) = io::pipe()?;
         command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
-        // A terminal's Ctrl-C would look like a driver's crash, and a broken driver, which is
-        // probed again and again, would leave a core file each time.
-        process::os::set_apart(&mut command);
         let (sender, replies) = mpsc::channel();
         thread::Builder::new().spawn(move || read_replies(output, &sender))?;
-        Ok(Probe { child: Some(command.spawn()?), replies, _icd_folder: icd_folder })
+        Ok(Probe { child: Some(command.spawn()?), replies, _home: home })
     }
 
     pub fn ask(mut self) -> Result<(Report, Probe), Failure> {
@@ -186,6 +179,10 @@ pub fn child_main() -> ExitCode {
             Api::Cuda => cuda::enumerate(&driver).1,
             Api::Nvml => nvml.read(&driver),
         };
+        if driver.api != Api::Nvml && !report.views.is_empty() {
+            let files = os::driver_files(&driver);
+            report.views.iter_mut().for_each(|view| view.files.clone_from(&files));
+        }
         report.cost = os::processor_time_used();
         let json = serde_json::to_string(&report).expect("a report is plain data");
         if io::stdout().write_all(format!("\n{MARK}{json}\n").as_bytes()).is_err() {

@@ -60,6 +60,7 @@ fn read_gpu(gpu: &Device) -> Result<Vec<View>, NvmlError> {
     }
     let capability = gpu.cuda_compute_capability().ok();
     let split = gpu.mig_mode().is_ok_and(|mode| mode.current == 1);
+    let mode = gpu.compute_mode();
     let common = View {
         platform: "NVML".to_owned(),
         vendor: "nvidia".to_owned(),
@@ -67,7 +68,8 @@ fn read_gpu(gpu: &Device) -> Result<Vec<View>, NvmlError> {
         clock_mhz: gpu.max_clock_info(Clock::SM).ok(),
         compute_capability: capability.map(|c| (c.major as u32, c.minor as u32)),
         display_active: gpu.is_display_active().ok(),
-        refusal: matches!(gpu.compute_mode(), Ok(ComputeMode::Prohibited)).then(|| {
+        exclusive: matches!(mode, Ok(ComputeMode::ExclusiveProcess | ComputeMode::ExclusiveThread)),
+        refusal: matches!(mode, Ok(ComputeMode::Prohibited)).then(|| {
             "its compute mode is `prohibited`; `nvidia-smi -c DEFAULT` allows programs".to_owned()
         }),
         ..View::default()

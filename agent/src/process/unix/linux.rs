@@ -7,6 +7,8 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 
+pub const OPEN_FILES: &str = "/proc/self/fd";
+
 /// The child is killed when the thread that spawns it ends, even by `kill -9` of its process.
 pub fn die_with_this_thread(command: &mut Command) {
     let parent = process::getpid();

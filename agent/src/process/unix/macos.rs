@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal};
 
+pub const OPEN_FILES: &str = "/dev/fd";
+
 const LOOK_FOR_PARENT: Duration = Duration::from_millis(200);
 
 /// More than one account may have.

@@ -9,7 +9,7 @@ mod streams;
 mod system;
 mod tree;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -76,6 +76,17 @@ pub fn death(status: ExitStatus) -> Death {
 
 pub fn describe(status: ExitStatus) -> String {
     status.to_string()
+}
+
+/// Keeps from every child what this process was started with, beyond the standard streams: an open
+/// file would be a way out of the sandbox. They stay open here, where one may be a lock or a token.
+pub fn withhold_inherited_files() {
+    let open = fs::read_dir(system::OPEN_FILES).into_iter().flatten().flatten();
+    let numbers = open.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
+    for number in numbers.filter(|number| *number > libc::STDERR_FILENO) {
+        // SAFETY: the call only sets a flag, and takes no memory.
+        unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
 }
 
 /// The child leads a process group, which also keeps a terminal's Ctrl-C from it. It dumps no

@@ -6,21 +6,25 @@ use std::{env, fs, io};
 
 use crate::discovery::driver::{Api, Driver};
 
+/// The second is where NixOS keeps them.
+const VENDORS_FOLDERS: [&str; 2] = ["/etc/OpenCL/vendors", "/run/opengl-driver/etc/OpenCL/vendors"];
+
 pub fn opencl_drivers(named: Vec<Driver>) -> Vec<Driver> {
     let mut drivers = match chosen_vendors() {
         Some(chosen) if chosen.is_dir() => listed_in(&chosen),
         Some(chosen) if is_icd_file(&chosen) => {
-            let file = if chosen.exists() { chosen } else { vendors_folder().join(chosen) };
-            vec![from_icd_file(&file)]
+            let listed = vendors_folders().into_iter().map(|folder| folder.join(&chosen));
+            let file = [chosen.clone()].into_iter().chain(listed).find(|file| file.exists());
+            vec![from_icd_file(&file.unwrap_or(chosen))]
         }
         Some(library) => vec![Driver::named(&library)],
-        None => listed_in(&vendors_folder()),
+        None => registered(),
     };
     drivers.extend(named);
 
     // Containers often have NVIDIA's OpenCL library, but no file that registers it.
-    let registered = drivers.iter().any(|driver| driver.library.contains("nvidia-opencl"));
-    if !registered && chosen_vendors().is_none() {
+    let is_registered = drivers.iter().any(|driver| driver.library.contains("nvidia-opencl"));
+    if !is_registered && chosen_vendors().is_none() {
         drivers.push(Driver::guess(Api::Opencl, "libnvidia-opencl.so.1"));
     }
     drivers
@@ -43,8 +47,22 @@ pub fn chosen_vendors() -> Option<PathBuf> {
     variable("OCL_ICD_VENDORS").map(PathBuf::from)
 }
 
-fn vendors_folder() -> PathBuf {
-    variable("OPENCL_VENDOR_PATH").map_or_else(|| "/etc/OpenCL/vendors".into(), PathBuf::from)
+fn vendors_folders() -> Vec<PathBuf> {
+    match variable("OPENCL_VENDOR_PATH") {
+        Some(folder) => vec![folder.into()],
+        None => VENDORS_FOLDERS.map(PathBuf::from).into(),
+    }
+}
+
+/// One folder may be a link to another, or a copy of it.
+fn registered() -> Vec<Driver> {
+    let mut drivers = Vec::<Driver>::new();
+    for folder in vendors_folders() {
+        let mut listed = listed_in(&folder);
+        listed.retain(|driver| drivers.iter().all(|known| known.library != driver.library));
+        drivers.extend(listed);
+    }
+    drivers
 }
 
 fn listed_in(folder: &Path) -> Vec<Driver> {

@@ -1,6 +1,7 @@
 //! What discovery needs from Linux.
 
 mod icd;
+mod installation;
 mod sysfs;
 
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +14,7 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 
 pub use self::icd::{isolate, opencl_drivers};
+pub use self::installation::driver_files;
 pub use super::unix::*;
 use crate::discovery::driver::Api;
 use crate::discovery::machine::Machine;

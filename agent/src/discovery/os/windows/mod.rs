@@ -18,7 +18,7 @@ use windows_sys::Win32::System::Console::{STD_INPUT_HANDLE, SetStdHandle};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetProcessTimes};
 
 pub use self::icd::{isolate, load_driver, opencl_drivers, platforms};
-use crate::discovery::driver::{Api, WINDOWS_LOADER};
+use crate::discovery::driver::{Api, Driver, WINDOWS_LOADER};
 use crate::discovery::machine::Machine;
 use crate::process::os::forbid_crash_dialogs;
 
@@ -36,6 +36,11 @@ pub fn driver_traces() -> Vec<PathBuf> {
 
 fn system_folder() -> PathBuf {
     Path::new(&env::var_os("SystemRoot").unwrap_or_default()).join("System32")
+}
+
+/// Only a sandbox needs to know them.
+pub fn driver_files(_: &Driver) -> Vec<PathBuf> {
+    Vec::new()
 }
 
 pub fn program_without_file() -> Command {
