@@ -93,6 +93,7 @@ impl Agent {
             admins_only: !sandboxed && !settings.allow_unconfined,
             nvcc: self.toolkit.nvcc().is_some(),
             version: env!("CARGO_PKG_VERSION").into(),
+            link_version: kernq_jobs::link::VERSION,
         }
     }
 }

@@ -88,6 +88,7 @@ impl Pool {
             labels,
             sandboxed: true,
             nvcc: self.nvcc,
+            link_version: kernq_jobs::link::VERSION,
             ..Node::default()
         }
     }

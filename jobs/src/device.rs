@@ -50,6 +50,9 @@ pub struct Node {
     pub admins_only: bool,
     pub nvcc: bool,
     pub version: String,
+    /// Rises with the releases that change what agents do. An agent gets only the jobs that its
+    /// version runs in full.
+    pub link_version: u32,
 }
 
 #[derive(

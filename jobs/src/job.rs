@@ -18,8 +18,9 @@ use crate::expr::Value;
 use crate::spec::{Compiler, Each, Formula, Formulas, Measure, Step};
 use crate::task::{ErrorKind, JobId};
 
-/// The newest form of [`Job`] that this release understands.
-pub const VERSION: u32 = 1;
+/// The newest form of [`Job`] that this release understands. [`features`](crate::features) says
+/// what each has added.
+pub const VERSION: u32 = 2;
 
 /// The running time allowed to a task when neither its job nor its queue sets one.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);

@@ -10,6 +10,7 @@ pub mod document;
 pub mod dtype;
 pub mod expr;
 pub mod fault;
+pub mod features;
 pub mod job;
 pub mod limits;
 pub mod link;

@@ -18,8 +18,9 @@ use crate::task::{JobId, JobKey, TaskIndex, TaskSet};
 
 pub const PATH: &str = "/v1/link";
 
-/// The newest version of these messages. Both sides speak the lower of their two.
-pub const VERSION: u32 = 1;
+/// The newest version of these messages and of the jobs in them. A scheduler speaks the version of
+/// an older agent. An agent does no work for an older scheduler, which may not read its results.
+pub const VERSION: u32 = crate::job::VERSION;
 
 /// Each side sends a frame at least this often, an empty one if it has nothing to say.
 pub const HEARTBEAT: Duration = Duration::from_secs(3);
@@ -65,6 +66,12 @@ pub enum Order {
     Ack {
         sequence: u64,
     },
+    /// Kills or drops the device's copies of these tasks, with no answer. Results stay.
+    Stop {
+        job: JobKey,
+        device: String,
+        tasks: TaskSet,
+    },
 }
 
 /// From an agent to the scheduler.
@@ -96,13 +103,24 @@ pub struct Hello {
     /// Kept in the agent's data folder; it tells this agent from another of the same name.
     pub secret: String,
     pub inventory: Inventory,
-    /// The store that `held` belongs to.
+    /// The store that `held` belongs to. An agent that has just started knows of none.
     pub store: Option<String>,
     /// In running order: tasks whose results await an `Ack`, running ones, then waiting ones.
     pub held: Vec<Assignment>,
+    #[serde(default)]
+    pub running: Vec<Underway>,
     /// How much longer an agent with a time limit takes work.
     #[serde(default)]
     pub time_left: Option<Duration>,
+}
+
+/// The task that a device is working on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Underway {
+    pub device: String,
+    pub job: JobKey,
+    pub task: TaskIndex,
+    pub elapsed: Duration,
 }
 
 /// Sent whole, whenever any of it changes.
@@ -211,8 +229,9 @@ mod tests {
         let results = Results { sequence: 1, job, lane, model: String::new(), batch };
         let inventory = Inventory { devices: vec![Device::default()], problems: Vec::new() };
         let (node, secret, held) = (Node::default(), "secret".into(), vec![work()]);
+        let (store, running, time_left) = Default::default();
         let hello =
-            Hello { version: VERSION, node, secret, inventory, store: None, held, time_left: None };
+            Hello { version: VERSION, node, secret, inventory, store, held, running, time_left };
         encode(&[Report::Results(results), Report::Hello(Box::new(hello))])
     }
 

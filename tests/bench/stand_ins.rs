@@ -120,6 +120,7 @@ fn hello(name: &str) -> Up {
         inventory: Inventory { devices: (1..=LANES).map(device).collect(), problems: Vec::new() },
         store: None,
         held: Vec::new(),
+        running: Vec::new(),
         time_left: None,
     }))
 }

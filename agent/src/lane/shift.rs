@@ -16,7 +16,7 @@ use crate::agent::Agent;
 use crate::cache::disk;
 use crate::discovery::Locator;
 use crate::held::HeldJob;
-use crate::ledger::{Gate, Turn};
+use crate::ledger::Gate;
 use crate::link::upload::{Spooled, upload};
 
 pub struct Shift<'a> {
@@ -40,7 +40,7 @@ impl Shift<'_> {
         self.agent.ledger.lock().turn(self.lane).aborted
     }
 
-    /// See [`Turn::take`].
+    /// See [`Turn::take`](crate::ledger::Turn::take).
     pub fn take(&self, tasks: &TaskSet, gate: Option<Arc<dyn Gate>>) -> TaskSet {
         self.agent.ledger.lock().turn(self.lane).take(tasks, gate)
     }
@@ -63,19 +63,18 @@ impl Shift<'_> {
         }
     }
 
-    /// Sends results on their way, but for failures that get another try.
+    /// Sends results on their way. Whether a failure gets another try is up to the scheduler.
     pub fn deliver(&self, mut batch: Batch, mut files: Vec<Spooled>) {
         if batch.records.iter().any(|record| record.state == TaskState::Succeeded) {
             self.job.on_success();
         }
         self.excuse_if_disk_is_full(&mut batch);
-        let mut ledger = self.agent.ledger.lock();
-        let turn = ledger.turn(self.lane);
-        batch.records.retain_mut(|record| is_final(&self.job.job, turn, record));
+        batch.records.iter_mut().for_each(|record| conclude(&self.job.job, record));
         files.retain(|file| batch.records.iter().any(|record| record.index == file.task));
         if batch.records.is_empty() && batch.filtered.is_empty() {
             return;
         }
+        let mut ledger = self.agent.ledger.lock();
         if files.is_empty() {
             return ledger.deliver(self.lane, batch);
         }
@@ -116,20 +115,14 @@ impl Shift<'_> {
     }
 }
 
-/// Counts the attempt, and applies `skip_on` and `retries`.
-fn is_final(job: &Job, turn: &mut Turn, record: &mut Record) -> bool {
-    record.attempts = turn.work.failures.get(&record.index).map_or(1, |count| count + 1);
+/// Counts the attempt, and applies `skip_on`.
+fn conclude(job: &Job, record: &mut Record) {
+    record.attempts = 1;
     record.state = match &record.error {
         None => TaskState::Succeeded,
         Some(error) if job.skip_on.contains(&error.kind) => TaskState::Skipped,
         Some(_) => TaskState::Failed,
     };
-    if record.state != TaskState::Failed || record.attempts > job.retries {
-        return true;
-    }
-    turn.work.failures.insert(record.index, record.attempts);
-    turn.put_back(&TaskSet::from([record.index]));
-    false
 }
 
 impl Began {

@@ -12,6 +12,9 @@ use super::Ledger;
 use super::queue::Queue;
 use crate::discovery::Locator;
 
+pub const OLDER_SCHEDULER: &str =
+    "the scheduler is of an older release than this agent; upgrade kernq on the scheduler";
+
 #[derive(Default)]
 pub struct Station {
     pub queue: Queue,
@@ -96,7 +99,10 @@ impl Ledger {
         let mut inventory = self.found.clone();
         for device in inventory.devices.iter_mut().filter(|it| it.condition == Condition::Ready) {
             let fault = self.stations.get(&device.id).and_then(|station| station.fault.as_ref());
-            if let Some(reason) = self.pause.as_ref().or(fault) {
+            if self.scheduler_is_older {
+                device.condition = Condition::Unavailable;
+                device.reason = Some(OLDER_SCHEDULER.into());
+            } else if let Some(reason) = self.pause.as_ref().or(fault) {
                 device.condition = Condition::Unhealthy;
                 device.reason = Some(reason.clone());
             }
@@ -106,12 +112,16 @@ impl Ledger {
 
     pub(super) fn takes_work(&self, lane: &Lane) -> bool {
         let fit = |it: &Station| it.fault.is_none() && it.locators.contains_key(&lane.backend);
-        !self.is_leaving() && !self.is_paused() && self.stations.get(&lane.device).is_some_and(fit)
+        !self.is_barred() && self.stations.get(&lane.device).is_some_and(fit)
+    }
+
+    fn is_barred(&self) -> bool {
+        self.is_leaving() || self.is_paused() || self.scheduler_is_older
     }
 
     /// Hands back the unstarted work of every lane that takes none.
     pub(super) fn decline_stranded(&mut self) {
-        let barred = self.is_leaving() || self.is_paused();
+        let barred = self.is_barred();
         let mut declined = Vec::new();
         for station in self.stations.values_mut() {
             let barred = barred || station.fault.is_some();
@@ -125,7 +135,7 @@ impl Ledger {
     }
 
     /// The inventory goes first, so that the scheduler doesn't send declined tasks straight back.
-    fn on_fitness_changed(&mut self) {
+    pub(super) fn on_fitness_changed(&mut self) {
         self.say(Report::Inventory(self.inventory()));
         self.decline_stranded();
     }

@@ -14,12 +14,12 @@ use std::time::Instant;
 
 use kernq_jobs::device::Lane;
 use kernq_jobs::job::Job;
-use kernq_jobs::link::{Assignment, Inventory, Report, Results, Return};
+use kernq_jobs::link::{self, Assignment, Inventory, Report, Results, Return, Underway};
 use kernq_jobs::results::Batch;
 use kernq_jobs::task::{JobId, JobKey, TaskSet};
 use tokio::sync::Notify;
 
-use self::devices::Station;
+use self::devices::{OLDER_SCHEDULER, Station};
 use self::outbox::Outbox;
 pub use self::outbox::{Outgoing, UploadId, batch_bytes};
 use self::queue::Work;
@@ -37,6 +37,8 @@ pub struct Ledger {
     found: Inventory,
     /// Why the whole node takes no work for now.
     pause: Option<String>,
+    /// The scheduler is of an older release, so it gets neither work nor results until upgraded.
+    scheduler_is_older: bool,
     stage: Stage,
     outbox: Outbox,
     last_turn_ended: Option<Instant>,
@@ -51,6 +53,14 @@ enum Stage {
     Closed,
 }
 
+/// What a `Hello` says of the ledger.
+pub struct Declaration {
+    pub store: Option<String>,
+    pub inventory: Inventory,
+    pub held: Vec<Assignment>,
+    pub running: Vec<Underway>,
+}
+
 /// What the link does with it.
 impl Ledger {
     /// Notified whenever [`Self::outgoing`] may have something.
@@ -58,22 +68,31 @@ impl Ledger {
         self.wake_link.clone()
     }
 
-    /// Gives what a `Hello` declares. Whatever happens from here on is reported after it.
-    pub fn on_connected(&mut self) -> (Option<String>, Inventory, Vec<Assignment>) {
+    /// Whatever happens from here on is reported after the `Hello`.
+    pub fn on_connected(&mut self) -> Declaration {
         self.outbox.on_connected();
         let queued = self.stations.values().flat_map(|station| station.queue.held());
         let held: Vec<_> = self.outbox.held().chain(queued).collect();
         self.jobs.retain(|id, _| held.iter().any(|work| work.job.id == *id));
-        (self.store.clone(), self.inventory(), held)
+        let running = self.stations.values().filter_map(|it| it.queue.underway()).collect();
+        Declaration { store: self.store.clone(), inventory: self.inventory(), held, running }
     }
 
-    pub fn on_welcome(&mut self, store: String) {
+    pub fn on_welcome(&mut self, version: u32, store: String) {
         if self.store.as_ref().is_some_and(|known| *known != store) {
             tracing::warn!("the scheduler has another store now; dropping the work of the old one");
             self.jobs.clear();
             self.discard(|_| true);
         }
         self.store = Some(store);
+        let is_older = version < link::VERSION;
+        if std::mem::replace(&mut self.scheduler_is_older, is_older) != is_older {
+            if is_older {
+                tracing::warn!("taking no work: {OLDER_SCHEDULER}");
+            }
+            self.outbox.withhold_results(is_older);
+            self.on_fitness_changed();
+        }
     }
 
     pub fn on_disconnected(&mut self) {
@@ -92,7 +111,7 @@ impl Ledger {
         };
         let Assignment { job: key, lane, tasks } = work;
         if !tasks.is_empty() {
-            station.queue.push(Work { key, job, lane, waiting: tasks, failures: BTreeMap::new() });
+            station.queue.push(Work { key, job, lane, waiting: tasks });
             station.wake_next();
         }
     }
@@ -107,6 +126,13 @@ impl Ledger {
         self.discard(|key| key.id == job.id && key.generation <= job.generation);
         if !self.stations.values().any(|station| station.queue.holds(job.id)) {
             self.jobs.remove(&job.id);
+        }
+    }
+
+    pub fn on_stop(&mut self, job: JobKey, device: &str, tasks: &TaskSet) {
+        if let Some(station) = self.stations.get_mut(device) {
+            station.queue.stop(job, tasks);
+            station.wake_next();
         }
     }
 

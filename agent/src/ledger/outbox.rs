@@ -20,6 +20,8 @@ const AMPLE_BYTES: usize = 256 << 10;
 #[derive(Default)]
 pub struct Outbox {
     connected: bool,
+    /// Results wait for a scheduler that can read them.
+    withheld: bool,
     /// These say nothing that the next `Hello` doesn't, so they end with their connection.
     control: Vec<Report>,
     sent: Shelf,
@@ -69,6 +71,10 @@ impl Outbox {
             self.sent.push(results, bytes);
         }
         self.unsent = std::mem::take(&mut self.sent);
+    }
+
+    pub fn withhold_results(&mut self, withheld: bool) {
+        self.withheld = withheld;
     }
 
     pub fn on_ack(&mut self, sequence: u64) {
@@ -126,7 +132,8 @@ impl Outbox {
         let mut outgoing = Outgoing { control, ..Outgoing::default() };
         // Short frames let control messages overtake a backlog.
         let limit = CREDIT_BYTES.min(self.sent.bytes + BATCH_BYTES);
-        while self.sent.bytes < limit
+        while !self.withheld
+            && self.sent.bytes < limit
             && let Some((results, bytes)) = self.unsent.pop()
         {
             outgoing.results.push(results.clone());

@@ -1,11 +1,11 @@
 //! The work of one physical device: what waits, and the one turn that is under way.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
 use kernq_jobs::device::{Backend, Lane};
-use kernq_jobs::link::Assignment;
+use kernq_jobs::link::{Assignment, Underway};
 use kernq_jobs::task::{JobId, JobKey, TaskIndex, TaskSet};
 
 use crate::held::HeldJob;
@@ -22,8 +22,6 @@ pub struct Work {
     pub job: Arc<HeldJob>,
     pub lane: Lane,
     pub waiting: TaskSet,
-    /// How often each task has failed here. Such a task has started, so it is not recalled.
-    pub failures: BTreeMap<TaskIndex, u32>,
 }
 
 /// A lane's hold on its device.
@@ -33,6 +31,8 @@ pub struct Turn {
     pub taken: TaskSet,
     /// The lane must kill what it runs, and results no longer count.
     pub aborted: bool,
+    /// When it began, or a task last left it.
+    since: Instant,
     /// The tasks that an executor is working through.
     gate: Option<(Arc<dyn Gate>, TaskSet)>,
 }
@@ -94,9 +94,12 @@ impl Turn {
     }
 
     pub fn remove(&mut self, tasks: &TaskSet) {
+        let before = self.taken.len();
         self.taken -= tasks;
         self.work.waiting -= tasks;
-        self.work.failures.retain(|task, _| !tasks.contains(*task));
+        if self.taken.len() < before {
+            self.since = Instant::now();
+        }
     }
 
     fn holds_any(&self, asked: &Assignment) -> bool {
@@ -137,7 +140,8 @@ impl Queue {
             return None;
         }
         let work = self.works.remove(position)?;
-        Some(self.turn.insert(Turn { work, taken: TaskSet::new(), aborted: false, gate: None }))
+        let taken = TaskSet::new();
+        Some(self.turn.insert(Turn { work, taken, aborted: false, since: now, gate: None }))
     }
 
     pub fn end_turn(&mut self) {
@@ -172,8 +176,7 @@ impl Queue {
     fn remove_unstarted(&mut self, asked: Assignment) -> Assignment {
         let mut tasks = TaskSet::new();
         for work in self.all_mut().filter(|work| work.is(asked.job, asked.lane.backend)) {
-            let mut unstarted = &work.waiting & &asked.tasks;
-            unstarted -= work.failures.keys().collect::<TaskSet>();
+            let unstarted = &work.waiting & &asked.tasks;
             work.waiting -= &unstarted;
             tasks |= unstarted;
         }
@@ -202,6 +205,25 @@ impl Queue {
             turn.taken.clear();
             turn.work.waiting.clear();
         }
+    }
+
+    /// Others that are running with these tasks are killed too, and wait again.
+    pub fn stop(&mut self, job: JobKey, tasks: &TaskSet) {
+        if let Some(turn) = self.turn.as_mut().filter(|turn| turn.work.key == job) {
+            if !turn.taken.is_disjoint(tasks) {
+                turn.close_gate();
+                turn.aborted |= !turn.taken.is_disjoint(tasks);
+            }
+            turn.remove(tasks);
+        }
+        self.works.iter_mut().filter(|work| work.key == job).for_each(|it| it.waiting -= tasks);
+        self.works.retain(|work| !work.waiting.is_empty());
+    }
+
+    pub fn underway(&self) -> Option<Underway> {
+        let Turn { work, taken, since, .. } = self.turn.as_ref().filter(|turn| !turn.aborted)?;
+        let (device, elapsed) = (work.lane.device.clone(), since.elapsed());
+        Some(Underway { device, job: work.key, task: taken.min()?, elapsed })
     }
 
     pub fn holds(&self, job: JobId) -> bool {
@@ -255,7 +277,6 @@ mod tests {
             job: Arc::new(HeldJob::new(KEY.id, "ada", Arc::default())),
             lane: Lane { device: "a/gpu".into(), backend },
             waiting: tasks.collect(),
-            failures: BTreeMap::new(),
         }
     }
 
@@ -292,11 +313,20 @@ mod tests {
     #[test]
     fn a_recall_takes_only_what_has_not_started() {
         let mut queue = running(Some(2));
-        queue.turn.as_mut().unwrap().work.failures.insert(4, 1);
         recall(&mut queue, 1..99);
-        let unstarted = (3..99).filter(|task| *task != 4);
-        assert_eq!(lists(queue.answer_recalls()), [unstarted.collect::<Vec<_>>()]);
-        assert_eq!(lists(queue.held()), [[0, 1, 2, 4, 99]]);
+        assert_eq!(lists(queue.answer_recalls()), [Vec::from_iter(3..99)]);
+        assert_eq!(lists(queue.held()), [[0, 1, 2, 99]]);
+    }
+
+    #[test]
+    fn a_stop_kills_the_turn_only_for_a_task_that_has_started() {
+        let mut queue = running(Some(2));
+        queue.stop(KEY, &(5..99).collect());
+        assert!(!queue.turn.as_ref().unwrap().aborted);
+        queue.stop(KEY, &[1].into());
+        assert!(queue.turn.as_ref().unwrap().aborted);
+        queue.end_turn();
+        assert_eq!(lists(queue.held()), [[0, 2, 3, 4, 99]]);
     }
 
     #[test]

@@ -11,6 +11,7 @@ use tokio_tungstenite::tungstenite::Message;
 use super::server::Socket;
 use super::{LinkError, Refused};
 use crate::agent::Agent;
+use crate::ledger::Declaration;
 
 type Sink = SplitSink<Socket, Message>;
 type Source = SplitStream<Socket>;
@@ -33,18 +34,20 @@ impl Drop for Connected<'_> {
 impl<'a> Session<'a> {
     pub(super) async fn open(agent: &'a Agent, node: &Node) -> Result<Self, LinkError> {
         let (mut sink, mut source) = agent.server.dial().await?.split();
-        let (store, inventory, held) = agent.ledger.lock().on_connected();
+        let Declaration { store, inventory, held, running } = agent.ledger.lock().on_connected();
         let connected = Connected(agent);
         let (node, secret) = (node.clone(), agent.folders.secret.clone());
         let (version, time_left) = (link::VERSION, agent.time_left());
-        let hello = Hello { version, node, secret, inventory, store, held, time_left };
+        let hello = Hello { version, node, secret, inventory, store, held, running, time_left };
         let greeting = [Report::Hello(Box::new(hello))];
         timeout(SILENCE, send(&mut sink, &greeting)).await.context("the scheduler is silent")??;
         loop {
             let mut orders = receive(agent, &mut source).await?.into_iter();
             match orders.next() {
                 None => continue,
-                Some(Order::Welcome { store, .. }) => agent.ledger.lock().on_welcome(store),
+                Some(Order::Welcome { version, store, .. }) => {
+                    agent.ledger.lock().on_welcome(version, store);
+                }
                 Some(Order::Refused { reason }) => return Err(LinkError::Refused(Refused(reason))),
                 Some(_) => return Err(anyhow!("the scheduler gave orders before a welcome").into()),
             }
@@ -82,6 +85,7 @@ fn obey(agent: &Agent, orders: impl Iterator<Item = Order>) -> anyhow::Result<()
             Order::Run(work) => ledger.on_run(work),
             Order::Recall(asked) => ledger.on_recall(asked),
             Order::Drop { job } => ledger.on_drop(job),
+            Order::Stop { job, device, tasks } => ledger.on_stop(job, &device, &tasks),
             Order::Ack { sequence } => ledger.on_ack(sequence),
             Order::Refused { reason } => bail!(Refused(reason)),
             Order::Welcome { .. } => bail!("the scheduler sent a second welcome"),

@@ -126,7 +126,7 @@ pub async fn explain_job(caller: Caller, Path(id): Path<JobId>) -> Result<Json<E
     }
     let stored: StoredJob = hub.store.body(id).await?.decode()?;
     let mut explanation = match stored.into_stage(&record.about.user) {
-        Ok(Stage::Ready(_, profile)) => hub.ask(|core, now| core.explain_profile(&profile, now)),
+        Ok(Stage::Ready(_, profile)) => hub.ask(|core, now| core.explain_ended(id, &profile, now)),
         _ => Explanation { summary: "its needs were never known".into(), items: Vec::new() },
     };
     if record.state.has_ended() {

@@ -3,48 +3,68 @@
 use std::time::Duration;
 
 use kernq_jobs::device::{Device, Node};
-use kernq_jobs::link::{Assignment, Order};
-use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
+use kernq_jobs::link::{Assignment, Order, SILENCE, Underway};
 
 use super::device::DeviceId;
 use super::fleet::NodeId;
-use super::jobs::Acquaintance;
+use super::losses::Lost;
 use super::{Core, Effect, Now, Timer};
 
-/// An agent whose connection broke keeps its tasks for this long. With the link's own limit on
-/// silence, a dead node's tasks move within 15 seconds.
-const RECONNECT_GRACE: Duration = Duration::from_secs(3);
+/// An agent that is missed keeps any task for this long. With the link's own limit on
+/// silence, a dead node's young tasks move within 15 seconds.
+const LEAST_GRACE: Duration = Duration::from_secs(3);
+
+/// The most seconds of silence for which a task waits, however long it has run.
+const MOST_GRACE: f64 = 300.0;
+
+/// Tasks of fewer seconds than this are run again sooner than waited for.
+const CHEAP_TASK: f64 = 1.0;
+
+/// All that an agent has from its earlier connections.
+#[derive(Default)]
+pub struct Holdings {
+    pub work: Vec<Assignment>,
+    pub running: Vec<Underway>,
+}
 
 impl Core {
-    /// `held` is all that the agent has; whatever else it was given is placed again.
+    /// An agent with no `holdings` has started anew. Whatever it lacks is placed again.
     pub fn on_connected(
         &mut self,
         node: Node,
         devices: Vec<Device>,
-        held: Vec<Assignment>,
+        holdings: Option<Holdings>,
         now: Now,
     ) {
         self.clock = now;
         let name = node.name.clone();
         let id = self.devices.connect(node);
         let before = self.devices.nodes[id].devices.clone();
-        let mut running: Vec<_> = before.into_iter().filter_map(|d| self.release_all(d)).collect();
-        running.retain(|&(job, task)| {
-            !held.iter().any(|work| work.job.id == job && work.tasks.contains(task))
-        });
-        running.into_iter().for_each(|(job, task)| self.count_loss(job, task));
+        let released: Vec<_> = before.into_iter().map(|device| self.release_all(device)).collect();
+        let presumed_lost = self.presumed_lost.remove(&*name).unwrap_or_default();
         self.take_inventory(id, devices);
-        held.into_iter().for_each(|work| self.adopt(id, work));
+        match holdings {
+            Some(Holdings { work, running }) => {
+                self.forgive_loss(presumed_lost);
+                work.into_iter().for_each(|work| self.adopt(id, work, &running));
+            }
+            None => {
+                released.iter().for_each(|lost| self.count_loss(lost));
+                self.pardon(&name);
+            }
+        }
         self.holds_in_doubt = true;
         self.note_return_of(&name);
     }
 
-    pub fn on_disconnected(&mut self, node: &str, now: Now) {
+    /// The agent had been silent for `silence` by then.
+    pub fn on_disconnected(&mut self, node: &str, silence: Duration, now: Now) {
         self.clock = now;
         let Some(node) = self.devices.find_node(node) else { return };
         let host = &mut self.devices.nodes[node];
         let Some(connection) = host.connection.take() else { return };
-        let grace = if host.leaving { Duration::ZERO } else { RECONNECT_GRACE };
+        host.heard_at = now.elapsed.as_secs_f64() - silence.as_secs_f64();
+        let grace = if host.leaving { Duration::ZERO } else { LEAST_GRACE };
         self.devices.review_node(node);
         self.set_timer(grace, Timer::NodeLost { node, connection });
     }
@@ -76,21 +96,42 @@ impl Core {
             self.take_inventory(node, Vec::new());
             self.devices.remove_node(node);
         }
+        self.presumed_lost.remove(node);
         self.note_return_of(node);
     }
 
-    /// The agent of this connection has not come back.
+    /// The agent of this connection has not come back. Each device goes when its time is up.
     pub(super) fn give_up_on(&mut self, node: NodeId, connection: u64) {
         let host = self.devices.nodes.get(node).filter(|host| host.last_connection == connection);
         let Some(host) = host else { return };
-        let left_in_order = host.leaving;
+        let (name, left_in_order) = (host.name.clone(), host.leaving);
         for device in host.devices.clone() {
-            if let Some((job, task)) = self.release_all(device).filter(|_| !left_in_order) {
-                self.count_loss(job, task);
+            let wait = Duration::try_from_secs_f64(self.awaited_until(device) - self.now());
+            if let Some(wait) = wait.ok().filter(|wait| !wait.is_zero() && !left_in_order) {
+                self.set_timer(wait, Timer::NodeLost { node, connection });
+                continue;
+            }
+            let lost = self.release_all(device);
+            if !left_in_order && !lost.is_empty() {
+                self.count_loss(&lost);
+                self.presumed_lost.entry(name.clone()).or_default().extend(lost);
             }
             self.devices.remove(device);
         }
-        self.devices.remove_node(node);
+        if self.devices.nodes[node].devices.is_empty() {
+            self.devices.remove_node(node);
+        }
+    }
+
+    /// A task is waited for as long as it had run, since that is what running it again would cost.
+    fn awaited_until(&self, device: DeviceId) -> f64 {
+        let (slot, heard_at) = (&self.devices[device], self.devices.host(device).heard_at);
+        let began = slot.adopted.map_or(slot.since, |(.., began)| began.min(slot.since));
+        let at_stake = heard_at - began;
+        let is_cheap = slot.holds.iter().all(|hold| {
+            hold.estimate.grounded && hold.estimate.pace < CHEAP_TASK && at_stake < CHEAP_TASK
+        });
+        heard_at + if is_cheap { 0.0 } else { at_stake.clamp(SILENCE.as_secs_f64(), MOST_GRACE) }
     }
 
     /// Orders for an agent that is away are dropped: it says what it holds when it returns.
@@ -112,38 +153,10 @@ impl Core {
         devices.into_iter().for_each(|device| self.devices.describe(node, device));
     }
 
-    /// Makes all that a device holds pending again, and gives the task that it was running.
-    fn release_all(&mut self, device: DeviceId) -> Option<(JobId, TaskIndex)> {
-        let head = self.devices[device].holds.front().filter(|hold| !hold.spare);
-        let running = head.and_then(|hold| Some((hold.part.0, hold.tasks.min()?)));
-        for (part, tasks) in self.take_held(device, |_| true, None) {
-            self.requeue(part, tasks);
-        }
-        running
-    }
-
-    /// Takes over work that an agent brings from an earlier connection.
-    fn adopt(&mut self, node: NodeId, work: Assignment) {
-        let Some(job) = self.current(work.job) else {
-            return self.send(node, Order::Drop { job: work.job });
-        };
-        let (id, parts) = (work.job.id, job.parts.len());
-        let mut rest = work.tasks & &job.unfinished;
-        let host = &self.devices.nodes[node];
-        let device = self.devices.find_on(&host.name, &work.lane.device);
-        let known = Acquaintance { connection: host.last_connection, defined: false };
-        self.job_mut(id).known_to.insert(node, known);
-        let Some(device) = device else { return };
-        for part in (0..parts).map(|index| (id, index)) {
-            let tasks: TaskSet = &rest & &self.part(part).pending;
-            if !tasks.is_empty() {
-                rest -= &tasks;
-                self.edit_pending(part, |pending| *pending -= &tasks);
-                self.add_hold(device, part, work.lane.backend, tasks, false);
-            }
-        }
-        if !rest.is_empty() {
-            self.add_hold(device, (id, 0), work.lane.backend, rest, true);
-        }
+    /// Makes all that a device holds pending again, and gives it.
+    fn release_all(&mut self, device: DeviceId) -> Lost {
+        let held = self.take_held(device, |_| true, None);
+        held.iter().for_each(|(part, tasks)| self.requeue(*part, tasks.clone()));
+        held.into_iter().map(|(part, tasks)| (self.jobs[&part.0].key, tasks)).collect()
     }
 }

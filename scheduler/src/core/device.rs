@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use kernq_jobs::device::{Backend, Device};
-use kernq_jobs::task::TaskSet;
+use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
 
 use super::fleet::{ClassId, NodeId};
 use super::jobs::PartId;
@@ -35,12 +35,16 @@ pub(super) struct Slot {
     pub(super) holds: VecDeque<Hold>,
     /// When the first task of the first hold started, as far as reports tell.
     pub(super) since: f64,
+    /// The task that it was running when its agent last connected, and when that began.
+    pub(super) adopted: Option<(JobId, TaskIndex, f64)>,
     /// Who is being charged for the device's time.
     pub(super) payer: Option<AccountId>,
     /// It turned work down a moment ago.
     pub(super) resting: bool,
     /// Its task is taking far longer than expected, so nothing should wait behind it.
     pub(super) stalled: bool,
+    /// It takes nothing until it is idle, for the sake of a task that must run alone.
+    pub(super) emptying: bool,
     /// How the device is listed in its class.
     pub(super) room: Room,
 }
@@ -59,9 +63,6 @@ pub(super) struct Hold {
     pub(super) charged: f64,
     /// A `Recall` awaits its answer.
     pub(super) recalled: bool,
-    /// The tasks were placed elsewhere while this device's agent was away. Its results still
-    /// count if they come first, but its failures release nothing.
-    pub(super) spare: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,9 +91,11 @@ impl Slot {
             in_service: false,
             holds: VecDeque::new(),
             since: 0.0,
+            adopted: None,
             payer: None,
             resting: false,
             stalled: false,
+            emptying: false,
             room: Room::Full,
         }
     }
@@ -110,7 +113,7 @@ impl Slot {
     }
 
     pub(super) fn measure_room(&self) -> Room {
-        if !self.in_service || self.resting {
+        if !self.in_service || self.resting || self.emptying {
             return Room::Full;
         }
         let Some(last) = self.holds.back() else { return Room::Idle };
@@ -129,6 +132,13 @@ impl Slot {
         let by_builds = if kind.many_builds { BUILDS_AHEAD.saturating_sub(load.tasks) } else { 0 };
         let by_trust = ((1.0 - load.trust_used) * estimate.trusted_tasks() as f64) as u64;
         by_time.max(by_builds).min(by_trust).max(1)
+    }
+
+    /// When a task began here, if it has.
+    pub(super) fn began(&self, job: JobId, task: TaskIndex) -> Option<f64> {
+        let adopted = self.adopted.filter(|it| (it.0, it.1) == (job, task)).map(|it| it.2);
+        let is_first = |head: &Hold| head.part.0 == job && head.tasks.min() == Some(task);
+        adopted.or(self.holds.front().is_some_and(is_first).then_some(self.since))
     }
 
     /// Whether the hold at this position has tasks other than the one that is running.

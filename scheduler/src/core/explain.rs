@@ -12,7 +12,7 @@ use super::device::DeviceId;
 use super::jobs::PartId;
 use super::reach::{Reach, Survey};
 use super::times::Kind;
-use super::verdict::{Demand, Judge, Memory, Rating};
+use super::verdict::{Demand, Judge, Memory, Rating, Shunned};
 use super::{Core, Now, Profile, local_time};
 
 /// A summary names at most this many reasons.
@@ -26,6 +26,13 @@ impl Core {
         let parts = job.parts.iter().filter(|part| !any_pending || !part.pending.is_empty());
         let judges: Vec<_> = parts.map(|part| self.demands.judge(part.demand)).collect();
         let mut explanation = self.explain_all(&judges, &job.profile, any_pending, now);
+        let held_back: u64 = job.parts.iter().map(|part| part.doubts.held_back()).sum();
+        if held_back > 0 {
+            explanation.summary += &format!(
+                "; {held_back} of its tasks failed, and wait for others to show whether their node \
+                 is at fault"
+            );
+        }
         if job.dormant {
             explanation.summary = "waiting for agents to reconnect after a restart".to_owned();
         }
@@ -34,9 +41,19 @@ impl Core {
 
     /// For a job that has not been submitted.
     pub fn explain_profile(&self, profile: &Profile, now: Now) -> Explanation {
+        self.explain_shunning(profile, &Shunned::new(), now)
+    }
+
+    /// For a job that has ended, as if it ran on.
+    pub fn explain_ended(&self, id: JobId, profile: &Profile, now: Now) -> Explanation {
+        self.explain_shunning(profile, self.past_bars.get(&id).unwrap_or(&Shunned::new()), now)
+    }
+
+    fn explain_shunning(&self, profile: &Profile, shunned: &Shunned, now: Now) -> Explanation {
         let targets = profile.targets.iter().cloned().map(Some);
         let targets = targets.chain(profile.targets.is_empty().then_some(None));
-        let judges: Vec<_> = targets.map(|target| self.judge_of(profile, target)).collect();
+        let mut judges: Vec<_> = targets.map(|target| self.judge_of(profile, target)).collect();
+        judges.iter_mut().for_each(|judge| judge.demand.shunned.clone_from(shunned));
         self.explain_all(&judges.iter().collect::<Vec<_>>(), profile, true, now)
     }
 
@@ -70,7 +87,7 @@ impl Core {
         ))
     }
 
-    fn survey(&self, now: Now) -> Survey<'_> {
+    pub(super) fn survey(&self, now: Now) -> Survey<'_> {
         let now = local_time(&self.policy, &self.options, now);
         Survey { policy: &self.policy, now, devices: &self.devices }
     }
@@ -136,7 +153,15 @@ impl Core {
         if let Some(reason) = self.out_of_service(device) {
             return (Verdict::NotNow, reason);
         }
-        if let Some(rule) = rating.avoid.filter(|_| !reach.allows(&self.devices, device, backend)) {
+        let is_passed_over = !reach.allows(&self.devices, device, backend);
+        if let Some(shun) = judge.demand.shunned.get(&*case.node.name).filter(|_| is_passed_over) {
+            let reason = format!(
+                "tasks failed on this node through {}, so other nodes are tried first",
+                shun.cause
+            );
+            return (Verdict::NotNow, reason);
+        }
+        if let Some(rule) = rating.avoid.filter(|_| is_passed_over) {
             let reason =
                 format!("avoided by rule \"{}\" while another lane could run it", rule.name);
             return (Verdict::NotNow, reason);

@@ -49,6 +49,8 @@ pub(super) struct Host {
     /// Numbers the connections of all nodes. `None` while the agent is away.
     pub(super) connection: Option<u64>,
     pub(super) last_connection: u64,
+    /// When an agent that is away was last heard, in seconds.
+    pub(super) heard_at: f64,
     pub(super) leaving: bool,
     /// When its time limit makes it leave.
     pub(super) leaves_at: Option<Duration>,
@@ -157,6 +159,7 @@ impl Devices {
             info: Node::default(),
             connection: None,
             last_connection: 0,
+            heard_at: 0.0,
             leaving: false,
             leaves_at: None,
             devices: Vec::new(),

@@ -18,7 +18,7 @@ const MIN_BLIND_ADVANCE: f64 = 0.05;
 impl Core {
     pub(super) fn hand_out(&mut self, placement: Placement) {
         let Placement { part, device, backend, tasks, .. } = placement;
-        let tasks = self.edit_pending(part, |pending| take_first(pending, tasks));
+        let Some(tasks) = self.take_for(device, part, tasks) else { return };
         let node = self.devices[device].node;
         let host = &self.devices.nodes[node];
         let (name, known) =
@@ -29,7 +29,24 @@ impl Core {
             self.effects.push(Effect::Define { node: name, job: key });
         }
         self.send(node, Order::Run(self.assignment(key, device, backend, tasks.clone())));
-        self.add_hold(device, part, backend, tasks, false);
+        self.add_hold(device, part, backend, tasks);
+    }
+
+    /// The part's next tasks. One that was lost twice goes alone, and waits until the device is idle.
+    fn take_for(&mut self, device: DeviceId, part: PartId, count: u64) -> Option<TaskSet> {
+        let first = self.part(part).pending.first()?;
+        if self.jobs[&part.0].losses.twice.contains(first) {
+            self.devices[device].emptying = true;
+            self.devices.relist(device);
+            let is_idle = self.devices[device].holds.is_empty();
+            return is_idle.then(|| self.edit_pending(part, |pending| pending.take_first(1)));
+        }
+        let tasks = self.edit_pending(part, |pending| pending.take_first(count));
+        let loners = &tasks & &self.jobs[&part.0].losses.twice;
+        if !loners.is_empty() {
+            self.edit_pending(part, |pending| pending.insert(&loners));
+        }
+        Some(tasks - loners)
     }
 
     pub(super) fn assignment(
@@ -52,7 +69,6 @@ impl Core {
         part: PartId,
         backend: Backend,
         tasks: TaskSet,
-        spare: bool,
     ) {
         let job = self.job_mut(part.0);
         *job.holders.entry(device).or_default() += 1;
@@ -73,7 +89,7 @@ impl Core {
 
         let (charged, recalled) = (0.0, false);
         let mut hold =
-            Hold { part, account, kind, backend, tasks, estimate, setup, charged, recalled, spare };
+            Hold { part, account, kind, backend, tasks, estimate, setup, charged, recalled };
         self.shares.advance(account, hold.recharge());
         self.shares.add_hold(account, device);
         let now = self.now();
@@ -88,8 +104,7 @@ impl Core {
         self.holds_changed(device);
     }
 
-    /// Takes `tasks`, or all, out of the device's holds that are `wanted`. Gives those that the
-    /// device was answerable for, by part.
+    /// Takes `tasks`, or all, out of the device's holds that are `wanted`. Gives them by part.
     pub(super) fn take_held(
         &mut self,
         device: DeviceId,
@@ -98,7 +113,7 @@ impl Core {
     ) -> Vec<(PartId, TaskSet)> {
         let now = self.now();
         let slot = &mut self.devices[device];
-        let mut taken = Vec::new();
+        let mut taken: Vec<(PartId, TaskSet)> = Vec::new();
         for hold in slot.holds.iter_mut().filter(|hold| wanted(hold)) {
             let part = tasks.map_or_else(|| hold.tasks.clone(), |tasks| &hold.tasks & tasks);
             hold.tasks -= &part;
@@ -107,7 +122,7 @@ impl Core {
                 self.shares.remove_hold(hold.account, device);
                 self.jobs.entry(hold.part.0).and_modify(|job| job.remove_holder(device));
             }
-            if !hold.spare && !part.is_empty() {
+            if !part.is_empty() {
                 taken.push((hold.part, part));
             }
         }
@@ -115,6 +130,11 @@ impl Core {
             (slot.since, slot.stalled) = (now, false);
         }
         slot.holds.retain(|hold| !hold.tasks.is_empty());
+        slot.emptying &= !slot.holds.is_empty();
+        let has_left = |&mut (job, task, _): &mut _| {
+            taken.iter().any(|(part, tasks)| part.0 == job && tasks.contains(task))
+        };
+        slot.adopted.take_if(has_left);
         self.holds_changed(device);
         taken
     }
@@ -122,7 +142,7 @@ impl Core {
     /// Makes tasks that a device no longer holds pending, unless a result has come meanwhile.
     pub(super) fn requeue(&mut self, part: PartId, tasks: TaskSet) {
         let tasks = tasks & &self.jobs[&part.0].unfinished;
-        self.edit_pending(part, |pending| *pending |= tasks);
+        self.edit_pending(part, |pending| pending.insert(&tasks));
     }
 
     fn holds_changed(&mut self, device: DeviceId) {
@@ -148,15 +168,4 @@ impl Hold {
         let due = self.tasks.len() as f64 * self.estimate.pace.clamp(least, MAX_ADVANCE);
         due - std::mem::replace(&mut self.charged, due)
     }
-}
-
-/// Splits off the lowest `count` tasks, at a cost that doesn't grow with their number.
-fn take_first(tasks: &mut TaskSet, count: u64) -> TaskSet {
-    let end = u32::try_from(count).ok().and_then(|count| tasks.select(count));
-    let Some((start, end)) = tasks.min().zip(end) else { return std::mem::take(tasks) };
-    let mut first = TaskSet::new();
-    first.insert_range(start..end);
-    first &= &*tasks;
-    tasks.remove_range(start..end);
-    first
 }

@@ -10,7 +10,11 @@ use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskError, TaskIndex, TaskSet};
 
 use super::backlog::{Address, StrandKey};
 use super::device::DeviceId;
+use super::doubts::Doubts;
+use super::failures::Tries;
 use super::fleet::NodeId;
+use super::losses::Losses;
+use super::pending::{Pending, Workload};
 use super::reach::{DemandId, Reach};
 use super::shares::AccountId;
 use super::verdict::{Demand, Memory};
@@ -18,6 +22,11 @@ use super::{Core, Effect, Now, Profile, Timer};
 
 /// How long restored jobs wait for agents, which may still be running their tasks.
 const RESTART_GRACE: Duration = Duration::from_secs(6);
+
+/// Of a job that goes on, so many tasks fail in one step, and the next step waits so long. Each
+/// costs time here and in the store, which other jobs need too.
+const FAILURES_PER_STEP: u64 = 1 << 16;
+const BETWEEN_STEPS: Duration = Duration::from_millis(10);
 
 /// A job's id, which is also its age, and the position of the part in it.
 pub(super) type PartId = (JobId, usize);
@@ -36,8 +45,8 @@ pub(super) struct ActiveJob {
     pub(super) holders: BTreeMap<DeviceId, u32>,
     /// The nodes that know of it.
     pub(super) known_to: BTreeMap<NodeId, Acquaintance>,
-    /// How often each task was running on something that was lost.
-    pub(super) losses: BTreeMap<TaskIndex, u8>,
+    pub(super) losses: Losses,
+    pub(super) tries: BTreeMap<TaskIndex, Tries>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,17 +59,12 @@ pub(super) struct Acquaintance {
 /// Tasks of a job with one demand: those of one `each` target, say, or those that proved too big.
 pub(super) struct Part {
     pub(super) demand: DemandId,
-    pub(super) pending: TaskSet,
+    pub(super) pending: Pending,
+    pub(super) doubts: Doubts,
     /// The line in which the backlog has it.
     line: Option<Arc<Reach>>,
     /// Since when no device could run it.
     stuck_since: Option<Duration>,
-}
-
-#[derive(Default)]
-pub(super) struct Restart {
-    /// The nodes that have yet to come back, if it is known which were there.
-    awaited: Option<BTreeSet<String>>,
 }
 
 impl ActiveJob {
@@ -77,22 +81,22 @@ impl ActiveJob {
 }
 
 impl Core {
-    /// Takes in a new job, or a new generation of one. `unfinished` are the tasks to run.
-    pub fn on_submitted(&mut self, key: JobKey, profile: Profile, unfinished: TaskSet, now: Now) {
-        self.add_job(key, profile, unfinished, false, now);
+    /// Takes in a new job, or a new generation of one.
+    pub fn on_submitted(&mut self, key: JobKey, workload: Workload, now: Now) {
+        self.add_job(key, workload, false, now);
     }
 
-    /// Names the nodes that were online before a restart, so that restored jobs wait only until
-    /// these are back. It comes before [`on_restored`](Self::on_restored).
+    /// Begins a restart: restored jobs wait until these nodes, which were online, are back.
     pub fn expect_nodes(&mut self, names: impl IntoIterator<Item = String>) {
-        self.begin_restart().awaited = Some(names.into_iter().collect());
+        self.awaited = names.into_iter().collect();
+        if !self.awaited.is_empty() {
+            self.set_timer(RESTART_GRACE, Timer::RestartOver);
+        }
     }
 
     /// Takes in a job from before a restart. All must be in before any agent connects.
-    pub fn on_restored(&mut self, key: JobKey, profile: Profile, unfinished: TaskSet, now: Now) {
-        self.clock = now;
-        let dormant = self.begin_restart().awaited.as_ref().is_none_or(|nodes| !nodes.is_empty());
-        self.add_job(key, profile, unfinished, dormant, now);
+    pub fn on_restored(&mut self, key: JobKey, workload: Workload, now: Now) {
+        self.add_job(key, workload, !self.awaited.is_empty(), now);
     }
 
     /// The job's end, cancellation or deletion is on disk. Agents drop what they have of it.
@@ -103,8 +107,9 @@ impl Core {
         for device in job.holders.keys().copied().collect::<Vec<_>>() {
             self.take_held(device, |hold| hold.part.0 == id, None);
         }
+        self.remember_bars(id);
         for part in (0..parts).map(|index| (id, index)) {
-            self.edit_pending(part, TaskSet::clear);
+            self.edit_pending(part, Pending::clear);
             self.demands.leave(self.part(part).demand, part);
         }
         for (node, known) in self.jobs.remove(&id).into_iter().flat_map(|job| job.known_to) {
@@ -115,34 +120,39 @@ impl Core {
         }
     }
 
-    fn add_job(&mut self, key: JobKey, profile: Profile, tasks: TaskSet, dormant: bool, now: Now) {
+    fn add_job(&mut self, key: JobKey, workload: Workload, dormant: bool, now: Now) {
         self.on_removed(key.id, now);
+        let Workload { profile, unfinished, shares } = workload;
         let account =
             self.shares.account(&profile.traits.queue, &profile.traits.user, &self.policy);
         let memory = Memory::Expected(profile.least_memory);
-        let parts = split_by_target(&tasks, &profile.targets);
         let job = ActiveJob {
             key,
             profile,
             account,
-            unfinished: tasks,
-            parts: Vec::with_capacity(parts.len()),
+            unfinished,
+            parts: Vec::with_capacity(shares.len()),
             started: false,
             dormant,
             holders: BTreeMap::new(),
             known_to: BTreeMap::new(),
-            losses: BTreeMap::new(),
+            losses: Losses::default(),
+            tries: BTreeMap::new(),
         };
         self.jobs.insert(key.id, job);
-        for (target, tasks) in parts {
-            let part = self.part_for(key.id, target, memory);
-            self.edit_pending(part, |pending| *pending = tasks);
+        for (at, pending) in shares.into_iter().enumerate() {
+            let target = self.jobs[&key.id].profile.targets.get(at).cloned();
+            let part = self.add_part(key.id, target, memory, pending);
             self.arrivals.push(part);
         }
     }
 
     pub(super) fn part(&self, (job, index): PartId) -> &Part {
         &self.jobs[&job].parts[index]
+    }
+
+    pub(super) fn part_mut(&mut self, (job, index): PartId) -> &mut Part {
+        &mut self.job_mut(job).parts[index]
     }
 
     pub(super) fn reach_of(&self, part: PartId) -> &Arc<Reach> {
@@ -158,31 +168,55 @@ impl Core {
         self.jobs.get(&key.id).filter(|job| job.key == key)
     }
 
-    /// The job's part for such tasks, which is added if it has none.
-    pub(super) fn part_for(&mut self, id: JobId, target: Option<Target>, memory: Memory) -> PartId {
-        let job = &self.jobs[&id];
-        let next = (id, job.parts.len());
-        let demand = Demand::new(&job.profile, target, memory, &self.policy);
-        let is_same = |part: &Part| self.demands.judge(part.demand).demand == demand;
-        // Only tasks that were too big can find their part there already.
-        if matches!(memory, Memory::Proven(_))
-            && let Some(index) = job.parts.iter().position(is_same)
-        {
-            return (id, index);
+    /// The part for those tasks of `part` that need this much memory. It is added if there is none.
+    pub(super) fn part_with_memory(&mut self, part: PartId, memory: Memory) -> PartId {
+        let demand_of = |part: &Part| &self.demands.judge(part.demand).demand;
+        let target = demand_of(self.part(part)).target.clone();
+        let mut demands = self.jobs[&part.0].parts.iter().map(demand_of);
+        match demands.position(|it| it.memory == memory && it.target == target) {
+            Some(index) => (part.0, index),
+            None => self.add_part(part.0, target, memory, self.part(part).pending.sibling()),
         }
-        let demand = self.join_demand(demand, next);
-        let part = Part { demand, pending: TaskSet::new(), line: None, stuck_since: None };
-        self.job_mut(id).parts.push(part);
-        next
+    }
+
+    fn add_part(
+        &mut self,
+        id: JobId,
+        target: Option<Target>,
+        memory: Memory,
+        pending: Pending,
+    ) -> PartId {
+        let job = &self.jobs[&id];
+        let part = (id, job.parts.len());
+        let demand = Demand::new(&job.profile, target, memory, &self.policy);
+        let demand = self.join_demand(demand, part);
+        let (doubts, line, stuck_since) = Default::default();
+        self.job_mut(id).parts.push(Part { demand, pending, doubts, line, stuck_since });
+        self.file(part);
+        part
+    }
+
+    /// Takes those of `tasks` that are pending out of their parts.
+    pub(super) fn take_pending(&mut self, id: JobId, tasks: &TaskSet) -> Vec<(PartId, TaskSet)> {
+        let job = &self.jobs[&id];
+        // The first parts are those of the targets, in order, and only a few come after them.
+        let targets = job.profile.targets.len().max(1);
+        let mut indexes: BTreeSet<_> = (targets..job.parts.len()).collect();
+        match targets {
+            1 => indexes.extend([0]),
+            _ => indexes.extend(tasks.iter().map(|task| task as usize % targets)),
+        }
+        let take = |index| ((id, index), self.edit_pending((id, index), |it| it.take(tasks)));
+        indexes.into_iter().map(take).filter(|(_, taken)| !taken.is_empty()).collect()
     }
 
     /// The one way to change a part's pending tasks, which keeps the backlog in step.
     pub(super) fn edit_pending<T>(
         &mut self,
         part: PartId,
-        edit: impl FnOnce(&mut TaskSet) -> T,
+        edit: impl FnOnce(&mut Pending) -> T,
     ) -> T {
-        let outcome = edit(&mut self.job_mut(part.0).parts[part.1].pending);
+        let outcome = edit(&mut self.part_mut(part).pending);
         self.file(part);
         outcome
     }
@@ -218,18 +252,32 @@ impl Core {
     pub(super) fn fail_if_unplaceable(&mut self, id: PartId) {
         let Some(part) = self.jobs.get(&id.0).and_then(|job| job.parts.get(id.1)) else { return };
         let Some((since, patience)) = part.stuck_since.zip(self.patience(id.0)) else { return };
-        if self.clock.elapsed.saturating_sub(since) >= patience {
-            let error = TaskError::new(ErrorKind::Unplaceable, self.explain_part(id).summary);
-            let tasks = self.edit_pending(id, std::mem::take);
-            self.fail(id.0, tasks, error);
+        if self.clock.elapsed.saturating_sub(since) < patience {
+            return;
         }
+        let error = TaskError::new(ErrorKind::Unplaceable, self.explain_part(id).summary);
+        let unfinished = &self.jobs[&id.0].unfinished;
+        let tasks = if part.pending.len() == unfinished.len() {
+            let all = unfinished.clone();
+            self.edit_pending(id, Pending::clear);
+            all
+        } else {
+            self.set_timer(BETWEEN_STEPS, Timer::Unplaceable(id));
+            self.edit_pending(id, |pending| pending.take_first(FAILURES_PER_STEP))
+        };
+        self.fail(id.0, tasks, error);
     }
 
     /// Ends tasks that are neither pending nor held.
     pub(super) fn fail(&mut self, id: JobId, tasks: TaskSet, error: TaskError) {
         let job = self.job_mut(id);
         job.unfinished -= &tasks;
+        let ended = job.tries.extract_if(.., |task, _| tasks.contains(*task));
+        let awaited_by: Vec<_> = ended.flat_map(|(_, tries)| tries.left).collect();
         let (job, last) = (job.key, job.unfinished.is_empty());
+        for (part, _) in awaited_by {
+            self.set_timer(Duration::ZERO, Timer::Doubts(part));
+        }
         self.effects.push(Effect::Fail { job, tasks, error, last });
     }
 
@@ -237,10 +285,11 @@ impl Core {
     pub(super) fn judge_jobs_anew(&mut self) {
         let old = std::mem::take(&mut self.demands);
         for part in self.all_parts() {
-            let Demand { target, memory, .. } = &old.judge(self.part(part).demand).demand;
-            let demand =
+            let Demand { target, memory, shunned, .. } = &old.judge(self.part(part).demand).demand;
+            let mut demand =
                 Demand::new(&self.jobs[&part.0].profile, target.clone(), *memory, &self.policy);
-            self.job_mut(part.0).parts[part.1].demand = self.join_demand(demand, part);
+            demand.shunned.clone_from(shunned);
+            self.part_mut(part).demand = self.join_demand(demand, part);
             self.file(part);
         }
     }
@@ -250,36 +299,19 @@ impl Core {
         self.jobs.iter().flat_map(parts).collect()
     }
 
-    fn begin_restart(&mut self) -> &mut Restart {
-        if self.restart.is_none() {
-            self.set_timer(RESTART_GRACE, Timer::RestartOver);
-        }
-        self.restart.get_or_insert_default()
-    }
-
     pub(super) fn note_return_of(&mut self, node: &str) {
-        let awaited = self.restart.as_mut().and_then(|restart| restart.awaited.as_mut());
-        if awaited.is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
+        if self.awaited.remove(node) && self.awaited.is_empty() {
             self.end_restart();
         }
     }
 
     pub(super) fn end_restart(&mut self) {
-        if self.restart.take().is_some() {
-            self.jobs.values_mut().for_each(|job| job.dormant = false);
-            self.all_parts().into_iter().for_each(|part| self.file(part));
+        self.awaited.clear();
+        let mut woken = Vec::new();
+        for (&id, job) in self.jobs.iter_mut().filter(|(_, job)| job.dormant) {
+            job.dormant = false;
+            woken.extend((0..job.parts.len()).map(|index| (id, index)));
         }
+        woken.into_iter().for_each(|part| self.file(part));
     }
-}
-
-/// Targets vary fastest in the numbering of tasks.
-fn split_by_target(tasks: &TaskSet, targets: &[Target]) -> Vec<(Option<Target>, TaskSet)> {
-    if targets.len() <= 1 {
-        return vec![(targets.first().cloned(), tasks.clone())];
-    }
-    let mut parts: Vec<_> = targets.iter().map(|t| (Some(t.clone()), TaskSet::new())).collect();
-    for task in tasks {
-        parts[task as usize % targets.len()].1.insert(task);
-    }
-    parts
 }

@@ -4,16 +4,19 @@
 //! the `on_` methods, runs a [`pass`](Core::pass) after each burst of them and when
 //! [`wake_at`](Core::wake_at) comes, and carries out the effects.
 //!
-//! A task without a result is in exactly one place: pending in a part of its job, or in a hold of
-//! a device. Both are compressed sets, so a pass costs the same for ten tasks as for ten million.
+//! A task without a result is in exactly one place: pending in a part of its job, in a hold of a
+//! device, or held back after a failure. The first two are compressed sets, so a pass costs the
+//! same for ten tasks as for ten million.
 //!
 //! | modules | job |
 //! |---|---|
 //! | `jobs`, `agents`, `reports` | the events |
-//! | `fleet`, `device`, `backlog`, `shares`, `times` | the state |
+//! | `fleet`, `device`, `pending`, `backlog`, `shares`, `times` | the state |
 //! | `verdict`, `reach` | filter: the lanes that a job may use |
 //! | `placement`, `fastest`, `affinity` | score: the next tasks for a device with room |
 //! | `holds`, `recall` | handing tasks out, and taking them back |
+//! | `copies`, `losses` | the work of agents that return, and of those that don't |
+//! | `blame`, `failures`, `doubts` | failed attempts, and the nodes that may have caused them |
 //! | `allocations` | nodes with a time limit, and the work that waits for more |
 //! | `explain`, `progress`, `diff`, `replay` | answers for people |
 
@@ -21,13 +24,19 @@ mod affinity;
 mod agents;
 mod allocations;
 mod backlog;
+mod blame;
+mod copies;
 mod device;
 mod diff;
+mod doubts;
 mod explain;
+mod failures;
 mod fastest;
 mod fleet;
 mod holds;
 mod jobs;
+mod losses;
+mod pending;
 mod placement;
 mod profile;
 mod progress;
@@ -50,16 +59,20 @@ use kernq_config::policy::Policy;
 use kernq_jobs::expr::placement::Now as LocalTime;
 use kernq_jobs::task::JobId;
 
+pub use agents::Holdings;
 use backlog::Backlog;
 use device::DeviceId;
 pub use diff::{Fleet, PastJob, diff};
 use fleet::{Devices, NodeId};
-use jobs::{ActiveJob, PartId, Restart};
+use jobs::{ActiveJob, PartId};
+use losses::Lost;
+pub use pending::Workload;
 pub use profile::Profile;
 use reach::Demands;
 use shares::Shares;
 pub use times::Learned;
 use times::Times;
+use verdict::Shunned;
 pub use vocabulary::{Counted, Effect, Now, Options, Progress, Running};
 
 pub struct Core {
@@ -74,8 +87,12 @@ pub struct Core {
     devices: Devices,
     shares: Shares,
     times: Times,
-    /// Present while restored jobs wait for agents to say what they hold.
-    restart: Option<Restart>,
+    /// After a restart, the nodes that restored jobs still wait for to say what they hold.
+    awaited: BTreeSet<String>,
+    /// By node, the losses that were counted while its agent may only have been out of reach.
+    presumed_lost: BTreeMap<Arc<str>, Lost>,
+    /// The nodes that some ended jobs had barred.
+    past_bars: BTreeMap<JobId, Shunned>,
     /// Parts that have come since the last pass, and may take the place of work held ahead.
     arrivals: Vec<PartId>,
     /// Some device may hold work that it is no longer allowed to start.
@@ -88,7 +105,7 @@ pub struct Core {
 /// Nothing cancels a timer: each checks that its cause still stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
-    /// The agent of this connection has not come back, so its tasks move.
+    /// The agent of this connection has not come back, so tasks of it may move.
     NodeLost { node: NodeId, connection: u64 },
     /// A device that turned work down may be asked again.
     Rested(DeviceId),
@@ -96,6 +113,8 @@ enum Timer {
     RestartOver,
     /// A part's `pending_timeout` has run out.
     Unplaceable(PartId),
+    /// A part's failures may have waited long enough for news.
+    Doubts(PartId),
     /// Look for work that is stuck behind a slow task, and think again about idle devices.
     Review,
 }
@@ -113,7 +132,9 @@ impl Core {
             devices: Devices::default(),
             shares: Shares::default(),
             times: Times::default(),
-            restart: None,
+            awaited: BTreeSet::new(),
+            presumed_lost: BTreeMap::new(),
+            past_bars: BTreeMap::new(),
             arrivals: Vec::new(),
             holds_in_doubt: false,
             timers: BTreeSet::new(),
@@ -186,6 +207,7 @@ impl Core {
                 Timer::Rested(device) => self.end_rest(device),
                 Timer::RestartOver => self.end_restart(),
                 Timer::Unplaceable(part) => self.fail_if_unplaceable(part),
+                Timer::Doubts(part) => self.weigh_doubts(part),
                 Timer::Review => self.review(),
             }
         }

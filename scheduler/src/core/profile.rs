@@ -30,6 +30,7 @@ pub struct Profile {
     pub(super) least_memory: u64,
     pub(super) targets: Vec<Target>,
     pub(super) pending_timeout: Option<Duration>,
+    pub(super) retries: u32,
     pub(super) kind: Kind,
     /// The largest of the inputs that all tasks read.
     pub(super) inputs: Vec<SharedInput>,
@@ -57,6 +58,9 @@ pub(super) struct Needs {
     pub(super) fp16: bool,
     pub(super) images: bool,
     pub(super) nvcc: bool,
+    /// The least version of an agent that runs it in full, and the feature that calls for that.
+    pub(super) version: u32,
+    pub(super) feature: String,
     /// An admin submitted it.
     pub(super) admin: bool,
     pub(super) require: Option<String>,
@@ -80,6 +84,7 @@ impl Profile {
         let (memory, needs) = (plan.memory(), plan.needs());
         let many_builds = job.defines.iter().any(|name| job.axes.contains_key(name));
         let (program, size) = (short(plan.program_key()), problem_size(job, memory.most));
+        let feature = job.newest_feature();
         Ok(Self {
             traits: Traits {
                 name: job.name.clone(),
@@ -96,6 +101,8 @@ impl Profile {
                 fp16: needs.fp16,
                 images: needs.images,
                 nvcc: needs.nvcc,
+                version: feature.version,
+                feature: feature.name.to_owned(),
                 admin,
                 require: job.require.clone(),
                 prefer: job.prefer.clone(),
@@ -104,6 +111,7 @@ impl Profile {
             least_memory: memory.least,
             targets: job.targets.clone(),
             pending_timeout: job.pending_timeout,
+            retries: job.retries,
             kind: Kind { program, size, many_builds },
             inputs: shared_inputs(job),
         })

@@ -14,7 +14,7 @@ impl Core {
         let job = self.jobs.get(&id)?;
         let running_on = |&device| {
             let slot = &self.devices[device];
-            let head = slot.holds.front().filter(|head| head.part.0 == id && !head.spare)?;
+            let head = slot.holds.front().filter(|head| head.part.0 == id)?;
             let task = head.tasks.min().filter(|&task| job.unfinished.contains(task))?;
             let node = self.devices.host(device).name.clone();
             Some(Running { task, node, device: slot.info.id.clone(), backend: head.backend })

@@ -87,6 +87,7 @@ struct Open {
     class: ClassId,
     device: Option<DeviceId>,
     backend: Backend,
+    in_doubt: bool,
     avoided: bool,
     overflow: bool,
     rating: (f64, f64),
@@ -106,6 +107,7 @@ impl<'a> Survey<'a> {
                         class,
                         device,
                         backend,
+                        in_doubt: judge.demand.shunned.contains_key(&*node.name),
                         avoided: rating.avoid.is_some(),
                         overflow: rating.overflow.is_some(),
                         rating: (rating.weight(), rating.preference),
@@ -115,6 +117,9 @@ impl<'a> Survey<'a> {
             }
         }
         let possible = open_later || !open.is_empty();
+        if open.iter().any(|lane| !lane.in_doubt) {
+            open.retain(|lane| !lane.in_doubt);
+        }
         if open.iter().any(|lane| !lane.avoided) || (open_later && self.better_opens_later(judge)) {
             open.retain(|lane| !lane.avoided);
         }
@@ -131,7 +136,7 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// What must be judged: each class, or each device if an expression tells them apart.
+    /// What must be judged: each class, or each device if the demand tells them apart.
     fn subjects(self, judge: &Judge) -> Vec<(ClassId, Option<DeviceId>, &'a Node, &'a Device)> {
         let devices = self.devices;
         let single = |device: DeviceId| {
@@ -141,7 +146,7 @@ impl<'a> Survey<'a> {
         };
         if let Some(id) = judge.demand.target.as_ref().and_then(|target| target.device.as_ref()) {
             devices.find(id).and_then(single).into_iter().collect()
-        } else if judge.reads(self.policy, |reads| reads.identity) {
+        } else if tells_devices_apart(judge, self.policy) {
             devices.iter().filter_map(|(device, _)| single(device)).collect()
         } else {
             let present = devices.classes.iter().enumerate().filter(|(_, c)| !c.members.is_empty());
@@ -166,6 +171,10 @@ impl<'a> Survey<'a> {
         };
         groups.into_iter().map(choice).collect()
     }
+}
+
+fn tells_devices_apart(judge: &Judge, policy: &Policy) -> bool {
+    !judge.demand.shunned.is_empty() || judge.reads(policy, |reads| reads.identity)
 }
 
 /// The demands of all parts, each with its reach.
@@ -198,6 +207,12 @@ impl Demands {
         !self.timed.is_empty()
     }
 
+    pub(super) fn shunning(&self, node: &str) -> Vec<PartId> {
+        let entries = self.particular.iter().map(|&id| &self.entries[id]);
+        let shunning = entries.filter(|entry| entry.judge.demand.shunned.contains_key(node));
+        shunning.flat_map(|entry| &entry.parts).copied().collect()
+    }
+
     pub(super) fn join(&mut self, demand: Demand, part: PartId, survey: Survey) -> DemandId {
         let id = self.ids.get(&demand).copied().unwrap_or_else(|| self.add(demand, survey));
         self.entries[id].parts.insert(part);
@@ -210,7 +225,7 @@ impl Demands {
         self.ids.insert(demand.clone(), id);
         let judge = Judge::new(demand);
         let aimed = judge.demand.target.as_ref().is_some_and(|target| target.device.is_some());
-        if aimed || judge.reads(survey.policy, |reads| reads.identity) {
+        if aimed || tells_devices_apart(&judge, survey.policy) {
             self.particular.insert(id);
         }
         if judge.reads(survey.policy, |reads| reads.now) {

@@ -42,9 +42,8 @@ impl Core {
             return;
         }
         for device in self.devices.ids() {
-            let disallowed = |hold: &Hold| {
-                hold.spare || !self.reach_of(hold.part).allows(&self.devices, device, hold.backend)
-            };
+            let disallowed =
+                |hold: &Hold| !self.reach_of(hold.part).allows(&self.devices, device, hold.backend);
             let marks: Vec<_> = self.devices[device].holds.iter().map(disallowed).collect();
             self.recall(device, |position| marks[position]);
         }

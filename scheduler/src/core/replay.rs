@@ -11,7 +11,7 @@ use kernq_jobs::results::{Batch, Record, Timing};
 use kernq_jobs::task::{JobKey, TaskSet, TaskState};
 
 use super::times::Times;
-use super::{Core, Effect, Fleet, Now, Options, PastJob};
+use super::{Core, Effect, Fleet, Now, Options, PastJob, Workload};
 
 /// Large sweeps are replayed as fewer, longer tasks, so that all jobs have about this many.
 const TASK_BUDGET: u64 = 50_000;
@@ -97,7 +97,7 @@ impl<'a> Replay<'a> {
         core.restore_learned(fleet.learned.clone());
         times.restore(fleet.learned.clone());
         for (node, devices) in &fleet.nodes {
-            core.on_connected(node.clone(), devices.clone(), Vec::new(), now);
+            core.on_connected(node.clone(), devices.clone(), None, now);
         }
         let fates = jobs.iter().map(|_| Fate::default()).collect();
         let (devices, ends) = Default::default();
@@ -136,7 +136,7 @@ impl<'a> Replay<'a> {
         // Tasks that stand for several are of another size than those that were timed.
         profile.kind.size ^= job.tasks - tasks.len();
         let key = JobKey { id: position as u64, generation: 0 };
-        self.core.on_submitted(key, profile, tasks, self.now());
+        self.core.on_submitted(key, Workload::new(profile, tasks), self.now());
     }
 
     fn end_tasks(&mut self) {
@@ -144,8 +144,8 @@ impl<'a> Replay<'a> {
             && let Some((_, id)) = self.ends.pop_first()
         {
             let (now, device) = (self.now(), self.devices.entry(id.clone()).or_default());
-            if let Some(results) = device.running.take()
-                && self.core.on_results(&device.node, &results, now).last
+            if let Some(mut results) = device.running.take()
+                && self.core.on_results(&device.node, &mut results, now).last
             {
                 self.core.on_removed(results.job.id, now);
             }

@@ -6,43 +6,43 @@
 use std::time::Duration;
 
 use kernq_jobs::link::{Assignment, Results, Return};
-use kernq_jobs::task::{ErrorKind, JobId, TaskError, TaskIndex, TaskSet};
+use kernq_jobs::task::TaskSet;
 
 use super::device::{DeviceId, Hold};
 use super::jobs::PartId;
 use super::verdict::Memory;
 use super::{Core, Counted, Now, Timer};
 
-/// A task that was running at this many losses of a node or device may be their cause.
-const MAX_LOSSES: u8 = 3;
-
 /// A device that turns work down gets none for this long, by when its agent has said why.
 const REST: Duration = Duration::from_millis(500);
 
 impl Core {
-    pub fn on_results(&mut self, node: &str, results: &Results, now: Now) -> Counted {
+    /// The records that count are given the number of their attempts in all.
+    pub fn on_results(&mut self, node: &str, results: &mut Results, now: Now) -> Counted {
         self.clock = now;
-        if self.current(results.job).is_none() {
-            return Counted::default();
-        }
+        let Some(job) = self.current(results.job) else { return Counted::default() };
         let (id, reported) = (results.job.id, results.batch.tasks());
-        let job = self.job_mut(id);
-        let tasks = &reported & &job.unfinished;
-        job.unfinished -= &tasks;
-        let (last, parts) = (!tasks.is_empty() && job.unfinished.is_empty(), job.parts.len());
-
-        let mut strays = tasks.clone();
+        let mut tasks = &reported & &job.unfinished;
+        let mut held = Vec::new();
         if let Some(device) = self.devices.find_on(node, &results.lane.device) {
             if !tasks.is_empty() {
                 self.account_for(device, results);
             }
-            for (_, held) in self.take_held(device, |hold| hold.part.0 == id, Some(&reported)) {
-                strays -= held;
-            }
+            held = self.take_held(device, |hold| hold.part.0 == id, Some(&reported));
         }
+        tasks -= self.reconsider(node, results, &held);
+        let job = self.job_mut(id);
+        job.unfinished -= &tasks;
+        let last = !tasks.is_empty() && job.unfinished.is_empty();
+
+        let strays = held.iter().fold(tasks.clone(), |strays, (_, held)| strays - held);
         if !strays.is_empty() {
-            (0..parts).for_each(|at| self.edit_pending((id, at), |pending| *pending -= &strays));
+            self.stop_copies(id, &strays);
         }
+        let mut parts = self.close_tries(id, node, &mut results.batch.records, &tasks);
+        parts.extend(held.iter().map(|&(part, _)| part));
+        parts.dedup();
+        parts.into_iter().for_each(|part| self.weigh_doubts(part));
         Counted { tasks, last }
     }
 
@@ -68,9 +68,7 @@ impl Core {
             }
         }
         if why == Return::DeviceLost {
-            for task in work.tasks & &self.jobs[&id].unfinished {
-                self.count_loss(id, task);
-            }
+            self.count_loss(&vec![(work.job, work.tasks & &self.jobs[&id].unfinished)]);
         }
     }
 
@@ -115,25 +113,7 @@ impl Core {
         // between. Each step up rules out a size of device, so this ends.
         let above = self.devices[device].info.memory.map_or(most, |has| has.saturating_add(1));
         let memory = if tasks.len() == 1 { above.max(most) } else { above };
-        let target = self.demands.judge(self.part(part).demand).demand.target.clone();
-        self.part_for(part.0, target, Memory::Proven(memory))
-    }
-
-    /// Notes that a task was running on something that is gone.
-    pub(super) fn count_loss(&mut self, id: JobId, task: TaskIndex) {
-        let job = self.job_mut(id);
-        let losses = job.losses.entry(task).or_default();
-        *losses = losses.saturating_add(1);
-        let doomed = *losses >= MAX_LOSSES;
-        let part = job.parts.iter().position(|part| part.pending.contains(task));
-        if let Some(index) = part.filter(|_| doomed) {
-            self.edit_pending((id, index), |pending| pending.remove(task));
-            let message = format!(
-                "its node or device was lost {MAX_LOSSES} times while it ran, so it may be the \
-                 cause; see the agents' logs, and `kernq retry` runs it again"
-            );
-            self.fail(id, TaskSet::from([task]), TaskError::new(ErrorKind::Lost, message));
-        }
+        self.part_with_memory(part, Memory::Proven(memory))
     }
 
     fn rest(&mut self, device: DeviceId) {

@@ -1,7 +1,9 @@
 //! Whether one job may use one lane, and how much it wants to. Placement and `explain` both ask
 //! here, so they cannot disagree.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use kernq_config::policy::{Action, Policy, Rule};
@@ -17,8 +19,19 @@ pub(super) struct Demand {
     pub(super) needs: Needs,
     pub(super) target: Option<Target>,
     pub(super) memory: Memory,
+    pub(super) shunned: Shunned,
     /// Left blank where no expression reads them, so that they don't set jobs apart.
-    traits: Traits,
+    pub(super) traits: Traits,
+}
+
+/// By name, the nodes that failures of the tasks speak against.
+pub(super) type Shunned = BTreeMap<Arc<str>, Shun>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Shun {
+    /// Otherwise the node is only in doubt, and still serves if no other could.
+    pub(super) is_barred: bool,
+    pub(super) cause: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +52,7 @@ impl Demand {
         let reads_job = |reads: Reads| reads.job || reads.job_memory;
         let read = profile.reads_itself || policy.rules.iter().any(|r| reads_job(r.when.reads()));
         let traits = if read { profile.traits.clone() } else { Traits::default() };
-        Self { needs: profile.needs.clone(), target, memory, traits }
+        Self { needs: profile.needs.clone(), target, memory, shunned: Shunned::new(), traits }
     }
 
     pub(super) fn is_aimed_at(&self, device: &Device, backend: Backend) -> bool {
@@ -90,6 +103,8 @@ pub(super) enum Refusal<'a> {
     NoDriver,
     NotATarget,
     AdminsOnly,
+    Barred { cause: &'a str },
+    TooOld { feature: &'a str },
     Lacks(&'static str),
     Memory { needs: u64, has: Option<u64> },
     Require { text: &'a str, failure: Option<String>, for_now: bool },
@@ -161,7 +176,7 @@ impl Judge {
         Facts { device, backend, node, job: self.demand.traits.facts(), now }
     }
 
-    fn check_needs<'a>(&self, case: Case) -> Result<(), Refusal<'a>> {
+    fn check_needs(&self, case: Case) -> Result<(), Refusal<'_>> {
         let Case { node, device, backend, .. } = case;
         let needs = &self.demand.needs;
         if !needs.backends.contains(&backend) {
@@ -176,6 +191,12 @@ impl Judge {
         }
         if node.admins_only && !needs.admin {
             return Err(Refusal::AdminsOnly);
+        }
+        if node.link_version < needs.version {
+            return Err(Refusal::TooOld { feature: &needs.feature });
+        }
+        if let Some(shun) = self.demand.shunned.get(&*node.name).filter(|shun| shun.is_barred) {
+            return Err(Refusal::Barred { cause: &shun.cause });
         }
         let features = [
             ("fp64", needs.fp64, device.fp64),
@@ -221,6 +242,14 @@ impl fmt::Display for Refusal<'_> {
             Self::NoDriver => write!(f, "the device has no OpenCL or CUDA driver"),
             Self::NotATarget => write!(f, "not a target of the job's remaining tasks"),
             Self::AdminsOnly => write!(f, "the node has no sandbox, so it runs only admins' jobs"),
+            Self::Barred { cause } => write!(
+                f,
+                "tasks failed on this node through {cause}, and succeeded on another; mend the \
+                 node and restart its agent"
+            ),
+            Self::TooOld { feature } => {
+                write!(f, "the agent is too old for {feature}; upgrade kernq on its node")
+            }
             Self::Lacks("nvcc") => write!(f, "the job needs nvcc, which the node lacks"),
             Self::Lacks(feature) => write!(f, "the job needs {feature}, which the device lacks"),
             Self::Memory { needs, has: Some(has) } if *needs == has.saturating_add(1) => {

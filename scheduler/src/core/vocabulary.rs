@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use kernq_jobs::device::Backend;
-use kernq_jobs::link::Order;
+use kernq_jobs::link::{Order, Results};
 use kernq_jobs::task::{JobKey, TaskError, TaskIndex, TaskSet};
 
 #[derive(Clone, Debug)]
@@ -31,15 +31,18 @@ pub struct Now {
 pub enum Effect {
     /// Send the node this job's `Order::Define`.
     Define { node: Arc<str>, job: JobKey },
-    /// Send the node a `Run`, `Recall` or `Drop`.
+    /// Send the node a `Run`, `Recall`, `Stop` or `Drop`.
     Send { node: Arc<str>, order: Order },
     /// The job's first tasks were handed out.
     Started { job: JobKey },
     /// Store these tasks as failed. With `last`, that ends the job.
     Fail { job: JobKey, tasks: TaskSet, error: TaskError, last: bool },
+    /// Store these tasks' results, which were held back.
+    Record { node: Arc<str>, results: Box<Results>, tasks: TaskSet },
 }
 
-/// The part of a batch that counts. The rest repeats earlier results or is void.
+/// The part of a batch that counts. The rest repeats earlier results, is void, or are failures
+/// that may yet be made good.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counted {
     pub tasks: TaskSet,

@@ -9,7 +9,8 @@ use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskSet};
 use tokio::time::sleep;
 
 use super::Hub;
-use super::jobs::all_tasks;
+use super::jobs::{LiveJob, all_tasks};
+use crate::core::Workload;
 use crate::intake::{self, Refusal, Stage};
 use crate::store::{self, JobRecord, Store};
 
@@ -18,17 +19,13 @@ const PAUSE: Duration = Duration::from_secs(1);
 
 impl Hub {
     pub(super) fn release_when_free(self: &Arc<Self>, key: JobKey, stage: Stage, tasks: TaskSet) {
-        let waiting = self.change(|state, now| {
-            let live = state.live(key)?;
-            match stage {
-                Stage::Ready(job, profile) if live.awaits.is_empty() => {
-                    state.release(key, job, *profile, tasks, now);
-                    None
-                }
-                stage => Some((live.awaits.clone(), live.ending(), stage, tasks)),
-            }
-        });
-        let Some((awaits, cancelled, stage, tasks)) = waiting else { return };
+        let Some(awaits) = self.state.lock().live(key).map(|live| live.awaits.clone()) else {
+            return;
+        };
+        if awaits.is_empty() && matches!(stage, Stage::Ready(..)) {
+            return self.release(key, stage, tasks);
+        }
+        let Some(cancelled) = self.state.lock().live(key).map(LiveJob::ending) else { return };
         let hub = self.clone();
         self.spawn(async move {
             tokio::select! {
@@ -53,10 +50,15 @@ impl Hub {
             Stage::Waiting(waiting) => Box::pin(self.resolve(key, waiting)).await?,
             ready => (ready, tasks),
         };
-        if let Stage::Ready(job, profile) = stage {
-            self.change(|state, now| state.release(key, job, *profile, tasks, now));
-        }
+        self.release(key, stage, tasks);
         Ok(())
+    }
+
+    fn release(&self, key: JobKey, stage: Stage, tasks: TaskSet) {
+        if let Stage::Ready(job, profile) = stage {
+            let workload = Workload::new(*profile, tasks);
+            self.change(|state, now| state.release(key, job, workload, now));
+        }
     }
 
     async fn success(&self, id: JobId) -> Result<(), String> {

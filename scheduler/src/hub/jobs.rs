@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::dependencies::unmet;
 use super::{Hub, State, detach};
-use crate::core::{Now, Profile};
+use crate::core::{Now, Workload};
 use crate::events::Event;
 use crate::intake::{Accepted, Stage, StoredJob};
 use crate::limits;
@@ -85,7 +85,7 @@ impl Hub {
             state.insert(live, now);
             match stage {
                 Stage::Ready(job, profile) if starts_early => {
-                    state.release(key, job, *profile, tasks, now);
+                    state.release(key, job, Workload::new(*profile, tasks), now);
                     (commit, None)
                 }
                 stage => (commit, Some((stage, tasks))),
@@ -119,6 +119,8 @@ impl Hub {
     }
 
     pub async fn cancel(self: &Arc<Self>, key: JobKey) -> store::Result<()> {
+        self.change(|state, _| state.core.release_failures(key.id));
+        self.pass();
         self.settle(key, self.store.cancel(key.id)).await
     }
 
@@ -355,20 +357,14 @@ impl State {
     }
 
     /// Hands a job to the core, unless it has ended meanwhile.
-    pub(super) fn release(
-        &mut self,
-        key: JobKey,
-        job: Arc<Job>,
-        profile: Profile,
-        tasks: TaskSet,
-        now: Now,
-    ) {
+    pub(super) fn release(&mut self, key: JobKey, job: Arc<Job>, workload: Workload, now: Now) {
         let Some(live) = self.live(key) else { return };
         live.job = Some(job);
-        live.awaits.clear();
+        // One that has waited for other jobs has never run, so no agent can hold its tasks.
+        let has_waited = !std::mem::take(&mut live.awaits).is_empty();
         match live.arrival {
-            Arrival::Submitted => self.core.on_submitted(key, profile, tasks, now),
-            Arrival::Restored => self.core.on_restored(key, profile, tasks, now),
+            Arrival::Restored if !has_waited => self.core.on_restored(key, workload, now),
+            _ => self.core.on_submitted(key, workload, now),
         }
     }
 

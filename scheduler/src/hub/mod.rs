@@ -187,6 +187,11 @@ impl Hub {
                     let commit = self.store.fail(job, Some(tasks), error);
                     drop(self.settle_results(vec![(job, commit)]));
                 }
+                Effect::Record { node, results, tasks } => {
+                    reports::measure(&self.metrics, &results, &tasks, Timestamp::now());
+                    let (job, commit) = (results.job, self.store.record(*results, tasks, node));
+                    drop(self.settle_results(vec![(job, commit)]));
+                }
             }
         }
         self.began.checked_add(state.core.wake_at()?)
@@ -222,8 +227,12 @@ impl State {
         let Some(link) = self.nodes.get_mut(node).and_then(|node| node.link.as_mut()) else {
             return;
         };
-        if let Order::Drop { job } = &order {
-            link.logs.forget(|id, _| id == job.id);
+        match &order {
+            Order::Drop { job } => link.logs.forget(|id, _| id == job.id),
+            Order::Stop { job, tasks, .. } => {
+                link.logs.forget(|id, task| id == job.id && tasks.contains(task));
+            }
+            _ => {}
         }
         link.send(order);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kernq_jobs::digest::Digest;
 use kernq_jobs::link::{self, Hello, Order};
@@ -10,7 +11,7 @@ use tokio::sync::mpsc;
 use super::jobs::Arrival;
 use super::logs::LiveLogs;
 use super::{Hub, State};
-use crate::core::Now;
+use crate::core::{Holdings, Now};
 use crate::events::Event;
 use crate::store::{Commit, NodeRecord};
 
@@ -39,6 +40,8 @@ impl Link {
 pub struct Session {
     pub(super) hub: Arc<Hub>,
     pub(super) node: Arc<str>,
+    /// For how long the agent had said nothing when the connection ended.
+    pub silence: Duration,
     orders: mpsc::WeakUnboundedSender<Order>,
 }
 
@@ -67,7 +70,7 @@ impl Drop for Session {
             if !self.is_current(state) || self.hub.stop.is_cancelled() {
                 return;
             }
-            state.core.on_disconnected(&self.node, now);
+            state.core.on_disconnected(&self.node, self.silence, now);
             if let Some(node) = state.nodes.get_mut(&self.node) {
                 node.link = None;
                 node.record.online = false;
@@ -96,7 +99,8 @@ impl Hub {
         });
         self.change(|state, now| self.seat(state, &name, hello, link, now))?;
         self.has_fleet.send_replace(true);
-        Ok((Session { hub: self.clone(), node: name, orders: weak }, receiver))
+        let (hub, silence) = (self.clone(), Duration::ZERO);
+        Ok((Session { hub, node: name, silence, orders: weak }, receiver))
     }
 
     fn seat(
@@ -115,7 +119,7 @@ impl Hub {
                     "a node named `{name}` is online: give this one another --name"
                 ));
             }
-            state.core.on_disconnected(name, now);
+            state.core.on_disconnected(name, Duration::ZERO, now);
         }
         let record = NodeRecord {
             node: hello.node.clone(),
@@ -128,17 +132,17 @@ impl Hub {
         };
         drop(self.save_node(&record));
 
-        let held =
-            if hello.store.as_deref() == Some(self.store.id()) { hello.held } else { vec![] };
+        let holdings = (hello.store.as_deref() == Some(self.store.id()))
+            .then_some(Holdings { work: hello.held, running: hello.running });
         // Assignments aren't stored, so for a job of an earlier term the agent's word must do.
-        for work in &held {
+        for work in holdings.iter().flat_map(|holdings| &holdings.work) {
             if let Some(live) = state.live(work.job).filter(|job| job.arrival == Arrival::Restored)
             {
                 live.agent_tokens.insert(link.token);
             }
         }
         state.nodes.insert(name.clone(), KnownNode { record, link: Some(link) });
-        state.core.on_connected(hello.node, hello.inventory.devices, held, now);
+        state.core.on_connected(hello.node, hello.inventory.devices, holdings, now);
         if let Some(left) = hello.time_left {
             state.core.on_time_limit(name, left, now);
         }

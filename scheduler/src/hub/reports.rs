@@ -21,11 +21,11 @@ impl Session {
     /// It takes a frame's batches together: with long tasks each holds a single result.
     pub fn on_results(
         &self,
-        batches: Vec<Results>,
+        mut batches: Vec<Results>,
     ) -> impl Future<Output = store::Result<()>> + use<> {
         let hub = &self.hub;
         let commits = self.change(|state, now| {
-            let counted = self.count(state, &batches, now);
+            let counted = self.count(state, &mut batches, now);
             // Even when none counts, the acknowledgement waits its turn: these may be repeats of
             // results that are still on their way to the disk.
             let record = |(results, counted): (Results, _)| {
@@ -38,16 +38,17 @@ impl Session {
     }
 
     /// For each batch, the tasks whose results count: none, if the job is not this agent's.
-    fn count(&self, state: &mut State, batches: &[Results], now: Now) -> Vec<TaskSet> {
+    fn count(&self, state: &mut State, batches: &mut [Results], now: Now) -> Vec<TaskSet> {
         let State { core, jobs, nodes, timeline, .. } = state;
         let Some(KnownNode { record, link: Some(link) }) = nodes.get_mut(&self.node) else {
             return vec![TaskSet::new(); batches.len()];
         };
-        let mut count = |results: &Results| {
+        let mut count = |results: &mut Results| {
             let id = results.job.id;
             let live = jobs.get(&id).filter(|live| live.agent_tokens.contains(&link.token))?;
             let counted = core.on_results(&self.node, results, now).tasks;
-            link.logs.forget(|job, task| job == id && counted.contains(task));
+            let records = &results.batch.records;
+            link.logs.forget(|job, task| job == id && records.iter().any(|it| it.index == task));
 
             let span = measure(&self.hub.metrics, results, &counted, now.wall);
             // Else an agent could make up devices without end.
@@ -57,7 +58,7 @@ impl Session {
             }
             Some(counted)
         };
-        batches.iter().map(|results| count(results).unwrap_or_default()).collect()
+        batches.iter_mut().map(|results| count(results).unwrap_or_default()).collect()
     }
 
     pub fn on_inventory(&self, inventory: Inventory) {
@@ -107,7 +108,12 @@ fn is_alike(old: &Inventory, new: &Inventory) -> bool {
 }
 
 /// Counts a batch's outcomes, and returns the time that it held its device.
-fn measure(metrics: &Metrics, results: &Results, counted: &TaskSet, now: Timestamp) -> Span {
+pub(super) fn measure(
+    metrics: &Metrics,
+    results: &Results,
+    counted: &TaskSet,
+    now: Timestamp,
+) -> Span {
     let (mut tasks, mut succeeded, mut failed, mut busy_ns) = (0, 0, 0, 0u64);
     for record in results.batch.records.iter().filter(|record| counted.contains(record.index)) {
         tasks += 1;

@@ -182,6 +182,7 @@ impl Intake {
     ) -> Result<Accepted, Refusal> {
         let located = |faults| Refusal::Faults(submission.locate(faults));
         job.timeout = Some(timeout);
+        job.version = job.newest_feature().version;
         if job.each.is_some() {
             plan = self.fix_targets(&mut job).and_then(|()| Plan::new(&job)).map_err(located)?;
         }

@@ -22,6 +22,7 @@ pub fn is_plain_name(name: &str) -> bool {
 }
 
 pub fn hello(hello: &mut Hello) -> anyhow::Result<()> {
+    hello.node.link_version = hello.version;
     let name = &hello.node.name;
     ensure!(hello.version >= 1, "there is no link version {}", hello.version);
     ensure!(

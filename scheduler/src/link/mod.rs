@@ -36,9 +36,13 @@ const LAST_CALL: Duration = Duration::from_millis(100);
 type Outlet = SplitSink<WebSocket, Message>;
 type Inlet = SplitStream<WebSocket>;
 
+#[derive(Debug, thiserror::Error)]
+#[error("it fell silent")]
+struct Silent;
+
 pub async fn serve(socket: WebSocket, hub: Arc<Hub>, token: Arc<Token>) {
     let (mut outlet, mut inlet) = socket.split();
-    let (session, orders) = match greet(&mut inlet, &hub, &token).await {
+    let (mut session, orders) = match greet(&mut inlet, &hub, &token).await {
         Ok(joined) => joined,
         Err(error) => {
             let reason = format!("{error:#}");
@@ -55,6 +59,9 @@ pub async fn serve(socket: WebSocket, hub: Arc<Hub>, token: Arc<Token>) {
         ended = speak(&mut outlet, orders) => ended,
         () = hub.lapse(&token) => Ok("its token has lapsed, or the scheduler is stopping"),
     };
+    if ended.as_ref().is_err_and(anyhow::Error::is::<Silent>) {
+        session.silence = SILENCE;
+    }
     let why = ended.map_or_else(|error| format!("{error:#}"), String::from);
     tracing::info!(node = session.node(), "left: {}", why.escape_debug());
 }
@@ -109,7 +116,7 @@ async fn next_reports<'a>(
     let frame = match timeout(SILENCE, next_frame(inlet)).await {
         Ok(frame) => frame?,
         // If it is this process that stood still, the agent's frames are waiting.
-        Err(_) => timeout(LAST_CALL, next_frame(inlet)).await.ok().context("it fell silent")??,
+        Err(_) => timeout(LAST_CALL, next_frame(inlet)).await.or(Err(Silent))??,
     };
     let Some(frame) = frame else { return Ok(None) };
     let reports = link::decode(&frame)?;

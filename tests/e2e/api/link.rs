@@ -47,6 +47,7 @@ impl Agent {
             },
             store: None,
             held: Vec::new(),
+            running: Vec::new(),
             time_left: None,
         })));
         agent

@@ -9,6 +9,7 @@ mod outputs;
 mod policy;
 mod submission;
 mod transport;
+mod versions;
 
 use kernq_tests::{Cluster, Site};
 use reqwest::Method;

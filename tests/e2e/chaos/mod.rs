@@ -6,6 +6,7 @@
 mod checker;
 mod client;
 mod disks;
+mod drops;
 mod fleet;
 mod history;
 mod order;

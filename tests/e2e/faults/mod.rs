@@ -1,7 +1,9 @@
 //! Kernels that crash or never end, and processes that die under them.
 
 pub mod kernels;
+mod nodes;
 mod processes;
+mod restart;
 mod wine;
 
 use std::time::{Duration, Instant};

@@ -4,17 +4,21 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use kernq_jobs::device::{Backend, Condition, Device, Lane};
-use kernq_jobs::link::{Assignment, Inventory, Order, Report, Results, Return};
+use kernq_jobs::link::{Assignment, Inventory, Order, Report, Results, Return, Underway};
 use kernq_jobs::results::Batch;
-use kernq_jobs::task::{JobId, JobKey, TaskIndex, TaskSet};
+use kernq_jobs::task::{JobId, JobKey, TaskIndex, TaskSet, TaskState};
 
-use super::scenario::{Scenario, locate};
+use super::scenario::{Flaw, Scenario, locate};
+use crate::core::Holdings;
 use crate::core::replay::success;
 
 /// Results wait for others for at most this many seconds.
 const BATCH_SECONDS: f64 = 0.005;
 
 const COLD_TASKS: u32 = 8;
+
+/// How long a flawed task runs.
+const FLAW_SECONDS: f64 = 0.001;
 
 pub struct Agent<'a> {
     scenario: &'a Scenario,
@@ -25,6 +29,8 @@ pub struct Agent<'a> {
     unacknowledged: Vec<Results>,
     last_sent: Option<Results>,
     sequence: u64,
+    /// A scheduler has welcomed it.
+    has_joined: bool,
     pub reports: Vec<Report>,
     /// Tasks that have just started, for the world to end.
     pub started: Vec<Run>,
@@ -46,6 +52,7 @@ pub struct Run {
     pub lane: Lane,
     pub start: f64,
     pub end: f64,
+    pub flaw: Option<Flaw>,
     build: f64,
 }
 
@@ -69,6 +76,7 @@ impl<'a> Agent<'a> {
             unacknowledged: Vec::new(),
             last_sent: None,
             sequence: 0,
+            has_joined: false,
             reports: Vec::new(),
             started: Vec::new(),
         }
@@ -83,7 +91,7 @@ impl<'a> Agent<'a> {
     }
 
     /// Gives what it holds, and sends again the results that were not acknowledged.
-    pub fn reconnect(&mut self) -> Vec<Assignment> {
+    pub fn reconnect(&mut self, now: f64) -> Option<Holdings> {
         let mut held: Vec<_> = self.unacknowledged.iter().map(assignment_of).collect();
         for worker in &self.devices {
             held.extend(worker.unsent.iter().map(assignment_of));
@@ -91,7 +99,14 @@ impl<'a> Agent<'a> {
             held.extend(worker.waiting.iter().cloned());
         }
         self.reports = self.unacknowledged.iter().cloned().map(Report::Results).collect();
-        held
+        let underway = |run: &Run| Underway {
+            device: run.lane.device.clone(),
+            job: run.job,
+            task: run.task,
+            elapsed: Duration::from_secs_f64(now - run.start),
+        };
+        let running = self.running().map(underway).collect();
+        self.has_joined.then_some(Holdings { work: held, running })
     }
 
     pub fn obey(&mut self, order: Order, now: f64) {
@@ -114,6 +129,16 @@ impl<'a> Agent<'a> {
                 self.reports.push(Report::Returned { work, why: Return::Recalled });
             }
             Order::Drop { job } => self.drop_job(job.id, now),
+            Order::Stop { job, device, tasks } => {
+                assert!(!self.scenario.old_nodes.contains(&self.node), "it can't read a stop");
+                let device = locate(&device).1;
+                let Worker { waiting, running, .. } = &mut self.devices[device];
+                waiting.iter_mut().filter(|it| it.job == job).for_each(|it| it.tasks -= &tasks);
+                waiting.retain(|held| !held.tasks.is_empty());
+                running.take_if(|run| run.job == job && tasks.contains(run.task));
+                self.advance(device, now);
+            }
+            Order::Welcome { .. } => self.has_joined = true,
             Order::Ack { sequence } => self.unacknowledged.retain(|sent| sent.sequence > sequence),
             _ => {}
         }
@@ -138,6 +163,10 @@ impl<'a> Agent<'a> {
         }
         let mut record = success(run.task, Duration::from_secs_f64(run.end - run.start));
         record.timing.build_ns = (run.build * 1e9) as u64;
+        record.started_us = (run.start * 1e6) as i64;
+        if let Some(flaw) = run.flaw {
+            (record.state, record.error) = (TaskState::Failed, Some(flaw.error()));
+        }
         let (job, lane, model) = (run.job, run.lane.clone(), String::new());
         let empty = || Results { sequence: 0, job, lane, model, batch: Batch::default() };
         worker.unsent.get_or_insert_with(empty).batch.records.push(record);
@@ -210,7 +239,9 @@ impl<'a> Agent<'a> {
         let build = if *uses == 1 { program.build_seconds } else { 0.0 };
         let seconds = program.mean_seconds(model, lane.backend) * scenario.weight(job.id, task)
             + if *uses <= COLD_TASKS { program.cold_seconds } else { 0.0 };
-        let run = Run { job, task, lane, start: now, end: now + build + seconds, build };
+        let flaw = (plan.flaw)(self.node, task);
+        let seconds = if flaw.is_some() { FLAW_SECONDS } else { seconds };
+        let run = Run { job, task, lane, start: now, end: now + build + seconds, flaw, build };
         self.devices[device].running = Some(run.clone());
         self.started.push(run);
     }

@@ -8,7 +8,7 @@ use kernq_jobs::task::JobId;
 
 use super::scenario::{JobPlan, Scenario};
 use super::world::{key, moment, new_core, simulate};
-use crate::core::{Core, Effect};
+use crate::core::{Core, Effect, Workload};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -17,7 +17,8 @@ fn device() -> Device {
 }
 
 fn submit(core: &mut Core, id: JobId, plan: &JobPlan, at: f64) {
-    core.on_submitted(key(id), plan.profile(), (0..plan.tasks).collect(), moment(at));
+    let workload = Workload::new(plan.profile(), (0..plan.tasks).collect());
+    core.on_submitted(key(id), workload, moment(at));
 }
 
 /// A core whose one node, `n0`, has taken 100 s for a task of program 0.
@@ -51,7 +52,7 @@ fn only_work_that_a_node_may_run_waits_for_it() {
     ];
     (0..).zip(&plans).for_each(|(id, plan)| submit(&mut core, id, plan, 0.0));
     let waiting = |name: &str, fp64| {
-        let node = Node { name: name.into(), ..Node::default() };
+        let node = Node { name: name.into(), link_version: 1, ..Node::default() };
         core.waiting_for(&node, &[Device { fp64, ..device() }], HOUR, moment(0.0))
     };
     assert_eq!([waiting("a", false), waiting("a", true), waiting("big", true)], [1, 11, 111]);

@@ -20,7 +20,7 @@ fn core_with(policy: &str, edit: impl Fn(&mut Node, &mut Device)) -> Core {
         if at == 0 {
             edit(&mut node, &mut device);
         }
-        core.on_connected(node, vec![device], Vec::new(), moment(0.0));
+        core.on_connected(node, vec![device], None, moment(0.0));
     }
     core
 }

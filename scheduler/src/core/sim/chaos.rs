@@ -7,8 +7,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use kernq_jobs::device::Backend;
 use kernq_jobs::job::Target;
+use kernq_jobs::task::ErrorKind;
 
-use super::scenario::{GIB, Incident, JobPlan, Model, Program, Rules, Scenario};
+use super::scenario::{Flaw, GIB, Incident, JobPlan, Model, Program, Rules, Scenario};
 use super::world::simulate;
 
 const QUICK_SEEDS: &str = "0..60";
@@ -94,7 +95,22 @@ fn job(random: &mut Rng, scenario: &Scenario) -> JobPlan {
         big_tasks: if random.u8(..5) == 0 { GIB << random.u8(1..5) } else { 0 },
         targets: if random.u8(..8) == 0 { targets.collect() } else { Vec::new() },
         pending_timeout: (random.u8(..4) == 0).then(|| Duration::from_secs(random.u64(..40))),
+        retries: random.u32(..6).saturating_sub(3),
+        version: random.u32(1..=2),
+        flaw: flaw(random),
         ..JobPlan::new(program, tasks)
+    }
+}
+
+fn flaw(random: &mut Rng) -> fn(usize, u32) -> Option<Flaw> {
+    match random.u8(..16) {
+        0 => |node, _| (node == 0).then_some(Flaw::NoProgram),
+        1 => |node, _| (node % 2 == 1).then_some(Flaw::Fails(ErrorKind::Exit)),
+        2 => |node, task| (node < 2 && task % 3 == 0).then_some(Flaw::Fails(ErrorKind::Memory)),
+        3 => |_, _| Some(Flaw::NoProgram),
+        4 => |_, task| (task % 7 < 4).then_some(Flaw::Fails(ErrorKind::Crash)),
+        5 => |_, task| (task % 2 == 0).then_some(Flaw::Fails(ErrorKind::Mismatch)),
+        _ => |_, _| None,
     }
 }
 
@@ -124,6 +140,7 @@ fn scenario(seed: u64) -> Scenario {
         nodes: (0..random.usize(1..6)).map(|_| node(random)).collect(),
         programs: (0..4).map(|_| program(random, models.len())).collect(),
         models,
+        old_nodes: vec![random.usize(..10)],
         noise: 0.2,
         ..Scenario::default()
     };

@@ -7,12 +7,14 @@ use kernq_jobs::device::{Backend, Condition, Device};
 use kernq_jobs::link::{Assignment, Results};
 use kernq_jobs::task::{ErrorKind, JobId, TaskIndex, TaskSet};
 
-use super::scenario::{Rules, Scenario, Site, locate};
+use super::scenario::{JobPlan, Rules, Scenario, Site, locate};
 
 /// A device that holds a task of this many seconds has all the work that it may have.
 const BOOKS_A_DEVICE: f64 = 3.0;
 
 pub struct Checker<'a> {
+    /// The programs that the core may rightly take for short, since some of their tasks fail.
+    fail_at_once: BTreeSet<usize>,
     scenario: &'a Scenario,
     pub rules: Rules,
     pub drained: BTreeSet<usize>,
@@ -35,7 +37,12 @@ struct Booking {
 
 impl<'a> Checker<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
+        let is_flawed = |job: &&JobPlan| {
+            let fails_on = |node| (0..job.tasks).any(|task| (job.flaw)(node, task).is_some());
+            (0..scenario.nodes.len()).any(fails_on)
+        };
         Self {
+            fail_at_once: scenario.jobs.iter().filter(is_flawed).map(|job| job.program).collect(),
             scenario,
             rules: scenario.policy.clone(),
             drained: BTreeSet::new(),
@@ -113,6 +120,7 @@ impl<'a> Checker<'a> {
         let denied = (self.rules.denies)(plan, &Site { node: at.0, model, backend, hour });
         on_target
             && !denied
+            && plan.version <= self.scenario.node(at.0).link_version
             && hardware.backends.contains(&backend)
             && (hardware.fp64 || !plan.fp64)
     }
@@ -121,7 +129,10 @@ impl<'a> Checker<'a> {
         let Assignment { job, lane, .. } = &booking.work;
         let (node, device) = locate(&lane.device);
         let model = self.scenario.nodes[node][device];
+        // An old agent can't be told to stop a copy, which then runs on unknown to the core.
         !booking.recalled
+            && !self.scenario.old_nodes.contains(&node)
+            && !self.fail_at_once.contains(&self.scenario.jobs[job.id as usize].program)
             && self.scenario.program(job.id).mean_seconds(model, lane.backend) >= BOOKS_A_DEVICE
     }
 
@@ -159,8 +170,28 @@ impl<'a> Checker<'a> {
         let (job, reported) = (results.job.id, results.batch.tasks());
         self.released(job, &results.lane.device, &reported);
         let first = if is_active { reported - &self.ended[job as usize] } else { TaskSet::new() };
-        assert_eq!(*counted, first, "of job {job}, exactly the first results must count");
-        self.end(job, counted, last);
+        let failed = results.batch.records.iter().filter(|record| record.error.is_some());
+        let failed: TaskSet = failed.map(|record| record.index).collect();
+        assert_eq!(counted - &failed, first - failed, "of job {job}, the first successes count");
+        self.recorded(results, counted, last);
+    }
+
+    /// These tasks of the batch are stored as results.
+    pub fn recorded(&mut self, results: &Results, tasks: &TaskSet, last: bool) {
+        let job = results.job.id;
+        assert!(tasks.is_disjoint(&self.ended[job as usize]), "job {job}: a second result");
+        let most = self.scenario.jobs[job as usize].retries + 1;
+        for record in results.batch.records.iter().filter(|record| tasks.contains(record.index)) {
+            assert!(record.attempts <= most, "job {job}: too many attempts: {record:?}");
+            if let Some(error) = &record.error {
+                assert_eq!(
+                    record.attempts, most,
+                    "job {job}: failed with retries left: {record:?}"
+                );
+                self.failures.push((job, record.index, error.kind));
+            }
+        }
+        self.end(job, tasks, last);
     }
 
     pub fn failed(&mut self, job: JobId, tasks: &TaskSet, kind: ErrorKind, last: bool) {
@@ -188,6 +219,10 @@ impl<'a> Checker<'a> {
     /// only in a job that was to wait for ever.
     pub fn assert_finished(&self, job: JobId, hour: u64) {
         let plan = &self.scenario.jobs[job as usize];
+        let fails = |node, task| (plan.flaw)(node, task).is_some();
+        let works_somewhere = |task| (0..self.scenario.nodes.len()).any(|node| !fails(node, task));
+        // The core may rightly have barred such a node.
+        let is_bad = |node| (0..plan.tasks).any(|task| fails(node, task) && works_somewhere(task));
         for task in (0..plan.tasks).filter(|&task| !self.ended[job as usize].contains(task)) {
             assert!(
                 plan.pending_timeout.is_none(),
@@ -198,7 +233,8 @@ impl<'a> Checker<'a> {
                     let hardware = &self.scenario.models[model];
                     let allowed = |&backend| self.allows(job, task, (node, device), backend, hour);
                     let feasible = plan.memory(task) <= hardware.memory
-                        && hardware.backends.iter().any(allowed);
+                        && hardware.backends.iter().any(allowed)
+                        && !is_bad(node);
                     assert!(!feasible, "task {task} of job {job} could run on n{node}/{device}");
                 }
             }

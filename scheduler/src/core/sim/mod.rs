@@ -8,6 +8,7 @@ mod behaviour;
 mod benchmark;
 mod chaos;
 mod checker;
+mod faults;
 mod reference;
 mod scale;
 mod scenario;

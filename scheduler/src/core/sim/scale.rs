@@ -11,7 +11,7 @@ use kernq_jobs::task::{JobId, TaskSet};
 use super::scenario::{JobPlan, Scenario};
 use super::world::{key, moment, new_core};
 use crate::core::replay::success;
-use crate::core::{Core, Effect};
+use crate::core::{Core, Effect, Workload};
 
 struct Rig {
     core: Core,
@@ -27,7 +27,7 @@ impl Rig {
         let mut core = new_core(Policy::built_in().text(), 0.0);
         for node in 0..nodes {
             let devices = (0..devices).map(|device| fleet.device(node, device)).collect();
-            core.on_connected(fleet.node(node), devices, Vec::new(), moment(0.0));
+            core.on_connected(fleet.node(node), devices, None, moment(0.0));
         }
         Self { core, out: VecDeque::new(), jobs: 0, task }
     }
@@ -36,7 +36,7 @@ impl Rig {
         let mut tasks = TaskSet::new();
         tasks.insert_range(0..plan.tasks);
         self.jobs += 1;
-        self.core.on_submitted(key(self.jobs), plan.profile(), tasks, moment(0.0));
+        self.core.on_submitted(key(self.jobs), Workload::new(plan.profile(), tasks), moment(0.0));
         self.pass();
     }
 
@@ -53,8 +53,8 @@ impl Rig {
         let (node, Assignment { job, lane, tasks }) = self.out.pop_front().unwrap();
         let records = tasks.iter().map(|task| success(task, self.task)).collect();
         let batch = Batch { records, ..Batch::default() };
-        let results = Results { sequence: 0, job, lane, model: String::new(), batch };
-        if self.core.on_results(&node, &results, moment(0.0)).last {
+        let mut results = Results { sequence: 0, job, lane, model: String::new(), batch };
+        if self.core.on_results(&node, &mut results, moment(0.0)).last {
             self.core.on_removed(job.id, moment(0.0));
         }
         self.pass();

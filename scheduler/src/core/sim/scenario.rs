@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use kernq_jobs::device::{Backend, Device, Node};
 use kernq_jobs::job::Target;
-use kernq_jobs::task::{JobId, TaskIndex};
+use kernq_jobs::link;
+use kernq_jobs::task::{ErrorKind, JobId, TaskError, TaskIndex};
 
 use crate::core::Profile;
 use crate::core::profile::{Needs, Traits};
@@ -19,6 +20,8 @@ pub struct Scenario {
     pub models: Vec<Model>,
     /// The model of each device of each node.
     pub nodes: Vec<Vec<usize>>,
+    /// Those whose agents are of the first version.
+    pub old_nodes: Vec<usize>,
     pub programs: Vec<Program>,
     /// A job's id is its position.
     pub jobs: Vec<JobPlan>,
@@ -82,6 +85,29 @@ pub struct JobPlan {
     pub require: Option<&'static str>,
     pub prefer: Option<&'static str>,
     pub pending_timeout: Option<Duration>,
+    pub retries: u32,
+    /// The least version of an agent that can run it.
+    pub version: u32,
+    /// What goes wrong on a node, for a task.
+    pub flaw: fn(usize, TaskIndex) -> Option<Flaw>,
+}
+
+/// Each strikes as soon as the task starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    NoProgram,
+    Fails(ErrorKind),
+    /// The agent dies with the results that it has not yet sent, and is back in a second.
+    KillsNode,
+}
+
+impl Flaw {
+    pub fn error(self) -> TaskError {
+        match self {
+            Self::Fails(kind) => TaskError::new(kind, "it failed"),
+            _ => TaskError::new(ErrorKind::Exit, "can't start `program`"),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -165,6 +191,9 @@ impl JobPlan {
             require: None,
             prefer: None,
             pending_timeout: None,
+            retries: 0,
+            version: 1,
+            flaw: |_, _| None,
         }
     }
 
@@ -185,10 +214,12 @@ impl JobPlan {
                 fp64: self.fp64,
                 require: self.require.map(str::to_owned),
                 prefer: self.prefer.map(str::to_owned),
+                version: self.version,
                 ..Needs::default()
             },
             targets: self.targets.clone(),
             pending_timeout: self.pending_timeout,
+            retries: self.retries,
             kind: Kind { program: (self.program as u64) << 32, ..Kind::default() },
             ..Profile::default()
         }
@@ -207,7 +238,8 @@ impl Scenario {
     }
 
     pub fn node(&self, node: usize) -> Node {
-        Node { name: format!("n{node}"), ..Node::default() }
+        let link_version = if self.old_nodes.contains(&node) { 1 } else { link::VERSION };
+        Node { name: format!("n{node}"), link_version, ..Node::default() }
     }
 
     pub fn device(&self, node: usize, device: usize) -> Device {

@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use kernq_config::policy::Policy;
 use kernq_jobs::device::Device;
-use kernq_jobs::link::{Assignment, Order, Report, SILENCE};
+use kernq_jobs::link::{Order, Report, SILENCE};
 use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskIndex, TaskSet};
 
 use super::agent::{Agent, Run};
 use super::checker::Checker;
-use super::scenario::{Incident, Scenario, locate};
-use crate::core::{Core, Effect, Learned, Now, Options};
+use super::scenario::{Flaw, Incident, Scenario, locate};
+use crate::core::{Core, Effect, Holdings, Learned, Now, Options, Workload};
 
 /// Seconds, each way.
 const LATENCY: f64 = 0.0005;
@@ -27,6 +27,8 @@ pub struct Outcome {
     pub runs: Vec<Run>,
     /// Those that were going on when the run was stopped.
     pub running: Vec<Run>,
+    /// How many attempts began.
+    pub starts: usize,
     /// When each job ended.
     pub ends: Vec<Option<f64>>,
     pub failures: Vec<(JobId, TaskIndex, ErrorKind)>,
@@ -39,9 +41,9 @@ enum Event {
     /// These carry the number of their connection, and are lost with it.
     ToAgent(usize, u64, Order),
     ToScheduler(usize, u64, Report),
-    Hello(usize, u64, Vec<Device>, Vec<Assignment>),
-    /// The scheduler finds that this connection is dead.
-    Notice(usize, u64),
+    Hello(usize, u64, Vec<Device>, Option<Holdings>),
+    /// The scheduler finds that this connection is dead, after so much silence.
+    Notice(usize, u64, Duration),
     Dial(usize),
     End(Run),
     Mend(usize, usize),
@@ -75,6 +77,7 @@ struct World<'a> {
     links: Vec<Link>,
     checker: Checker<'a>,
     runs: Vec<Run>,
+    starts: usize,
     ends: Vec<Option<f64>>,
 }
 
@@ -96,6 +99,7 @@ pub fn simulate(scenario: &Scenario) -> Outcome {
     Outcome {
         runs: world.runs,
         running: world.agents.iter().flat_map(Agent::running).cloned().collect(),
+        starts: world.starts,
         ends: world.ends,
         failures: world.checker.failures,
         core: world.core,
@@ -133,6 +137,7 @@ impl<'a> World<'a> {
             links: vec![Link::default(); scenario.nodes.len()],
             checker: Checker::new(scenario),
             runs: Vec::new(),
+            starts: 0,
             ends: vec![None; scenario.jobs.len()],
         }
     }
@@ -161,7 +166,9 @@ impl<'a> World<'a> {
         }
         while pass_is_due && self.down_until.is_none() {
             let effects = self.core.pass(moment(self.now));
-            pass_is_due = effects.iter().any(|effect| matches!(effect, Effect::Fail { .. }));
+            pass_is_due = effects
+                .iter()
+                .any(|effect| matches!(effect, Effect::Fail { .. } | Effect::Record { .. }));
             effects.into_iter().for_each(|effect| self.carry_out(effect));
         }
         true
@@ -178,9 +185,8 @@ impl<'a> World<'a> {
         }
         match event {
             Event::Submit(job) => {
-                let plan = &self.scenario.jobs[job as usize];
                 self.active.insert(job);
-                self.core.on_submitted(key(job), plan.profile(), self.unfinished(job), now);
+                self.core.on_submitted(key(job), self.workload(job), now);
             }
             Event::Incident(incident) => self.suffer(incident),
             Event::ToAgent(node, number, order) if is_live(self.links[node], number) => {
@@ -192,19 +198,16 @@ impl<'a> World<'a> {
             Event::Hello(node, number, devices, held) if is_live(self.links[node], number) => {
                 self.links[node].believed = Some(number);
                 self.checker.connected(node, &devices);
+                self.send(node, Order::Welcome { version: 0, store: String::new(), epoch: 0 });
                 self.core.on_connected(self.scenario.node(node), devices, held, now);
             }
-            Event::Notice(node, number) if self.links[node].believed == Some(number) => {
+            Event::Notice(node, number, silence) if self.links[node].believed == Some(number) => {
                 self.links[node].believed = None;
                 self.checker.disconnected(node);
-                self.core.on_disconnected(&format!("n{node}"), now);
+                self.core.on_disconnected(&format!("n{node}"), silence, now);
             }
             Event::Dial(node) => self.dial(node),
-            Event::End(run) => {
-                if self.with_agent(locate(&run.lane.device).0, |agent, _| agent.end(&run)) {
-                    self.runs.push(run);
-                }
-            }
+            Event::End(run) => self.end(run),
             Event::Mend(node, device) => {
                 self.with_agent(node, |agent, now| agent.set_broken(device, false, now));
             }
@@ -212,6 +215,16 @@ impl<'a> World<'a> {
             Event::Start => self.start_scheduler(),
             Event::ToAgent(..) | Event::ToScheduler(..) | Event::Hello(..) | Event::Notice(..) => {}
         }
+    }
+
+    fn end(&mut self, run: Run) {
+        let node = locate(&run.lane.device).0;
+        if run.flaw == Some(Flaw::KillsNode) && self.agents[node].running().any(|it| *it == run) {
+            self.suffer(Incident::Crash { node, seconds: 1.0 });
+        } else if !self.with_agent(node, |agent, _| agent.end(&run)) {
+            return;
+        }
+        self.runs.push(run);
     }
 
     fn suffer(&mut self, incident: Incident) {
@@ -251,8 +264,8 @@ impl<'a> World<'a> {
         link.down_until = link.down_until.max(self.now + seconds);
         link.live = None;
         if let Some(number) = link.believed {
-            let delay = if silently { SILENCE.as_secs_f64() } else { 0.0 };
-            self.after(delay, Event::Notice(node, number));
+            let silence = if silently { SILENCE } else { Duration::ZERO };
+            self.after(silence.as_secs_f64(), Event::Notice(node, number, silence));
         }
         self.after(seconds + LATENCY, Event::Dial(node));
     }
@@ -263,7 +276,7 @@ impl<'a> World<'a> {
             link.dials += 1;
             link.live = Some(link.dials);
             let (number, agent) = (link.dials, &mut self.agents[node]);
-            let hello = Event::Hello(node, number, agent.inventory(), agent.reconnect());
+            let hello = Event::Hello(node, number, agent.inventory(), agent.reconnect(self.now));
             self.after(LATENCY, hello);
             self.with_agent(node, |_, _| ());
         }
@@ -282,15 +295,14 @@ impl<'a> World<'a> {
         self.core.expect_nodes((0..self.links.len()).map(|node| format!("n{node}")));
         self.checker.drained.clone().into_iter().for_each(|node| self.drain(node, true));
         for &job in &self.active {
-            let profile = self.scenario.jobs[job as usize].profile();
-            self.core.on_restored(key(job), profile, self.unfinished(job), moment(self.now));
+            self.core.on_restored(key(job), self.workload(job), moment(self.now));
         }
     }
 
-    fn unfinished(&self, job: JobId) -> TaskSet {
-        let mut tasks = TaskSet::new();
-        tasks.insert_range(0..self.scenario.jobs[job as usize].tasks);
-        tasks - &self.checker.ended[job as usize]
+    fn workload(&self, job: JobId) -> Workload {
+        let (plan, mut tasks) = (&self.scenario.jobs[job as usize], TaskSet::new());
+        tasks.insert_range(0..plan.tasks);
+        Workload::new(plan.profile(), tasks - &self.checker.ended[job as usize])
     }
 
     /// Lets an agent act, then sends what it has to say and sets the ends of what it started.
@@ -302,6 +314,7 @@ impl<'a> World<'a> {
             }
         }
         for run in std::mem::take(&mut self.agents[node].started) {
+            self.starts += 1;
             self.after(run.end - self.now, Event::End(run));
         }
         outcome
@@ -310,8 +323,12 @@ impl<'a> World<'a> {
     fn hear(&mut self, node: usize, report: Report) {
         let (name, now) = (format!("n{node}"), moment(self.now));
         match report {
-            Report::Results(results) => {
-                let (job, counted) = (results.job.id, self.core.on_results(&name, &results, now));
+            Report::Results(mut results) => {
+                // As the link does.
+                let mut seen = TaskSet::new();
+                results.batch.records.retain(|record| seen.insert(record.index));
+                let (job, counted) =
+                    (results.job.id, self.core.on_results(&name, &mut results, now));
                 let is_active = self.active.contains(&job);
                 self.checker.counted(&results, &counted.tasks, counted.last, is_active);
                 self.send(node, Order::Ack { sequence: results.sequence });
@@ -347,6 +364,9 @@ impl<'a> World<'a> {
                 match &order {
                     Order::Run(work) => self.checker.run(work, self.hour()),
                     Order::Recall(work) => self.checker.recall(work),
+                    Order::Stop { job, device, tasks } => {
+                        self.checker.released(job.id, device, tasks);
+                    }
                     _ => {}
                 }
                 self.send(number(node), order);
@@ -355,6 +375,13 @@ impl<'a> World<'a> {
                 self.checker.failed(job.id, &tasks, error.kind, last);
                 if last {
                     self.remove(job.id);
+                }
+            }
+            Effect::Record { results, tasks, .. } => {
+                let last = !tasks.is_empty() && self.workload(results.job.id).unfinished == tasks;
+                self.checker.recorded(&results, &tasks, last);
+                if last {
+                    self.remove(results.job.id);
                 }
             }
             Effect::Started { .. } => {}

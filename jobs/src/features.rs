@@ -1,0 +1,51 @@
+//! What a job needs of the release that runs it.
+//!
+//! An agent passes over fields that it doesn't know, so an old one would run a part of a job and
+//! report success. Whatever changes how agents must run a job therefore raises
+//! [`VERSION`](crate::job::VERSION) and gets a row in [`FEATURES`]. The scheduler stores each job
+//! under its least version, and gives it only to agents whose link has that version.
+
+use crate::job::Job;
+use crate::task::ErrorKind;
+
+/// Something that agents have been able to do since some version.
+pub struct Feature {
+    pub version: u32,
+    /// It follows "the agent is too old for".
+    pub name: &'static str,
+    is_used_by: fn(&Job) -> bool,
+}
+
+/// By rising version.
+const FEATURES: &[Feature] = &[
+    Feature { version: 1, name: "jobs", is_used_by: |_| true },
+    Feature {
+        version: 2,
+        name: "the checks of a kernel's buffers and arguments",
+        is_used_by: |job| job.command.is_none(),
+    },
+    Feature { version: 2, name: "the error kinds in `skip_on`", is_used_by: skips_a_later_kind },
+];
+
+impl Job {
+    /// An agent that has this feature has all the others that the job uses.
+    pub fn newest_feature(&self) -> &'static Feature {
+        FEATURES.iter().rfind(|feature| (feature.is_used_by)(self)).unwrap_or(&FEATURES[0])
+    }
+}
+
+fn skips_a_later_kind(job: &Job) -> bool {
+    job.skip_on.iter().any(|kind| matches!(kind, ErrorKind::OutOfBounds | ErrorKind::Disk))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::VERSION;
+
+    #[test]
+    fn features_rise_to_no_more_than_this_version() {
+        assert!(FEATURES.is_sorted_by_key(|feature| feature.version));
+        assert!(FEATURES.iter().all(|feature| feature.version <= VERSION));
+    }
+}
