@@ -203,6 +203,8 @@ async fn write_token_files(settings: &SchedulerSettings, store: &Store) -> anyho
             let secret = store.create_token(&request).await?.token.unwrap_or_default();
             private::write_file(&path, format!("{secret}\n").as_bytes())
                 .with_context(|| format!("can't write {}", path.display()))?;
+        } else if let Ok(secret) = std::fs::read_to_string(&path) {
+            store.mend_token(secret.trim(), role).await?;
         }
     }
     Ok(())

@@ -11,7 +11,7 @@ use kernq_jobs::task::JobId;
 
 use super::{Blobs, GRACE};
 use crate::store::sql::{Sql, sql};
-use crate::store::{Result, WhenFull, ago};
+use crate::store::{Error, Result, WhenFull, ago};
 
 const STEP_BLOBS: u32 = 64;
 
@@ -29,10 +29,11 @@ impl Blobs {
     }
 
     pub(crate) async fn collect_before(&self, cutoff: Timestamp) -> Result<()> {
+        self.check_references().await?;
         let mut after = Vec::new();
         loop {
             let page = sql(" AND digest > ? ORDER BY digest LIMIT ?").bind(after).bind(STEP_BLOBS);
-            let query = sql("SELECT digest").then(unwanted_since(cutoff)).then(page);
+            let query = sql("SELECT {digest}").then(unwanted_since(cutoff)).then(page);
             let digests = self.digests(query).await?;
             let Some(last) = digests.last() else { return Ok(()) };
             let Some(_permit) = self.store.0.folder.permit_removal()? else { return Ok(()) };
@@ -45,17 +46,19 @@ impl Blobs {
     /// folder's permit.
     pub(crate) async fn release(&self, job: JobId) -> Result<()> {
         loop {
-            let query = sql("SELECT digest FROM job_blobs WHERE job = ? ORDER BY digest LIMIT ?");
-            let digests = self.digests(query.bind(job).bind(STEP_BLOBS)).await?;
-            let Some(last) = digests.last() else { return Ok(()) };
+            let query = sql("SELECT {digest} FROM job_blobs WHERE job = ? ORDER BY digest LIMIT ?");
+            let rows = self.store.0.database.all(query.bind(job).bind(STEP_BLOBS)).await?;
+            let Some((last,)): Option<(Vec<u8>,)> = rows.last().cloned() else { return Ok(()) };
             let delete = sql("DELETE FROM job_blobs WHERE job = ? AND digest <= ?");
-            self.store.write(WhenFull::UseReserve, [delete.bind(job).bind(*last)]).await?;
+            self.store.write(WhenFull::UseReserve, [delete.bind(job).bind(last)]).await?;
+            let digests = well_formed(rows);
             try_join_all(digests.iter().map(|digest| self.remove(*digest, ago(GRACE)))).await?;
         }
     }
 
     /// Removes the files that a crash or a failed commit left without a row.
     pub(crate) async fn remove_strays(&self) -> Result<()> {
+        self.check_references().await?;
         let mut files = self.store.0.objects.list_blobs();
         while let Some(digest) = files.try_next().await? {
             if !self.is_listed(digest).await? {
@@ -64,6 +67,20 @@ impl Blobs {
             }
         }
         Ok(())
+    }
+
+    /// A reference that leads nowhere is damaged, or its blob's row is. Either way some blob that a
+    /// job needs would pass for one that none does.
+    async fn check_references(&self) -> Result<()> {
+        let query = sql("SELECT CAST(job AS BIGINT) FROM job_blobs WHERE NOT EXISTS
+                         (SELECT 1 FROM blobs WHERE blobs.digest = job_blobs.digest) LIMIT 1");
+        match self.store.0.database.first::<(i64,)>(query).await? {
+            None => Ok(()),
+            Some((job,)) => Err(Error::Corrupt(format!(
+                "job {job} refers to a blob that the database lacks; remove it with `kernq delete \
+                 {job}`, or restore a backup"
+            ))),
+        }
     }
 
     async fn remove(&self, digest: Digest, cutoff: Timestamp) -> Result<()> {
@@ -86,7 +103,10 @@ impl Blobs {
     }
 
     pub(super) async fn digests(&self, query: Sql) -> Result<Vec<Digest>> {
-        let rows = self.store.0.database.all::<(Vec<u8>,)>(query).await?;
-        Ok(rows.into_iter().filter_map(|(digest,)| digest.try_into().ok().map(Digest)).collect())
+        Ok(well_formed(self.store.0.database.all(query).await?))
     }
+}
+
+fn well_formed(rows: Vec<(Vec<u8>,)>) -> Vec<Digest> {
+    rows.into_iter().filter_map(|(digest,)| digest.try_into().ok().map(Digest)).collect()
 }

@@ -13,7 +13,6 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -48,9 +47,6 @@ const MAX_PARTS: u64 = 10_000;
 const PARTS_IN_FLIGHT: usize = 2;
 
 const COPIES_IN_FLIGHT: usize = 8;
-
-/// Every other write waits behind a segment.
-const SEGMENT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Objects {
     store: Arc<dyn ObjectStore>,
@@ -188,7 +184,7 @@ impl Objects {
 
     pub async fn put_segment(&self, job: JobId, name: &str, pieces: &[Bytes]) -> Result<()> {
         let (key, content) = (segment_key(job, name), pieces.iter().cloned().collect());
-        tokio::time::timeout(SEGMENT_TIMEOUT, self.store.put(&key, content)).await??;
+        self.store.put(&key, content).await?;
         Ok(())
     }
 

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::seal::{seal, unseal};
-use super::sql::{Sql, row, sql};
-use super::{Commit, Result, Store, WhenFull};
+use super::sql::{Sql, row, sql, text};
+use super::{Commit, Result, Store, WhenFull, damage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
@@ -32,7 +32,12 @@ pub struct NodeRecord {
 
 impl Store {
     pub async fn nodes(&self) -> Result<Vec<NodeRecord>> {
-        self.records(sql("SELECT record FROM nodes ORDER BY name")).await
+        let query = sql("SELECT [name], {record} FROM nodes ORDER BY name");
+        let rows = self.0.database.all::<(Vec<u8>, Vec<u8>)>(query).await?;
+        let read = |(name, record): &(Vec<u8>, Vec<u8>)| {
+            unseal(record).unwrap_or_else(|why| damage::node(text(name), &why))
+        };
+        Ok(rows.iter().map(read).collect())
     }
 
     pub fn save_node(&self, record: &NodeRecord) -> Commit<()> {
@@ -47,7 +52,14 @@ impl Store {
 
     /// The text of the policy that was last applied through the API.
     pub async fn policy(&self) -> Result<Option<String>> {
-        Ok(self.records(sql("SELECT policy FROM store WHERE policy IS NOT NULL")).await?.pop())
+        let query = sql("SELECT {policy} FROM store WHERE policy IS NOT NULL");
+        let Some((policy,)) = self.0.database.first::<(Vec<u8>,)>(query).await? else {
+            return Ok(None);
+        };
+        Ok(Some(unseal(&policy).unwrap_or_else(|why| {
+            tracing::error!("the policy is set aside, since {why}; jobs wait until one is applied");
+            damage::POLICY.into()
+        })))
     }
 
     pub fn save_policy(&self, text: &str) -> Commit<()> {
@@ -56,7 +68,7 @@ impl Store {
 
     /// What can't be read is left out: it will be learned again.
     pub async fn learned<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        let query = sql("SELECT record FROM learned ORDER BY saved_us, name");
+        let query = sql("SELECT {record} FROM learned ORDER BY saved_us, name");
         let rows = self.0.database.all::<(Vec<u8>,)>(query).await?;
         Ok(rows.iter().filter_map(|(record,)| unseal(record).ok()).collect())
     }
@@ -83,20 +95,16 @@ impl Store {
 
     /// Newest first, from below the id `before`.
     pub async fn admin_log(&self, before: Option<u64>, limit: u32) -> Result<Vec<AdminAction>> {
-        let query = sql("SELECT * FROM admin_log WHERE id < ? ORDER BY id DESC LIMIT ?");
+        let query = sql("SELECT id, CAST(at_us AS BIGINT), [user_name], [action] FROM admin_log
+                         WHERE id < ? ORDER BY id DESC LIMIT ?");
         let query = query.bind(before.unwrap_or(u64::MAX)).bind(limit);
-        let rows = self.0.database.all::<(i64, i64, String, String)>(query).await?;
+        let rows = self.0.database.all::<(i64, i64, Vec<u8>, Vec<u8>)>(query).await?;
         let actions = rows.into_iter().map(|(id, at_us, user, action)| AdminAction {
             id: id.cast_unsigned(),
             at: Timestamp::from_microsecond(at_us).unwrap_or_default(),
-            user,
-            action,
+            user: text(&user),
+            action: text(&action),
         });
         Ok(actions.collect())
-    }
-
-    async fn records<T: DeserializeOwned>(&self, query: Sql) -> Result<Vec<T>> {
-        let rows = self.0.database.all::<(Vec<u8>,)>(query).await?;
-        rows.iter().map(|(record,)| unseal(record)).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! Connections to SQLite or PostgreSQL, the schema's migrations, and reading.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
@@ -9,11 +10,14 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, AnyPool, ConnectOptions as _, FromRow, SqlStr};
 use tokio::time::timeout;
 
+use super::postgres::Server;
 use super::sql::Sql;
 use super::{Error, Result, seal};
 
 const READERS: u32 = 4;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a reader waits for a connection, unless `connect_timeout` allows more.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Past this, a connection to PostgreSQL counts as stalled.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,10 +47,44 @@ impl<T: for<'r> FromRow<'r, AnyRow> + Send + Unpin> Columns for T {}
 #[derive(Clone)]
 pub struct Database {
     pub engine: Engine,
-    options: AnyConnectOptions,
+    place: Place,
     /// Run on each connection that writes.
     settings: String,
     readers: AnyPool,
+}
+
+#[derive(Clone)]
+enum Place {
+    /// As a URL.
+    File(String),
+    Server(Arc<Server>),
+}
+
+impl Place {
+    fn options(&self) -> Result<AnyConnectOptions> {
+        let options: AnyConnectOptions = match self {
+            Self::File(url) => url.parse()?,
+            Self::Server(server) => server.url().parse()?,
+        };
+        Ok(options.disable_statement_logging())
+    }
+
+    fn patience(&self) -> Duration {
+        match self {
+            Self::File(_) => ACQUIRE_TIMEOUT,
+            Self::Server(server) => server.patience,
+        }
+    }
+
+    /// Fails unless the connection leads to a server of the kind that was asked for.
+    async fn check(&self, connection: &mut AnyConnection) -> sqlx::Result<()> {
+        if let Self::Server(server) = self
+            && let Some(check) = server.check.clone()
+        {
+            sqlx::Executor::execute(connection, sqlx::AssertSqlSafe(check)).await?;
+        }
+        Ok(())
+    }
 }
 
 impl Database {
@@ -63,38 +101,37 @@ impl Database {
             if durable { "FULL" } else { "OFF" },
             if empty { "PRAGMA auto_vacuum = INCREMENTAL;" } else { "" },
         );
-        Self::new(Engine::Sqlite, &format!("sqlite:{path}?mode=rwc"), settings)
+        Self::new(Engine::Sqlite, Place::File(format!("sqlite:{path}?mode=rwc")), settings)
     }
 
     /// Connects to nothing yet.
     pub fn postgres(url: &str) -> Result<Self> {
-        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(Error::Setup(
-                "--database takes a URL such as postgres://USER@HOST/NAME; without it, kernq \
-                 uses SQLite in the data folder"
-                    .into(),
-            ));
-        }
         // The timeout frees the locks of a leader that froze inside a transaction.
         let settings = "SET synchronous_commit = on; SET client_min_messages = warning;
                         SET idle_in_transaction_session_timeout = '3s'";
-        Self::new(Engine::Postgres, url, settings.into())
+        Self::new(Engine::Postgres, Place::Server(Server::new(url)?.into()), settings.into())
     }
 
-    fn new(engine: Engine, url: &str, settings: String) -> Result<Self> {
+    fn new(engine: Engine, place: Place, settings: String) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let options = url.parse::<AnyConnectOptions>()?.disable_statement_logging();
+        let checker = place.clone();
         let readers = AnyPoolOptions::new()
             .max_connections(READERS)
-            .acquire_timeout(CONNECT_TIMEOUT)
+            .acquire_timeout(place.patience().max(ACQUIRE_TIMEOUT))
             .test_before_acquire(engine == Engine::Postgres)
-            .connect_lazy_with(options.clone());
-        Ok(Self { engine, options, settings, readers })
+            .after_connect(move |connection, _| {
+                let place = checker.clone();
+                Box::pin(async move { place.check(connection).await })
+            })
+            .connect_lazy_with(place.options()?);
+        Ok(Self { engine, place, settings, readers })
     }
 
     /// A connection of the caller's own, set up for writing.
     pub async fn connect(&self) -> Result<AnyConnection> {
-        let mut connection = timeout(CONNECT_TIMEOUT, self.options.connect()).await??;
+        let options = self.place.options()?;
+        let mut connection = timeout(self.place.patience(), options.connect()).await??;
+        self.place.check(&mut connection).await?;
         run(&mut connection, self.settings.clone()).await?;
         Ok(connection)
     }
@@ -123,6 +160,10 @@ impl Database {
     }
 
     pub async fn all<T: Columns>(&self, query: Sql) -> Result<Vec<T>> {
+        if self.engine == Engine::Postgres && self.readers.num_idle() == 0 {
+            // A connection may have to be made, and the password may have changed since the last.
+            self.readers.set_connect_options(self.place.options()?);
+        }
         let (text, arguments) = query.prepare(self.engine)?;
         let rows = sqlx::query_as_with(text, arguments).fetch_all(&self.readers);
         Ok(timeout(ANSWER_TIMEOUT, rows).await??)

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use kernq_jobs::task::JobId;
 
+use super::database::Database;
 use super::sql::{Sql, sql};
 use super::{Result, Store, WhenFull};
 
@@ -28,6 +29,14 @@ impl Ids {
         self.unused.end = self.unused.start;
         set_next(self.unused.start)
     }
+}
+
+/// Looks at the jobs too, so that a damaged counter can't give out the id of one.
+pub async fn load_next(database: &Database) -> Result<JobId> {
+    let query = sql("SELECT CAST(next_job AS BIGINT), (SELECT COALESCE(MAX(id), 0) FROM jobs),
+                     (SELECT COALESCE(MAX(id), 0) FROM deleted_jobs) FROM store");
+    let (next, last, last_deleted) = database.one::<(i64, i64, i64)>(query).await?;
+    Ok(next.max(last.max(last_deleted).saturating_add(1)).cast_unsigned())
 }
 
 fn set_next(id: JobId) -> Sql {

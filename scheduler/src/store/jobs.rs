@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kernq_jobs::api::JobState;
@@ -9,20 +10,25 @@ use kernq_jobs::digest::Digest;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::link::Results;
 use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
+use serde::de::IgnoredAny;
 
 use super::batch::{BLOCK_TASKS, Tally};
+use super::damage::{JobRow, SetAside, select_jobs, unseal_part};
 use super::database::Database;
 use super::job::{
     Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Progress, Submitted, Unfinished,
     first_tasks,
 };
 use super::seal::{Body, unseal};
-use super::sql::sql;
+use super::sql::{Sql, sql};
 use super::writer::{Commit, Write};
 use super::{Error, Result, Store};
 
+/// After this, a delete is answered while its room is still being freed, as a bucket may hang.
+const FREEING_PATIENCE: Duration = Duration::from_secs(3);
+
 /// How many jobs one query reads at start-up.
-const PAGE_JOBS: u32 = 1024;
+const PAGE_JOBS: usize = 1024;
 
 /// The tasks whose rows one query reads when it works out what remains of a job.
 const PAGE_TASKS: u64 = 64 * BLOCK_TASKS as u64;
@@ -35,6 +41,27 @@ pub struct JobFilter {
     /// Only jobs with a lower id.
     pub before: Option<JobId>,
     pub limit: u32,
+}
+
+impl JobFilter {
+    /// The jobs that are set aside have failed, whatever their rows say.
+    fn query(&self, set_aside: &[JobId]) -> Sql {
+        let mut query = select_jobs().then(sql("id < ?").bind(self.before.unwrap_or(JobId::MAX)));
+        if let Some(state) = self.state {
+            query = query.then(sql(" AND (state = ?").bind(state.to_string().as_str()));
+            if !set_aside.is_empty() {
+                let link = if state == JobState::Failed { " OR id IN " } else { " AND id NOT IN " };
+                query = query.then(sql(link)).then(Sql::list(set_aside.iter().copied()));
+            }
+            query = query.then(sql(")"));
+        }
+        for (test, value) in [(" AND user_name = ?", &self.user), (" AND queue = ?", &self.queue)] {
+            if let Some(value) = value {
+                query = query.then(sql(test).bind(value.as_str()));
+            }
+        }
+        query.then(sql(" ORDER BY id DESC LIMIT ?").bind(self.limit))
+    }
 }
 
 impl Store {
@@ -56,7 +83,7 @@ impl Store {
 
     /// The job that this user has already submitted under this key.
     pub async fn replay(&self, user: &str, key: &IdempotencyKey) -> Result<Option<Arc<JobRecord>>> {
-        let query = sql("SELECT job, fingerprint FROM submissions WHERE key_hash = ?");
+        let query = sql("SELECT job, {fingerprint} FROM submissions WHERE key_hash = ?");
         match self.0.database.first::<(i64, Vec<u8>)>(query.bind(key.hash(user))).await? {
             None => Ok(None),
             Some((id, first)) if first == key.fingerprint.0 => self.job(id.cast_unsigned()).await,
@@ -99,6 +126,9 @@ impl Store {
     /// Starts the next generation of a job that has ended, with its failed and cancelled tasks.
     pub async fn retry(&self, id: JobId) -> Result<Unfinished> {
         let ended = self.job(id).await?.ok_or(Error::NoSuchJob(id))?;
+        if let Some(error) = self.0.set_aside.get(id).and_then(|job| job.error.clone()) {
+            return Err(Error::Conflict(error.message));
+        }
         if !ended.state.has_ended() {
             return Err(Error::Conflict(format!("job {id} has not ended; wait, or cancel it")));
         }
@@ -116,9 +146,13 @@ impl Store {
     pub async fn delete(&self, id: JobId) -> Result<()> {
         self.job(id).await?.ok_or(Error::NoSuchJob(id))?;
         self.enqueue(Write::Delete(id)).await?;
-        if let Err(error) = self.free_room(&[id]).await {
-            tracing::warn!(job = id, "its room will be freed later: {error}");
-        }
+        let store = self.clone();
+        let freeing = tokio::spawn(async move {
+            if let Err(error) = store.free_room(&[id]).await {
+                tracing::warn!(job = id, "its room will be freed later: {error}");
+            }
+        });
+        drop(tokio::time::timeout(FREEING_PATIENCE, freeing).await);
         Ok(())
     }
 
@@ -136,9 +170,8 @@ impl Store {
         if let Some(job) = self.active(id) {
             return Ok(Some(job));
         }
-        let query = sql("SELECT record FROM jobs WHERE id = ?").bind(id);
-        let row = self.0.database.first::<(Vec<u8>,)>(query).await?;
-        row.map(|(record,)| unseal(&record)).transpose()
+        let row = self.0.database.first(select_jobs().then(sql("id = ?").bind(id))).await?;
+        Ok(row.map(|row| self.0.set_aside.read(row)))
     }
 
     /// Newest first.
@@ -154,41 +187,37 @@ impl Store {
             });
             return Ok(wanted.take(filter.limit as usize).cloned().collect());
         }
-        let mut query = sql("SELECT record FROM jobs WHERE id < ?").bind(before);
-        for (condition, value) in [
-            (" AND state = ?", &filter.state.map(|state| state.to_string())),
-            (" AND user_name = ?", &filter.user),
-            (" AND queue = ?", &filter.queue),
-        ] {
-            if let Some(value) = value {
-                query = query.then(sql(condition).bind(value.as_str()));
+        loop {
+            let set_aside = self.0.set_aside.ids();
+            let rows = self.0.database.all(filter.query(&set_aside)).await?;
+            let jobs = rows.into_iter().map(|row| self.freshen(self.0.set_aside.read(row)));
+            let jobs = Vec::from_iter(jobs);
+            // A job that has just turned out to be damaged may have left the wanted state.
+            if filter.state.is_none() || self.0.set_aside.ids() == set_aside {
+                return Ok(jobs);
             }
         }
-        let query = query.then(sql(" ORDER BY id DESC LIMIT ?").bind(filter.limit));
-        let rows = self.0.database.all::<(Vec<u8>,)>(query).await?;
-        rows.iter().map(|(record,)| Ok(self.freshen(unseal(record)?))).collect()
     }
 
     pub async fn body(&self, id: JobId) -> Result<Body> {
-        let query = sql("SELECT body FROM submissions WHERE job = ?").bind(id);
-        let row = self.0.database.first::<(Vec<u8>,)>(query).await?;
-        row.map(|(body,)| Body(body.into())).ok_or(Error::NoSuchJob(id))
+        let query = sql("SELECT {body} FROM submissions WHERE job = ?").bind(id);
+        let body = self.0.database.first::<(Vec<u8>,)>(query).await?.map(|(it,)| Body(it.into()));
+        if body.is_none() && self.job(id).await?.is_none() {
+            return Err(Error::NoSuchJob(id));
+        }
+        let body = body.unwrap_or_default();
+        unseal_part::<IgnoredAny>(id, &body.0).map(|_| body)
     }
 
     /// What a scheduler that has just started has to take up, oldest first.
     pub async fn unfinished(&self) -> Result<Vec<Unfinished>> {
         let active = Vec::from_iter(self.0.active.read().values().cloned());
         let mut unfinished = Vec::with_capacity(active.len());
-        for page in active.chunks(PAGE_JOBS as usize) {
-            let mut query = sql("SELECT job, body FROM submissions WHERE job IN (0");
-            for progress in page {
-                query = query.then(sql(",?").bind(progress.job.id));
-            }
-            let rows = self.0.database.all::<(i64, Vec<u8>)>(query.then(sql(")"))).await?;
-            let mut bodies = BTreeMap::from_iter(rows);
-            unfinished.extend(page.iter().filter_map(|Progress { job, remaining }| {
-                let body = Body(bodies.remove(&job.id.cast_signed())?.into());
-                Some(Unfinished { job: job.clone(), body, remaining: TaskSet::clone(remaining) })
+        for page in active.chunks(PAGE_JOBS) {
+            let mut bodies = self.bodies(page.iter().map(|it| it.job.id).collect()).await?;
+            unfinished.extend(page.iter().map(|Progress { job, remaining }| {
+                let body = bodies.remove(&job.id).unwrap_or_default();
+                Unfinished { job: job.clone(), body, remaining: TaskSet::clone(remaining) }
             }));
         }
         Ok(unfinished)
@@ -196,11 +225,15 @@ impl Store {
 
     /// The latest jobs with what they run, newest first.
     pub async fn recent(&self, limit: u32) -> Result<Vec<(Arc<JobRecord>, Body)>> {
-        let query = sql("SELECT record, body FROM jobs JOIN submissions ON job = id
-                         ORDER BY id DESC LIMIT ?");
-        let rows = self.0.database.all::<(Vec<u8>, Vec<u8>)>(query.bind(limit)).await?;
-        let rows = rows.into_iter();
-        rows.map(|(record, body)| Ok((self.freshen(unseal(&record)?), Body(body.into())))).collect()
+        let jobs = self.jobs(&JobFilter { limit, ..JobFilter::default() }).await?;
+        let mut bodies = self.bodies(jobs.iter().map(|job| job.id).collect()).await?;
+        Ok(jobs.into_iter().filter_map(|job| bodies.remove(&job.id).map(|it| (job, it))).collect())
+    }
+
+    async fn bodies(&self, ids: Vec<JobId>) -> Result<BTreeMap<JobId, Body>> {
+        let query = sql("SELECT job, {body} FROM submissions WHERE job IN ").then(Sql::list(ids));
+        let rows = self.0.database.all::<(i64, Vec<u8>)>(query).await?;
+        Ok(rows.into_iter().map(|(id, body)| (id.cast_unsigned(), Body(body.into()))).collect())
     }
 
     /// A job and its tasks that have no result, as of one commit.
@@ -208,15 +241,16 @@ impl Store {
         if let Some(progress) = self.0.active.read().get(&id) {
             return Ok(progress.clone());
         }
-        let query = sql("SELECT record, remaining FROM jobs WHERE id = ?").bind(id);
-        let row = self.0.database.first::<(Vec<u8>, Option<Vec<u8>>)>(query).await?;
-        let (record, remaining) = row.ok_or(Error::NoSuchJob(id))?;
-        let job: Arc<JobRecord> = unseal(&record)?;
+        let query =
+            sql("SELECT [user_name], [queue], {record}, {remaining} FROM jobs WHERE id = ?");
+        let row = self.0.database.first::<(_, _, _, Option<Vec<u8>>)>(query.bind(id)).await?;
+        let (user, queue, record, remaining) = row.ok_or(Error::NoSuchJob(id))?;
+        let job = self.0.set_aside.read((id.cast_signed(), user, queue, record));
         let remaining = match remaining {
-            Some(remaining) => unseal(&remaining)?,
-            None if job.state.has_ended() => TaskSet::new(),
+            Some(remaining) if job.resolved => unseal_part(id, &remaining)?,
+            _ if job.state.has_ended() => TaskSet::new(),
             // It was submitted or retried a moment ago, and is not yet in memory.
-            None => without_result(&self.0.database, &job, job.generation).await?,
+            _ => without_result(&self.0.database, &job, job.generation).await?,
         };
         Ok(Progress { job, remaining: Arc::new(remaining) })
     }
@@ -225,6 +259,9 @@ impl Store {
     pub(super) fn publish(&self, jobs: BTreeMap<JobId, Option<Progress>>) {
         let mut active = self.0.active.write();
         for (id, progress) in jobs {
+            if progress.is_none() {
+                self.0.set_aside.forget(id);
+            }
             match progress.filter(|progress| !progress.job.state.has_ended()) {
                 Some(progress) => active.insert(id, progress),
                 None => active.remove(&id),
@@ -250,27 +287,38 @@ impl Store {
 }
 
 /// The jobs that have not ended, read at start-up.
-pub async fn load_active(database: &Database) -> Result<BTreeMap<JobId, Progress>> {
+pub async fn load_active(
+    database: &Database,
+    set_aside: &SetAside,
+) -> Result<BTreeMap<JobId, Progress>> {
+    // Where the column is damaged, the record decides.
+    let query = sql("SELECT id FROM jobs WHERE state NOT IN ('succeeded', 'failed', 'cancelled')");
     let mut active = BTreeMap::new();
-    for state in ["pending", "running"] {
-        let mut after: JobId = 0;
-        loop {
-            let query =
-                sql("SELECT record FROM jobs WHERE state = ? AND id > ? ORDER BY id LIMIT ?");
-            let query = query.bind(state).bind(after).bind(PAGE_JOBS);
-            let rows = database.all::<(Vec<u8>,)>(query).await?;
-            if rows.is_empty() {
-                break;
+    for page in database.all::<(i64,)>(query).await?.chunks(PAGE_JOBS) {
+        let ids = Sql::list(page.iter().map(|(id,)| id.cast_unsigned()));
+        for row in database.all::<JobRow>(select_jobs().then(sql("id IN ")).then(ids)).await? {
+            let job = set_aside.read(row);
+            if job.state.has_ended() {
+                continue;
             }
-            for (record,) in rows {
-                let job: Arc<JobRecord> = unseal(&record)?;
-                let remaining = Arc::new(without_result(database, &job, job.generation).await?);
-                after = job.id;
-                active.insert(job.id, Progress { job, remaining });
+            match remaining_of(database, &job).await {
+                Ok(remaining) => drop(active.insert(job.id, Progress { job, remaining })),
+                Err(why @ Error::Corrupt(_)) => {
+                    set_aside.add(job.id, job.about.clone(), job.submitted_at, &why);
+                }
+                Err(error) => return Err(error),
             }
         }
     }
     Ok(active)
+}
+
+async fn remaining_of(database: &Database, job: &JobRecord) -> Result<Arc<TaskSet>> {
+    let remaining = without_result(database, job, job.generation).await?;
+    if remaining.len() != job.tasks.pending {
+        return Err(Error::Corrupt("rows of its results are missing from the database".into()));
+    }
+    Ok(Arc::new(remaining))
 }
 
 /// The tasks for which no row counts in `generation`.
@@ -280,7 +328,7 @@ async fn without_result(database: &Database, job: &JobRecord, generation: u32) -
         return Ok(remaining);
     }
     for from in (0..job.tasks.total).step_by(PAGE_TASKS as usize) {
-        let query = sql("SELECT generation, tasks FROM batches
+        let query = sql("SELECT CAST(generation AS BIGINT), {tasks} FROM batches
                          WHERE job = ? AND first_task >= ? AND first_task < ?");
         let query = query.bind(job.id).bind(from).bind(from + PAGE_TASKS);
         for (row_generation, tally) in database.all::<(i64, Vec<u8>)>(query).await? {

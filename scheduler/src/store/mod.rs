@@ -8,6 +8,7 @@
 mod batch;
 mod cluster;
 mod copy;
+mod damage;
 mod database;
 mod draft;
 mod error;
@@ -18,8 +19,10 @@ mod job;
 mod jobs;
 mod lease;
 mod open;
+mod postgres;
 mod reserve;
 mod seal;
+mod segments;
 pub(crate) mod sql;
 mod tasks;
 #[cfg(test)]
@@ -74,6 +77,7 @@ pub(crate) struct Shared {
     line: mpsc::UnboundedSender<writer::Request>,
     /// The jobs that have not ended. Only the writer changes this.
     active: RwLock<BTreeMap<JobId, Progress>>,
+    set_aside: damage::SetAside,
     ids: tokio::sync::Mutex<ids::Ids>,
     tokens: RwLock<tokens::Tokens>,
     full: AtomicBool,

@@ -12,9 +12,10 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::damage::SetAside;
 use super::database::{Database, Engine};
 use super::folder::{self, Folder, Lock};
-use super::ids::Ids;
+use super::ids::{self, Ids};
 use super::job::Progress;
 use super::lease::{self, Lease};
 use super::reserve::Reserve;
@@ -45,6 +46,7 @@ struct Lead {
     connection: AnyConnection,
     next_job: JobId,
     active: BTreeMap<JobId, Progress>,
+    set_aside: SetAside,
     tokens: Tokens,
     deposed: CancellationToken,
     resigning: CancellationToken,
@@ -107,11 +109,11 @@ impl Opening {
             database.migrate(&mut connection).await?;
         }
         self.objects.clear_spools()?;
-        let (next_job,) = database.one::<(i64,)>(sql("SELECT next_job FROM store")).await?;
-        let (active, tokens) = (jobs::load_active(database).await?, Tokens::load(database).await?);
+        let (next_job, set_aside) = (ids::load_next(database).await?, SetAside::default());
+        let active = jobs::load_active(database, &set_aside).await?;
+        let tokens = Tokens::load(database).await?;
         unless_ready.disarm();
-        let next_job = next_job.cast_unsigned();
-        Ok(Lead { id, epoch, connection, next_job, active, tokens, deposed, resigning })
+        Ok(Lead { id, epoch, connection, next_job, active, set_aside, tokens, deposed, resigning })
     }
 
     /// The store's id, once it is sure that the blobs are this database's. With another's, results
@@ -131,7 +133,8 @@ impl Opening {
     }
 
     fn start(mut self, lead: Lead, settings: &SchedulerSettings) -> Store {
-        let Lead { id, epoch, connection, next_job, active, tokens, deposed, resigning } = lead;
+        let Lead { id, epoch, connection, next_job, active, set_aside, tokens, deposed, resigning } =
+            lead;
         let committer = Committer::new(self.database.clone(), connection, epoch, deposed.clone());
         self.reserve.iter_mut().for_each(Reserve::refill);
         let (line, requests) = mpsc::unbounded_channel();
@@ -145,6 +148,7 @@ impl Opening {
             lock: Mutex::new(Some(self.lock)),
             line,
             active: RwLock::new(active),
+            set_aside,
             ids: Ids::starting_at(next_job).into(),
             tokens: RwLock::new(tokens),
             full: self.reserve.as_ref().is_some_and(|reserve| !reserve.is_whole()).into(),

@@ -53,7 +53,7 @@ pub fn unseal<T: DeserializeOwned>(sealed: &[u8]) -> Result<T> {
 }
 
 /// What a job runs. The store keeps it without looking inside.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Body(pub(super) Bytes);
 
 impl Body {

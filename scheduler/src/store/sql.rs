@@ -1,4 +1,7 @@
 //! Statements that read the same on both engines, with `?` for each value.
+//!
+//! SQLite lets any column hold any type, and one such value would fail a whole query. So `{name}`
+//! reads a column of bytes as bytes whatever it holds, and `[name]` does so for a column of text.
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
@@ -52,7 +55,7 @@ macro_rules! row {
 }
 pub(crate) use row;
 
-/// The text is only ever put together from literals; all else is a value.
+/// The text is only ever put together from literals and numbers; all else is a value.
 #[derive(Clone, Debug)]
 pub struct Sql {
     text: Cow<'static, str>,
@@ -67,6 +70,12 @@ impl Sql {
     pub fn bind(mut self, value: impl Into<Value>) -> Self {
         self.values.push(value.into());
         self
+    }
+
+    /// `(1,2,3)`, for `IN`. It also holds 0, which is no id, as PostgreSQL takes no empty list.
+    pub fn list(ids: impl IntoIterator<Item = u64>) -> Self {
+        let ids = String::from_iter(ids.into_iter().map(|id| format!(",{id}")));
+        Sql { text: format!("(0{ids})").into(), values: Vec::new() }
     }
 
     pub fn then(mut self, more: Sql) -> Self {
@@ -108,8 +117,20 @@ impl Sql {
             Engine::Sqlite => self.text.into_owned(),
             Engine::Postgres => number_marks(&self.text),
         };
+        let text = match engine {
+            _ if !text.contains('{') && !text.contains('[') => text,
+            Engine::Sqlite => text.replace(['{', '['], "CAST(").replace(['}', ']'], " AS BLOB)"),
+            Engine::Postgres => {
+                text.replace(['{', '}'], "").replace('[', "convert_to(").replace(']', ", 'UTF8')")
+            }
+        };
         Ok((AssertSqlSafe(text), arguments))
     }
+}
+
+/// What `[name]` has read.
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
 }
 
 /// SQLite reads `$1` too, but finds such a mark by a linear search each time that it is bound.

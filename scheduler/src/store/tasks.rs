@@ -12,8 +12,8 @@ use super::batch::{
     Details, Extent, Origin, OutputEntry, OutputForm, RunEntry, Tally, block_end, block_start,
     slice, state_bit,
 };
+use super::damage::unseal_part;
 use super::job::{JobRecord, Progress};
-use super::seal::unseal;
 use super::sql::sql;
 use super::{Error, Result, Store};
 use crate::blobs::Owner;
@@ -159,14 +159,20 @@ impl TaskReader {
         let Progress { job, remaining } = &self.snapshot;
         let mut ended = BTreeMap::new();
         if !remaining.contains_range(first..=last) {
-            let query = sql("SELECT generation, tasks, record, payload FROM batches
+            let query = sql("SELECT CAST(generation AS BIGINT), {tasks}, {record}, {payload}
+                FROM batches
                 WHERE job = ? AND first_task BETWEEN ? AND ? AND last_task >= ? AND generation <= ?");
             let query = query.bind(job.id).bind(block_start(first)).bind(last).bind(first);
             type Columns = (i64, Vec<u8>, Vec<u8>, Option<Vec<u8>>);
             let rows = self.store.0.database.all::<Columns>(query.bind(job.generation)).await?;
             for (generation, tally, details, payload) in rows {
-                let tally = unseal::<Tally>(&tally)?.counted_in(job.generation, generation);
-                ended.extend(unpack(&tally, unseal(&details)?, payload.unwrap_or_default())?);
+                let tally = unseal_part::<Tally>(job.id, &tally)?;
+                let tally = tally.counted_in(job.generation, generation);
+                ended.extend(unpack(
+                    &tally,
+                    unseal_part(job.id, &details)?,
+                    payload.unwrap_or_default(),
+                )?);
             }
         }
         let mut tasks = VecDeque::new();

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kernq_jobs::api::{NewToken, Token};
+use kernq_jobs::api::{NewToken, Role, Token};
 use kernq_jobs::digest::Digest;
 
 use super::database::Database;
 use super::seal::{seal, unseal};
 use super::sql::sql;
-use super::{Error, Result, Store, WhenFull};
+use super::{Error, Result, Store, WhenFull, damage};
 
 /// Lets people and secret scanners tell a token for what it is.
 const SECRET_PREFIX: &str = "kq_";
@@ -25,11 +25,13 @@ pub struct Tokens {
 impl Tokens {
     pub async fn load(database: &Database) -> Result<Self> {
         let mut tokens = Self::default();
-        let query = sql("SELECT id, secret_hash, record FROM tokens ORDER BY id");
+        let query = sql("SELECT id, {secret_hash}, {record} FROM tokens ORDER BY id");
         for (id, hash, record) in database.all::<(i64, Option<Vec<u8>>, Vec<u8>)>(query).await? {
             tokens.last_id = id.cast_unsigned();
             if let Some(hash) = hash {
-                tokens.by_hash.insert(hash, unseal(&record)?);
+                let token =
+                    unseal(&record).unwrap_or_else(|why| damage::token(tokens.last_id, &why));
+                tokens.by_hash.insert(hash, Arc::new(token));
             }
         }
         Ok(tokens)
@@ -72,6 +74,20 @@ impl Store {
         self.write(WhenFull::Refuse, [insert.bind(seal(&token))]).await?;
         self.0.tokens.write().by_hash.insert(hash.0.to_vec(), Arc::new(token.clone()));
         Ok(Token { token: Some(secret), ..token })
+    }
+
+    /// Rewrites a damaged token whose role is known from the file that holds its secret.
+    pub async fn mend_token(&self, secret: &str, role: Role) -> Result<()> {
+        let hash = Digest::of(secret.as_bytes()).0.to_vec();
+        let known = self.0.tokens.read().by_hash.get(&hash).cloned();
+        let Some(known) = known.filter(|token| damage::is_stand_in(token)) else { return Ok(()) };
+        let (id, user, created_at) = (known.id, role.to_string(), Timestamp::now());
+        let token = Token { id, user, role, created_at, expires_at: None, token: None };
+        let update = sql("UPDATE tokens SET record = ? WHERE id = ?").bind(seal(&token)).bind(id);
+        self.write(WhenFull::UseReserve, [update]).await?;
+        self.0.tokens.write().by_hash.insert(hash, Arc::new(token));
+        tracing::info!("token {id} is mended from the file {role}.token");
+        Ok(())
     }
 
     /// Those that have not been revoked, oldest first.

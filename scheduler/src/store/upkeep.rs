@@ -93,8 +93,11 @@ impl Store {
 
     pub(super) async fn free_leftovers(&self) -> Result<()> {
         loop {
-            let query = sql("SELECT id FROM deleted_jobs ORDER BY id LIMIT ?").bind(STEP_JOBS);
-            let ids = self.ids_of(query).await?;
+            // A damaged row here must not cost a job that exists its results.
+            let query = sql("SELECT id FROM deleted_jobs
+                             WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = deleted_jobs.id)
+                             ORDER BY id LIMIT ?");
+            let ids = self.ids_of(query.bind(STEP_JOBS)).await?;
             if ids.is_empty() || !self.free_room(&ids).await? {
                 return Ok(());
             }

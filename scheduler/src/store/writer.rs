@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::link::Results;
@@ -18,9 +18,10 @@ use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::group::{Group, Plan, Segment};
+use super::group::{Group, Plan};
 use super::job::{Contents, NewJob, Outcome, Progress};
 use super::reserve::Reserve;
+use super::segments::{Late, Upload, Uploads, discard, is_same};
 use super::sql::Sql;
 use super::transaction::Committer;
 use super::{Error, Result, Store};
@@ -102,6 +103,16 @@ pub struct Request {
 }
 
 impl Request {
+    /// The job, if this is one of the writes to it that must not overtake each other.
+    pub fn job_in_order(&self) -> Option<JobId> {
+        match &self.write {
+            Write::Resolve { id, .. } => Some(*id),
+            Write::Record { results, .. } => Some(results.job.id),
+            Write::Fail { job, .. } => Some(job.id),
+            _ => None,
+        }
+    }
+
     fn answer(self, outcome: Result<Outcome>) {
         // The caller is free not to listen.
         drop(self.reply.send(outcome));
@@ -148,6 +159,11 @@ impl Store {
     }
 }
 
+enum Attempt {
+    Committed(Vec<Result<Outcome>>),
+    Late(Upload),
+}
+
 pub struct Writer {
     store: Store,
     committer: Committer,
@@ -155,12 +171,14 @@ pub struct Writer {
     /// The writes that wait for room, or for an outage to end.
     parked: VecDeque<Request>,
     parked_by: Option<Error>,
+    uploads: Uploads,
     groups: u64,
 }
 
 impl Writer {
     pub fn new(store: Store, committer: Committer, reserve: Option<Reserve>) -> Self {
-        Self { store, committer, reserve, parked: VecDeque::new(), parked_by: None, groups: 0 }
+        let (parked, uploads) = Default::default();
+        Self { store, committer, reserve, parked, parked_by: None, uploads, groups: 0 }
     }
 
     /// Runs until the store closes, and finishes the writes that were in line by then.
@@ -180,6 +198,7 @@ impl Writer {
                     group.extend(take_group(more));
                     self.process(group).await;
                 }
+                (late, stored) = self.uploads.next() => self.take_up(late, stored).await,
                 () = sleep_until(retry_at), if held_up => {
                     self.retry_parked().await;
                     retry_at = Instant::now() + RETRY_PAUSE;
@@ -210,10 +229,43 @@ impl Writer {
         if let Some(reserve) = &mut self.reserve {
             reserve.refill();
         }
-        let mut waiting = std::mem::take(&mut self.parked).into_iter();
-        while waiting.len() > 0 {
-            self.process(take_group(&mut waiting)).await;
+        let waiting = std::mem::take(&mut self.parked);
+        self.process_all(waiting.into()).await;
+    }
+
+    async fn process_all(&mut self, requests: Vec<Request>) {
+        let mut requests = requests.into_iter();
+        while requests.len() > 0 {
+            self.process(take_group(&mut requests)).await;
         }
+    }
+
+    /// Commits the writes of a late upload. They are planned again, since a job may have been
+    /// cancelled meanwhile, and begin anew if that takes other segments or the commit fails.
+    async fn take_up(&mut self, Late { upload, mut requests, behind }: Late, stored: Result<()>) {
+        let (plan, outcomes) = self.plan(&requests, &upload.name).await;
+        let (used, mut unused): (Vec<_>, Vec<_>) = upload
+            .segments
+            .iter()
+            .partition(|segment| plan.segments.iter().any(|it| is_same(it, segment)));
+        let result = match stored {
+            Ok(()) if used.len() < plan.segments.len() => None,
+            Ok(()) if self.reserve_is_spent() => Some(Err(Error::DiskFull)),
+            Ok(()) => Some(self.commit(plan, &requests, Instant::now()).await),
+            failed => Some(failed),
+        };
+        // After a change of leader, the rows may be there all the same.
+        if !matches!(result, Some(Ok(()) | Err(Error::Deposed))) {
+            unused.extend(used);
+        }
+        match result {
+            Some(Ok(())) => answer_all(std::mem::take(&mut requests), outcomes),
+            Some(Err(error)) if error.may_pass() => requests = self.park(requests, error),
+            _ => {}
+        }
+        discard(&self.store, unused).await;
+        requests.extend(behind);
+        self.process_all(requests).await;
     }
 
     /// Answers or parks each request. A group that fails is halved until the cause is alone.
@@ -221,9 +273,13 @@ impl Writer {
         let mut groups = vec![requests];
         while let Some(group) = groups.pop() {
             let mut group = self.admit(group);
-            let error = match self.commit(&group).await {
-                Ok(outcomes) => {
-                    group.into_iter().zip(outcomes).for_each(|(it, outcome)| it.answer(outcome));
+            let error = match self.attempt(&group).await {
+                Ok(Attempt::Committed(outcomes)) => {
+                    answer_all(group, outcomes);
+                    continue;
+                }
+                Ok(Attempt::Late(upload)) => {
+                    groups.push(self.uploads.put_off(upload, group));
                     continue;
                 }
                 Err(error) => error,
@@ -252,7 +308,7 @@ impl Writer {
     fn admit(&mut self, requests: Vec<Request>) -> Vec<Request> {
         let spent = self.reserve_is_spent();
         let mut admitted = Vec::with_capacity(requests.len());
-        for request in requests {
+        for request in requests.into_iter().filter_map(|it| self.uploads.let_pass(it)) {
             match request.write.when_full() {
                 WhenFull::Wait if spent || !self.parked.is_empty() => {
                     self.parked.push_back(request)
@@ -276,49 +332,56 @@ impl Writer {
         rest
     }
 
-    async fn commit(&mut self, requests: &[Request]) -> Result<Vec<Result<Outcome>>> {
+    /// Segments are synced before the rows that name them.
+    async fn attempt(&mut self, requests: &[Request]) -> Result<Attempt> {
         if self.store.0.deposed.is_cancelled() {
             return Err(Error::Deposed);
         }
-        let began = Instant::now();
+        self.groups += 1;
+        let (began, name) = (Instant::now(), format!("{}-{}", self.store.epoch(), self.groups));
+        let (mut plan, outcomes) = self.plan(requests, &name).await;
+        if plan.segments.is_empty() {
+            return self.commit(plan, requests, began).await.map(|()| Attempt::Committed(outcomes));
+        }
+        let mut upload = Upload::begin(&self.store, name, std::mem::take(&mut plan.segments));
+        let result = match self.uploads.wait_briefly(&mut upload).await {
+            None => return Ok(Attempt::Late(upload)),
+            Some(Ok(())) => self.commit(plan, requests, began).await,
+            Some(failed) => failed,
+        };
+        if result.as_ref().is_err_and(|error| *error != Error::Deposed) {
+            discard(&self.store, upload.segments.iter().collect()).await;
+        }
+        result.map(|()| Attempt::Committed(outcomes))
+    }
+
+    async fn plan(&mut self, requests: &[Request], name: &str) -> (Plan, Vec<Result<Outcome>>) {
         let mut group = Group::new(&self.store);
         let mut outcomes = Vec::with_capacity(requests.len());
         for request in requests {
             outcomes.push(group.add(&request.write).await);
         }
-        self.groups += 1;
-        let name = format!("{}-{}", self.store.epoch(), self.groups);
-        let Plan { segments, statements, jobs } = group.plan(&name);
-        if !statements.is_empty() {
-            self.persist(&segments, statements).await?;
+        (group.plan(name), outcomes)
+    }
+
+    /// The plan's segments are in place by now.
+    async fn commit(&mut self, plan: Plan, requests: &[Request], began: Instant) -> Result<()> {
+        if !plan.statements.is_empty() {
+            self.committer.commit(plan.statements).await?;
             self.store.0.on_commit.read().iter().for_each(|observe| observe(began.elapsed()));
         }
-        self.store.publish(jobs);
+        self.store.publish(plan.jobs);
         if requests.iter().any(|request| matches!(request.write, Write::Checkpoint))
             && let Err(error) = self.committer.checkpoint().await
         {
             tracing::debug!("the log stays as it is for now: {error}");
         }
-        Ok(outcomes)
+        Ok(())
     }
+}
 
-    /// Segments are synced before the rows that name them.
-    async fn persist(&mut self, segments: &[Segment], statements: Vec<Sql>) -> Result<()> {
-        let objects = &self.store.0.objects;
-        let puts = segments.iter().map(|it| objects.put_segment(it.job, &it.name, &it.pieces));
-        let written = join_all(puts).await;
-        let result = match written.iter().find_map(|written| written.clone().err()) {
-            Some(error) => Err(error),
-            None => self.committer.commit(statements).await,
-        };
-        if result.as_ref().is_err_and(|error| *error != Error::Deposed) {
-            for (segment, _) in segments.iter().zip(written).filter(|(_, it)| it.is_ok()) {
-                // One that is left behind goes with its job.
-                drop(objects.remove_segment(segment.job, &segment.name).await);
-            }
-        }
-        result
-    }
+fn answer_all(requests: Vec<Request>, outcomes: Vec<Result<Outcome>>) {
+    requests.into_iter().zip(outcomes).for_each(|(request, outcome)| request.answer(outcome));
 }
 
 /// Takes a submission, its start, and then one more write, unless that is too long in coming.

@@ -11,7 +11,7 @@ mod fleet;
 mod history;
 mod order;
 mod promises;
-mod proxy;
+pub mod proxy;
 mod storm;
 mod user;
 
@@ -87,13 +87,19 @@ fn run(servers: Option<Servers>, faults: u32, pace: Duration) {
     }
     println!("{:?}", storm.inflicted);
     assert!(checker.right_outputs() > 0, "nothing was checked");
+    assert!(checker.chained_jobs() > 0, "no job was chained");
     drop(fleet);
     std::fs::remove_dir_all(logs).unwrap();
 }
 
 /// Has the kernel compiled, which would take longer than the calm between two faults.
 fn warm_up(mut client: Client) {
-    let order = Order { tasks: 30, work: Work::Kernel { words: 1, rounds: 4_000_000 }, salt: 0 };
+    let order = Order {
+        tasks: 30,
+        work: Work::Kernel { words: 1, rounds: 4_000_000 },
+        salt: 0,
+        parent: None,
+    };
     let job = client.submit("warm-up", order).unwrap();
     until("the first job ends", || client.status(job).unwrap().state.has_ended());
     client.tasks(job);
@@ -116,10 +122,11 @@ fn summary(storm: &Storm, checker: &Checker) -> String {
     let [cancelled, retried, deleted] =
         [Change::Cancel, Change::Retry, Change::Delete].map(|change| checker.changes(change));
     format!(
-        "{} faults, {} jobs ({cancelled} cancelled, {retried} retried, {deleted} deleted), \
+        "{} faults, {} jobs ({} chained, {cancelled} cancelled, {retried} retried, {deleted} deleted), \
          {} right outputs",
         storm.inflicted.values().sum::<u32>(),
         checker.jobs(),
+        checker.chained_jobs(),
         checker.right_outputs(),
     )
 }

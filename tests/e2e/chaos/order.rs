@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use kernq_jobs::digest::Digest;
+use kernq_jobs::task::JobId;
 use reqwest::blocking::multipart::{Form, Part};
 
 /// Inputs outlast their jobs, so there are only as many as a small disk holds.
@@ -10,9 +11,10 @@ const INPUT_WORDS: u32 = 4096;
 
 /// One work-item for all sizes, so that PoCL compiles it once.
 const KERNEL: &str = "
-    kernel void work(global uint *y, global const uint *x, uint words, uint mark, uint rounds) {
+    kernel void work(global uint *y, global const uint *x, uint words, uint mark, uint rounds,
+                     uint size) {
         for (volatile uint round = 0; round < rounds; round++) {}
-        for (uint i = 0; i < words; i++) y[i] = x[i % 4096] + mark + i;
+        for (uint i = 0; i < words; i++) y[i] = x[i % size] + mark + i;
     }";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +23,15 @@ pub struct Order {
     pub work: Work,
     /// Makes the outputs differ from any other job's.
     pub salt: u32,
+    pub parent: Option<Parent>,
+}
+
+/// A job that has to succeed first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Parent {
+    pub job: JobId,
+    /// Its tasks, their words and its salt, if its outputs are the input.
+    gathered: Option<(u32, u32, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +54,23 @@ impl Order {
             3 => (rng.u32(2..5), Work::Kernel { words: 70_000, rounds: 0 }),
             _ => (rng.u32(2..6), Work::Command),
         };
-        Self { tasks, work, salt: rng.u32(..1 << 30) }
+        Self { tasks, work, salt: rng.u32(..1 << 28), parent: None }
+    }
+
+    /// Chains this to the job of `order`: by `from` if both are kernels, and else by `after`.
+    pub fn chained_to(self, job: JobId, order: Order) -> Self {
+        let gathered = match (self.work, order.work, order.parent) {
+            (Work::Kernel { .. }, Work::Kernel { words: words @ ..=2048, .. }, None) => {
+                Some((order.tasks, words, order.salt))
+            }
+            _ => None,
+        };
+        Self { parent: Some(Parent { job, gathered }), ..self }
+    }
+
+    /// Such a job has no tasks until its parent has succeeded.
+    pub fn reads_its_parent(&self) -> bool {
+        self.parent.is_some_and(|parent| parent.gathered.is_some())
     }
 
     /// Whether a small disk can keep many like it.
@@ -54,6 +81,14 @@ impl Order {
     /// `keys` are further lines for the top of the job.
     pub fn form(&self, keys: &str) -> Form {
         let Self { tasks, salt, .. } = self;
+        let file = format!(r#"file = "x.bin", dtype = "u32", shape = [{INPUT_WORDS}]"#);
+        let (after, x) = match self.parent {
+            None => (String::new(), file),
+            Some(Parent { job, gathered: None }) => (format!("after = [{job}]"), file),
+            Some(Parent { job, .. }) => {
+                (String::new(), format!("from = {{ job = {job}, output = 'y', gather = true }}"))
+            }
+        };
         let work = match self.work {
             Work::Command => {
                 format!(
@@ -62,16 +97,16 @@ impl Order {
             }
             Work::Kernel { words, rounds } => format!(
                 r#"opencl.code = '''{KERNEL}'''
-                buffers.x = {{ file = "x.bin", dtype = "u32", shape = [{INPUT_WORDS}] }}
+                buffers.x = {{ {x} }}
                 buffers.y = {{ dtype = "u32", shape = [{words}], output = true }}
                 [[steps]]
                 kernel = "work"
                 global = [1]
-                args = ["y", "x", {{ u32 = "y.size" }}, {{ u32 = "{salt} + k" }}, {{ u32 = {rounds} }}]"#
+                args = ["y", "x", {{ u32 = "y.size" }}, {{ u32 = "{salt} + k" }}, {{ u32 = {rounds} }}, {{ u32 = "x.size" }}]"#
             ),
         };
-        let job = format!("{keys}\nsweep.k = {{ start = 0, end = {tasks} }}\n{work}");
-        let input: Vec<_> = (0..INPUT_WORDS).map(|i| self.input(i)).collect();
+        let job = format!("{keys}\n{after}\nsweep.k = {{ start = 0, end = {tasks} }}\n{work}");
+        let input: Vec<_> = (0..INPUT_WORDS).map(|i| file_word(self.salt, i)).collect();
         let input = Part::bytes(bytemuck::cast_slice(&input).to_vec());
         Form::new().text("job", job).part("x.bin", input)
     }
@@ -81,11 +116,18 @@ impl Order {
         let Work::Kernel { words, .. } = self.work else {
             return Digest::of(format!("{} {task}\n", self.salt).as_bytes());
         };
-        let word = |i| self.input(i % INPUT_WORDS) + self.salt + task + i;
+        let input = |i| match self.parent.and_then(|parent| parent.gathered) {
+            Some((tasks, words, salt)) => {
+                let (task, i) = (i / words % tasks, i % words);
+                file_word(salt, i) + salt + task + i
+            }
+            None => file_word(self.salt, i),
+        };
+        let word = |i| input(i) + self.salt + task + i;
         Digest::of(bytemuck::cast_slice(&(0..words).map(word).collect::<Vec<_>>()))
     }
+}
 
-    fn input(&self, i: u32) -> u32 {
-        (self.salt % INPUTS + 1) * (i + 1)
-    }
+fn file_word(salt: u32, i: u32) -> u32 {
+    (salt % INPUTS + 1) * (i % INPUT_WORDS + 1)
 }

@@ -1,9 +1,11 @@
-//! A stretch of network on loopback, whose connections can be cut and stalled.
+//! A stretch of network on loopback, whose connections can be cut, stalled and slowed.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Way {
@@ -22,6 +24,8 @@ pub struct Proxy {
 struct Wire {
     stalled: Mutex<Option<Way>>,
     resumed: Condvar,
+    /// Of each connection towards the server. Zero is no limit.
+    bytes_per_second: AtomicU32,
     connections: Mutex<Vec<Weak<Connection>>>,
 }
 
@@ -51,6 +55,10 @@ impl Proxy {
     pub fn cut(&self) -> usize {
         let connections = std::mem::take(&mut *self.wire.connections.lock().unwrap());
         connections.iter().filter_map(Weak::upgrade).map(|connection| connection.close()).count()
+    }
+
+    pub fn slow_uploads_to(&self, bytes_per_second: u32) {
+        self.wire.bytes_per_second.store(bytes_per_second, SeqCst);
     }
 
     /// Holds bytes back, on new connections too. `None` lets them arrive, however late.
@@ -91,10 +99,11 @@ impl Wire {
             let read = from.read(&mut buffer);
             let is_stalled = |now: &mut Option<Way>| [Some(way), Some(Way::Both)].contains(now);
             drop(self.resumed.wait_while(self.stalled.lock().unwrap(), is_stalled));
-            match read? {
-                0 => return to.shutdown(Shutdown::Write),
-                length => to.write_all(&buffer[..length])?,
+            let length @ 1.. = read? else { return to.shutdown(Shutdown::Write) };
+            if let (Way::Up, rate @ 1..) = (way, self.bytes_per_second.load(SeqCst)) {
+                thread::sleep(Duration::from_secs(length as u64) / rate);
             }
+            to.write_all(&buffer[..length])?;
         }
     }
 }

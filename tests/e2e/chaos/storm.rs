@@ -25,10 +25,11 @@ pub enum Fault {
     Cut,
     Stall,
     StopDatabase,
+    StallBucket,
 }
 
 /// How many cards each fault has in the deck. Dealing from one puts every kind in a short run.
-const DECK: [(Fault, usize); 11] = [
+const DECK: [(Fault, usize); 12] = [
     (Fault::KillScheduler, 3),
     (Fault::FreezeScheduler, 2),
     (Fault::FillSchedulersDisk, 2),
@@ -40,7 +41,10 @@ const DECK: [(Fault, usize); 11] = [
     (Fault::Cut, 7),
     (Fault::Stall, 5),
     (Fault::StopDatabase, 1),
+    (Fault::StallBucket, 3),
 ];
+
+const WAYS: [Way; 3] = [Way::Up, Way::Down, Way::Both];
 
 /// A fault that lasts, and what it takes to heal it.
 enum Wound {
@@ -50,6 +54,7 @@ enum Wound {
     Full { member: usize, _filler: File },
     Stalled(usize),
     NoDatabase,
+    NoBucket,
 }
 
 pub struct Storm {
@@ -118,13 +123,17 @@ impl Storm {
                 (fleet.wires[target].iter().map(Proxy::cut).sum::<usize>() > 0).then_some(None)?
             }
             Fault::Stall => {
-                let way = self.rng.choice([Way::Up, Way::Down, Way::Both]);
+                let way = self.rng.choice(WAYS);
                 fleet.wires[target].iter().for_each(|proxy| proxy.stall(way));
                 Some(Wound::Stalled(target))
             }
             Fault::StopDatabase => {
                 fleet.servers.as_ref()?.take_database_down();
                 Some(Wound::NoDatabase)
+            }
+            Fault::StallBucket => {
+                fleet.servers.as_ref()?.bucket.stall(self.rng.choice(WAYS));
+                Some(Wound::NoBucket)
             }
         };
         fleet.history.note(&format!("{fault:?} {target}, for {span:.1?}"));
@@ -139,8 +148,9 @@ impl Storm {
                 (Fault::Cut | Fault::Stall, Wound::Stalled(wire)) => {
                     fault == Fault::Stall && *wire == target
                 }
-                (Fault::StopDatabase, Wound::NoDatabase) => true,
-                (Fault::Cut | Fault::Stall | Fault::StopDatabase, _) => false,
+                (Fault::StopDatabase, Wound::NoDatabase)
+                | (Fault::StallBucket, Wound::NoBucket) => true,
+                (Fault::Cut | Fault::Stall | Fault::StopDatabase | Fault::StallBucket, _) => false,
                 (Fault::FillSchedulersDisk | Fault::FillAgentsDisk, Wound::Full { member, .. })
                 | (_, Wound::Dead(member) | Wound::Frozen(member)) => *member == target,
                 _ => false,
@@ -151,7 +161,7 @@ impl Storm {
                 return fleet.leader(is_spared);
             }
             Fault::Cut | Fault::Stall => 0..fleet.wires.len(),
-            Fault::StopDatabase => 0..1,
+            Fault::StopDatabase | Fault::StallBucket => 0..1,
             _ => fleet.urls.len()..fleet.members.len(),
         };
         self.rng.choice(targets.filter(|target| is_spared(*target)).collect::<Vec<_>>())
@@ -160,7 +170,7 @@ impl Storm {
     /// Most faults are brief. Some outlast the time after which a peer is given up for dead.
     fn span(&mut self, fault: Fault) -> Duration {
         let most = match fault {
-            Fault::FreezeScheduler | Fault::StopDatabase => 6 * self.pace,
+            Fault::FreezeScheduler | Fault::StopDatabase | Fault::StallBucket => 6 * self.pace,
             _ => 3 * self.pace,
         };
         if self.rng.u8(..60) == 0 {
@@ -181,17 +191,22 @@ impl Storm {
                 Wound::Frozen(member) => fleet.signal(member, Signal::CONT),
                 Wound::FrozenExecutor(executor) => drop(executor.signal(Signal::CONT)),
                 Wound::Full { .. } => {}
-                Wound::Stalled(wire) => {
-                    let is_lost = self.rng.bool();
-                    for proxy in &fleet.wires[wire] {
-                        if is_lost {
-                            proxy.cut();
-                        }
-                        proxy.stall(None);
-                    }
+                Wound::Stalled(wire) => resume(&fleet.wires[wire], self.rng.bool()),
+                Wound::NoBucket => {
+                    resume(fleet.servers.iter().map(|it| &it.bucket), self.rng.bool())
                 }
                 Wound::NoDatabase => fleet.servers.iter().for_each(|it| it.bring_database_up()),
             }
         }
+    }
+}
+
+/// What a stall held back arrives late, unless it `is_lost`.
+fn resume<'a>(proxies: impl IntoIterator<Item = &'a Proxy>, is_lost: bool) {
+    for proxy in proxies {
+        if is_lost {
+            proxy.cut();
+        }
+        proxy.stall(None);
     }
 }

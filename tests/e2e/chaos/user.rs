@@ -1,4 +1,4 @@
-//! One user, who submits, reads, cancels, retries and deletes at random.
+//! One user, who submits, chains, reads, cancels, retries and deletes at random.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -62,7 +62,12 @@ impl<'a> User<'a> {
         if self.open.len() < JOBS_AT_ONCE {
             self.submitted += 1;
             let key = format!("{}-{}", self.name, self.submitted);
-            let order = Order::draw(&mut self.rng);
+            let order = match (Order::draw(&mut self.rng), self.open.last()) {
+                (order, Some(last)) if self.rng.u8(..3) == 0 => {
+                    order.chained_to(last.id, last.order)
+                }
+                (order, _) => order,
+            };
             self.open.extend(self.client.submit(&key, order).map(|id| Job { key, order, id }));
         }
         let Some(job) = self.rng.choice(&self.open).cloned() else { return };
@@ -84,6 +89,9 @@ impl<'a> User<'a> {
         if state != JobState::Succeeded {
             return self.client.change(job.id, Change::Retry);
         }
+        if self.open.iter().any(|open| open.order.parent.is_some_and(|it| it.job == job.id)) {
+            return;
+        }
         self.open.retain(|open| open.id != job.id);
         // A second job under the key would not show in the answers to submissions.
         for listed in self.client.list().into_iter().filter(|listed| listed.name == job.key) {
@@ -93,7 +101,8 @@ impl<'a> User<'a> {
                 order: job.order,
             });
         }
-        if job.order.is_small() && self.rng.u8(..4) == 0 {
+        // A submission that names a deleted parent can't be repeated.
+        if job.order.is_small() && job.order.parent.is_none() && self.rng.u8(..4) == 0 {
             return self.kept.push(job);
         }
         self.client.change(job.id, Change::Delete);

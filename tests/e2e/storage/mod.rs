@@ -1,14 +1,18 @@
 //! Where the scheduler keeps things: backups, a full disk, PostgreSQL and S3, and failover.
 
+mod bucket;
+mod damage;
 mod failover;
 mod folder;
 pub mod pair;
+mod postgres;
 mod releases;
 
 use std::process::Command;
 
 use kernq_tests::{Cluster, Outcome, Site, Target};
 
+use crate::chaos::proxy::Proxy;
 use crate::faults::unruly_job;
 
 /// A sweep in which task `k` keeps `3 * k`, at the head of an output of `words` integers.
@@ -40,6 +44,8 @@ pub struct Servers {
     name: String,
     database: String,
     blobs: String,
+    /// The way to the S3 server.
+    pub bucket: Proxy,
 }
 
 impl Servers {
@@ -48,7 +54,9 @@ impl Servers {
         psql(&format!("CREATE DATABASE {name}"));
         let server = from_script("KERNQ_TEST_POSTGRES");
         let database = format!("{}{name}", server.trim_end_matches("postgres"));
-        Self { blobs: format!("{}/{name}", from_script("KERNQ_TEST_S3")), database, name }
+        let bucket = Proxy::to(&from_script("AWS_ENDPOINT_URL"));
+        let blobs = format!("{}/{name}?endpoint={}", from_script("KERNQ_TEST_S3"), bucket.url());
+        Self { name, database, blobs, bucket }
     }
 
     pub fn args(&self) -> [&str; 4] {

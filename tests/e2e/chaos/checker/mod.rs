@@ -83,6 +83,10 @@ impl Checker {
         self.jobs.len()
     }
 
+    pub fn chained_jobs(&self) -> usize {
+        self.jobs.values().filter(|job| job.order.parent.is_some()).count()
+    }
+
     pub fn right_outputs(&self) -> usize {
         self.jobs.values().map(|job| job.right_outputs.len()).sum()
     }
@@ -122,6 +126,10 @@ impl Job {
         self.changes.contains(&(Change::Retry, Answer::None))
     }
 
+    fn may_have_no_tasks(&self) -> bool {
+        self.order.reads_its_parent() && self.results.is_empty()
+    }
+
     fn on_asked(&mut self, change: Change, answer: Answer) {
         if answer != Answer::Refused {
             self.changes.push((change, answer));
@@ -138,7 +146,9 @@ impl Job {
     }
 
     fn on_status(&mut self, id: JobId, state: JobState, all: TaskCounts) -> Result<(), Violation> {
-        let total = u64::from(self.order.tasks);
+        let is_unresolved =
+            all.total == 0 && state != JobState::Succeeded && self.may_have_no_tasks();
+        let total = if is_unresolved { 0 } else { u64::from(self.order.tasks) };
         let open = if state.has_ended() { 0 } else { all.pending + all.running };
         let adds_up = all.total == total && all.ended() + open == total;
         let has_all_shown = all.succeeded >= self.succeeded().count() as u64;
@@ -151,7 +161,8 @@ impl Job {
 
     fn on_tasks(&mut self, id: JobId, tasks: Vec<Shown>) -> Result<(), Violation> {
         let each_once = tasks.iter().map(|task| task.index).eq(0..self.order.tasks);
-        ensure(each_once, Violation::NotOneResultEach(id))?;
+        let is_unresolved = tasks.is_empty() && self.may_have_no_tasks();
+        ensure(each_once || is_unresolved, Violation::NotOneResultEach(id))?;
         for task in tasks {
             if let Some(earlier) = self.results.remove(&task.index) {
                 let is_open = earlier.state != TaskState::Succeeded && self.may_reopen();
@@ -161,7 +172,7 @@ impl Job {
                 TaskState::Pending | TaskState::Running => continue,
                 TaskState::Succeeded => true,
                 TaskState::Cancelled => self.was_asked(Change::Cancel),
-                TaskState::Failed | TaskState::Skipped => was_struck_too_often(&task),
+                TaskState::Failed | TaskState::Skipped => has_cause_to_fail(&task),
             };
             ensure(is_excused, Violation::WrongEnd(id, task.clone()))?;
             self.results.insert(task.index, task);
@@ -194,10 +205,14 @@ impl Job {
 }
 
 /// kernq gives up on a task that loses three nodes, or whose executor is killed twice running.
-fn was_struck_too_often(task: &Shown) -> bool {
+/// A parent's own end is judged apart, and users keep it until its child has succeeded.
+fn has_cause_to_fail(task: &Shown) -> bool {
     task.error.as_ref().is_some_and(|error| match error.kind {
         ErrorKind::Lost => !error.message.contains("stored"),
         ErrorKind::Crash | ErrorKind::Build => error.message.contains("SIGKILL"),
+        ErrorKind::Dependency => {
+            ["cancelled", "failed"].iter().any(|end| error.message.ends_with(end))
+        }
         _ => false,
     })
 }

@@ -6,7 +6,8 @@ use super::super::order::Work;
 use super::*;
 use TaskState::{Cancelled, Failed, Pending, Succeeded};
 
-const ORDER: Order = Order { tasks: 2, work: Work::Kernel { words: 3, rounds: 0 }, salt: 5 };
+const ORDER: Order =
+    Order { tasks: 2, work: Work::Kernel { words: 3, rounds: 0 }, salt: 5, parent: None };
 
 /// The first violation in a history that begins with job 1.
 fn judge(events: impl IntoIterator<Item = Event>) -> Option<Violation> {
@@ -143,4 +144,17 @@ fn once_healed_all_jobs_and_orphans_end() {
     assert_eq!(after(8), Some(Violation::OutlivedItsAgent(7)));
     assert_eq!(after(7), None);
     assert_eq!(judge([Event::Surprise("500".into())]), Some(Violation::Surprise("500".into())));
+}
+
+#[test]
+fn a_chained_job_fails_for_its_parent_only_with_cause() {
+    let child = Event::Named { key: "child".into(), job: 2, order: ORDER.chained_to(1, ORDER) };
+    let blaming = |why: &str| {
+        let error = Some(TaskError::new(ErrorKind::Dependency, why));
+        let tasks = [0, 1].map(|index| Shown { error: error.clone(), ..task(index, Failed) });
+        Event::Tasks { job: 2, tasks: tasks.into() }
+    };
+    assert_eq!(judge([child.clone(), blaming("job 1 was cancelled")]), None);
+    let lost = judge([child, blaming("job 1 was deleted")]);
+    assert!(matches!(lost, Some(Violation::WrongEnd(2, _))), "{lost:?}");
 }

@@ -1,13 +1,16 @@
 //! Reads `--blobs s3://BUCKET/PREFIX` and the `AWS_` variables into a client.
 
+mod patience;
+
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
+use object_store::{BackoffConfig, RetryConfig};
 use url::Url;
 
+use self::patience::Connector;
 use crate::store::{Error, Result};
 
 fn mistake(what: impl std::fmt::Display) -> Error {
@@ -61,12 +64,8 @@ fn tune(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
         let url = url.ok_or_else(|| mistake("the endpoint must begin with http:// or https://"))?;
         builder = builder.with_allow_http(url.scheme() == "http");
     }
-    // A big blob may take long, so it is silence that counts as a failure.
-    let builder = builder
-        .with_config(Key::Client(ClientConfigKey::Timeout), "24h")
-        .with_config(Key::Client(ClientConfigKey::ReadTimeout), "60s");
-    // The writer and the agents try again by themselves, and other writes wait meanwhile.
-    Ok(builder.with_retry(RetryConfig {
+    // The writer and the agents try again by themselves, and a user is better told.
+    Ok(builder.with_http_connector(Connector).with_retry(RetryConfig {
         backoff: BackoffConfig::default(),
         max_retries: 2,
         retry_timeout: Duration::from_secs(10),
