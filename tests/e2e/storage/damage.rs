@@ -59,7 +59,7 @@ fn a_damaged_job_is_listed_as_failed_and_can_be_deleted() {
         assert_eq!(ids(cluster.items("/v1/jobs?state=succeeded&limit=5")), [6, 5, 4, 3, 1]);
         assert_eq!(cluster.kernq(&["jobs", "--json"]).ok().items().len(), 13);
         assert_eq!(cluster.job(2)["user"], "ada");
-        cluster.write("policy.toml", "");
+        cluster.write("policy.toml", "rules = []");
         cluster.kernq(&["policy", "diff", "policy.toml"]).ok();
         for id in [2, 12] {
             assert_set_aside(&cluster, id);
@@ -193,7 +193,7 @@ fn under_a_damaged_policy_jobs_wait_for_another() {
     join(&mut cluster, "b");
     cluster.kernq(&["explain", "12"]).says("the stored policy is damaged");
     assert_eq!(cluster.job(12)["state"], "pending");
-    cluster.write("policy.toml", "");
+    cluster.write("policy.toml", "rules = []");
     cluster.kernq(&["policy", "apply", "policy.toml"]).ok();
     assert_eq!(cluster.wait(12)["state"], "succeeded");
 }
