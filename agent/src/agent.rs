@@ -45,7 +45,7 @@ pub struct Agent {
 
 impl Agent {
     pub fn open(settings: &AgentSettings, token: &str) -> anyhow::Result<Self> {
-        let server = Server::new(settings.server.clone(), token, settings.ca.as_deref())?;
+        let server = Server::new(settings, token)?;
         let cache_bytes = settings.cache_bytes().map_err(anyhow::Error::msg)?;
         let access = Access {
             read: granted(&settings.command_read)?,

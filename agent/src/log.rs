@@ -35,9 +35,13 @@ impl Log {
     }
 
     pub fn finish(mut self) -> String {
+        self.so_far()
+    }
+
+    pub fn so_far(&mut self) -> String {
         self.cut();
         match self.cut_bytes {
-            0 => self.head + &self.tail,
+            0 => self.head.clone() + &self.tail,
             cut => format!("{}\n[{cut} bytes left out]\n{}", self.head, self.tail),
         }
     }

@@ -1,11 +1,13 @@
 //! Which scheduler to talk to, and as whom: flags, then the environment, then the saved login.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result, ensure};
 use kernq::Client;
-use kernq_config::{ClientSettings, SchedulerSettings, folders};
+use kernq_config::{ClientSettings, LOCAL_CERT_FILE, SchedulerSettings, Trust, folders};
 use url::Url;
 
-use crate::files::{read, read_token};
+use crate::files::read_token;
 
 #[derive(Debug, thiserror::Error)]
 #[error("no token for {0}: run `kernq login URL`, set KERNQ_TOKEN, or pass --token-file")]
@@ -46,6 +48,7 @@ impl Connection {
             server: if server.is_empty() { file.server } else { server },
             token_file: flags.token_file.or(file.token_file),
             ca: flags.ca.or_else(|| variable("KERNQ_CA").map(Into::into)).or(file.ca),
+            local_cert: flags.local_cert.or(file.local_cert),
         };
         Ok(Self { settings, token })
     }
@@ -66,31 +69,59 @@ impl Connection {
         vec![local.parse().expect("a socket address makes a URL")]
     }
 
-    /// The token that was given, or else `local_file` of a scheduler on this machine.
-    pub fn token(&self, local_file: &str) -> Result<String> {
-        if let Some(token) = &self.token {
-            return Ok(token.trim().into());
-        }
-        if let Some(file) = &self.settings.token_file {
-            return read_token(file);
-        }
-        let file = folders::scheduler_data().join(local_file);
-        if self.is_local() && file.exists() {
-            return read_token(&file);
-        }
-        Err(NoToken(self.servers().remove(0)).into())
+    /// The token that was given, or else `local_file` of this user's own scheduler.
+    pub fn credentials(&self, local_file: &str) -> Result<Credentials> {
+        self.credentials_from(&folders::scheduler_data(), local_file)
     }
 
-    pub fn ca(&self) -> Result<Option<Vec<u8>>> {
-        let Some(file) = &self.settings.ca else { return Ok(None) };
-        let pem = read(file)?;
-        let has_one = reqwest::Certificate::from_pem_bundle(&pem).is_ok_and(|all| !all.is_empty());
-        ensure!(has_one, "{} holds no certificate in PEM form", file.display());
-        Ok(Some(pem))
+    /// As [`Self::credentials`], for the scheduler with the data folder `data`.
+    pub fn credentials_from(&self, data: &Path, local_file: &str) -> Result<Credentials> {
+        if let Some(token) = &self.token {
+            return Ok(self.given(token.trim().into()));
+        }
+        let own = data.join(local_file);
+        let token = match &self.settings.token_file {
+            Some(file) => read_token(file)?,
+            None if self.is_local() && own.exists() => read_token(&own)?,
+            None => return Err(NoToken(self.servers().remove(0)).into()),
+        };
+        // To name that file, or a copy of it, is no reason to send it to a stranger.
+        let is_plain = self.servers().iter().all(|server| server.scheme() == "http");
+        let is_own = self.settings.token_file.is_none()
+            || (self.is_local() && is_plain && read_token(&own).is_ok_and(|own| own == token));
+        let mut credentials = self.given(token);
+        if is_own && credentials.local_cert.is_none() {
+            let file = data.join(LOCAL_CERT_FILE);
+            ensure!(file.exists(), "{} is missing: restart that scheduler", file.display());
+            credentials.local_cert = Some(file);
+        }
+        Ok(credentials)
+    }
+
+    pub fn given(&self, token: String) -> Credentials {
+        let ClientSettings { local_cert, ca, .. } = self.settings.clone();
+        Credentials { token, local_cert, ca }
     }
 
     pub fn client(&self) -> Result<Client> {
-        Ok(Client::new(self.servers(), &self.token("admin.token")?, self.ca()?.as_deref())?)
+        self.credentials("admin.token")?.client(self.servers())
+    }
+}
+
+/// A token, and the files that say who may get it.
+pub struct Credentials {
+    pub token: String,
+    pub local_cert: Option<PathBuf>,
+    pub ca: Option<PathBuf>,
+}
+
+impl Credentials {
+    pub fn trust(&self) -> Result<Trust> {
+        Trust::read(self.local_cert.as_deref(), self.ca.as_deref()).map_err(anyhow::Error::msg)
+    }
+
+    pub fn client(&self, servers: Vec<Url>) -> Result<Client> {
+        Ok(Client::trusting(servers, &self.token, self.trust()?)?)
     }
 }
 

@@ -2,4 +2,4 @@
 
 mod client;
 
-pub use client::{Client, Error};
+pub use client::{Client, Download, Error, Trust};

@@ -10,6 +10,7 @@ mod job_file;
 #[cfg_attr(unix, path = "os/unix.rs")]
 #[cfg_attr(windows, path = "os/windows.rs")]
 mod os;
+mod out_folder;
 mod service;
 mod show;
 mod signals;

@@ -26,6 +26,9 @@ pub struct AgentSettings {
     #[arg(skip)]
     pub ca: Option<PathBuf>,
 
+    #[arg(skip)]
+    pub local_cert: Option<PathBuf>,
+
     /// This node's name [default: the host's name]
     #[arg(long)]
     pub name: Option<String>,

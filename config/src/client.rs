@@ -1,7 +1,5 @@
 //! How to reach a scheduler.
 
-use std::error::Error;
-use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +21,10 @@ pub struct ClientSettings {
     /// A certificate authority to trust (PEM) [env: KERNQ_CA]
     #[arg(long, global = true, value_name = "FILE")]
     pub ca: Option<PathBuf>,
+
+    /// Talk only to the scheduler that has this local.pem in its data folder
+    #[arg(long, global = true, value_name = "FILE")]
+    pub local_cert: Option<PathBuf>,
 }
 
 impl ClientSettings {
@@ -40,30 +42,5 @@ pub fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         host => host == Some(Host::Domain("localhost")),
-    }
-}
-
-/// Chooses this process's TLS provider, unless one is chosen already.
-pub fn use_ring() {
-    #[allow(deprecated, reason = "ring builds for every target with a C compiler alone")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-/// What to do about a request that failed on the server's certificate.
-pub fn certificate_advice(error: &(dyn Error + 'static)) -> Option<&'static str> {
-    use rustls::CertificateError::{BadSignature, NotValidForNameContext, UnknownIssuer};
-    // An I/O error's `source` passes over the error that it wraps.
-    let mut causes = std::iter::successors(Some(error), |&error| match error.downcast_ref() {
-        Some(error) => io::Error::get_ref(error).map(|inner| inner as &(dyn Error + 'static)),
-        None => error.source(),
-    });
-    match causes.find_map(|cause| cause.downcast_ref::<rustls::Error>())? {
-        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
-            Some("give --ca the `ca.pem` from this scheduler's data folder, or its issuer's")
-        }
-        rustls::Error::InvalidCertificate(NotValidForNameContext { .. }) => {
-            Some("use one of those names, or add yours to the scheduler with --tls-auto")
-        }
-        _ => None,
     }
 }

@@ -10,11 +10,13 @@ pub mod policy;
 mod pool;
 pub mod private;
 mod scheduler;
+mod schedulers;
 pub mod units;
 pub mod windows_names;
 
 pub use agent::AgentSettings;
-pub use client::{ClientSettings, certificate_advice, is_loopback, use_ring};
+pub use client::{ClientSettings, is_loopback};
 pub use file::{SettingsError, both_over_file, over_file, to_toml};
 pub use pool::{ExpectedDevice, Pool};
 pub use scheduler::SchedulerSettings;
+pub use schedulers::{LOCAL_CERT_FILE, LOCAL_DOMAIN, Schedulers, Trust, ring, use_ring};

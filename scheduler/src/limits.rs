@@ -11,6 +11,9 @@ pub const REQUEST_BYTES: u64 = 64 << 10;
 /// The part of a form that maps file names to digests.
 pub const BLOBS_PART_BYTES: u64 = 64 << 20;
 
+/// A tar of small blobs, or a list of digests.
+pub const BATCH_BYTES: u64 = 16 << 20;
+
 /// One blob, and a whole multipart form.
 pub const BLOB_BYTES: u64 = 1 << 40;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use kernq_config::{SchedulerSettings, private};
+use kernq_config::{LOCAL_CERT_FILE, SchedulerSettings, private};
 use kernq_jobs::api::{NewToken, Role};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -66,7 +66,7 @@ impl Scheduler {
         format!("{}://{}", self.listener.scheme(), self.address())
     }
 
-    /// Where a client on this machine reaches the scheduler, and the authority to trust there.
+    /// Where an agent in this process reaches the scheduler and, if that takes TLS, its `local-cert`.
     pub fn local_url(&self) -> (Url, Option<PathBuf>) {
         let address = self.address();
         let ip = match address.ip() {
@@ -75,7 +75,12 @@ impl Scheduler {
             ip => ip,
         };
         let url = format!("{}://{}", self.listener.scheme(), SocketAddr::new(ip, address.port()));
-        (url.parse().expect("an address and a port make a URL"), self.ca_file())
+        let local_cert = (self.listener.scheme() == "https").then(|| self.local_cert_file());
+        (url.parse().expect("an address and a port make a URL"), local_cert)
+    }
+
+    fn local_cert_file(&self) -> PathBuf {
+        self.settings.data_folder().join(LOCAL_CERT_FILE)
     }
 
     pub fn admin_token_file(&self) -> PathBuf {
@@ -101,7 +106,13 @@ impl Scheduler {
             None => self.url(),
         };
         let token = self.agent_token_file();
-        let ca = self.ca_file().map(|ca| format!(" --ca {}", ca.display())).unwrap_or_default();
+        let trust = match self.ca_file() {
+            Some(ca) => format!(" --ca {}", ca.display()),
+            None if scheme == "http" && address.ip().is_loopback() => {
+                format!(" --local-cert {}", self.local_cert_file().display())
+            }
+            None => String::new(),
+        };
         let elsewhere = if address.ip().is_loopback() {
             "For nodes on other machines, start with --listen 0.0.0.0:7410 --tls-auto THIS-HOST."
         } else {
@@ -110,7 +121,7 @@ impl Scheduler {
         self.is_first_start.then(|| {
             format!(
                 "The admin's token is in {}. To join a node, run:\n\n    \
-                 kernq agent --server {url} --token-file {}{ca}\n\n{elsewhere}",
+                 kernq agent --server {url} --token-file {}{trust}\n\n{elsewhere}",
                 self.admin_token_file().display(),
                 token.display(),
             )

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use kernq_tests::{Cluster, Site, Target, eventually};
+use kernq_tests::{Cluster, Site, Target, eventually, until};
 use tempfile::TempDir;
 
 use crate::faults::{assert_ends, errors, submit_to};
@@ -109,6 +109,28 @@ fn the_log_can_be_followed_while_the_command_runs() {
     assert_eq!(lines.next().unwrap(), "early");
     shared.touch("go");
     assert_eq!(lines.collect::<Vec<_>>(), ["late"]);
+    assert!(follow.wait().unwrap().success());
+}
+
+#[test]
+fn a_follower_gets_each_line_once_through_a_restart() {
+    let (mut cluster, shared) = command_cluster();
+    let script = "await() { until [ -e $SHARED/$1 ]; do sleep 0.02; done; }
+        echo 1; await down; echo 2; echo > $SHARED/said; await up; echo 3; await end; echo 4";
+    let id = cluster.submit(&shared.job(script, "timeout = '60s'"), &[]).to_string();
+    let mut follow = cluster.command(&["logs", &id, "0", "--follow"]);
+    let mut follow = follow.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(follow.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "1");
+    cluster.scheduler.kill();
+    shared.touch("down");
+    until("it has printed", || !shared.lines("said").is_empty());
+    cluster.restart_scheduler();
+    assert_eq!(lines.next().unwrap(), "2");
+    shared.touch("up");
+    assert_eq!(lines.next().unwrap(), "3");
+    shared.touch("end");
+    assert_eq!(lines.collect::<Vec<_>>(), ["4"]);
     assert!(follow.wait().unwrap().success());
 }
 

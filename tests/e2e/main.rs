@@ -6,6 +6,7 @@
 mod api;
 mod chaos;
 mod cli;
+mod clients;
 mod command_files;
 mod commands;
 mod devices;

@@ -36,8 +36,7 @@ impl Cluster {
         let scheduler_args: Vec<_> = args.iter().map(ToString::to_string).collect();
         let mut scheduler = spawn_scheduler(&site, &private_address(), &scheduler_args);
         let url = scheduler.wait_for("listening on ").trim_end_matches('/').to_owned();
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        kernq_config::use_ring();
         let http = Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only([]);
         let http = http.build().unwrap();
         if args.contains(&"--database") {

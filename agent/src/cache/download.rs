@@ -45,9 +45,10 @@ pub async fn fetch(agent: Arc<Agent>, job: JobId, pinned: Pinned) -> Result<(), 
     let _permit = agent.server.downloads.acquire().await;
     let cached = pinned.clone();
     *good = spawn_blocking(move || cached.verify()).await.ok().flatten();
-    let (mut backoff, mut bad_answers) = (Backoff::default(), 0);
+    let (mut backoff, mut bad_answers, mut part) = (Backoff::default(), 0, None);
+    let mut furthest = 0;
     while good.is_none() {
-        match download(&agent, job, &pinned).await {
+        match download(&agent, job, &pinned, &mut part).await {
             Ok(()) => {
                 *good = stamp(&pinned.path);
                 continue;
@@ -58,37 +59,62 @@ pub async fn fetch(agent: Arc<Agent>, job: JobId, pinned: Pinned) -> Result<(), 
             Err(Setback::Answered(_)) if bad_answers < BAD_ANSWERS => bad_answers += 1,
             Err(Setback::Answered(error) | Setback::Final(error)) => return Err(error),
         }
+        if arrived(&part) > furthest {
+            (furthest, backoff, bad_answers) = (arrived(&part), Backoff::default(), 0);
+        }
         backoff.pause().await;
     }
     Ok(())
 }
 
-async fn download(agent: &Agent, job: JobId, pinned: &Pinned) -> Result<(), Setback> {
+/// What has arrived of a blob.
+struct Part {
+    file: NamedTempFile,
+    hasher: Hasher,
+    bytes: u64,
+}
+
+/// Goes on from `part`, and leaves there what a cut has spared.
+async fn download(
+    agent: &Agent,
+    job: JobId,
+    pinned: &Pinned,
+    part: &mut Option<Part>,
+) -> Result<(), Setback> {
     let damaged = |why: String| Setback::Answered(FetchError::Damaged(pinned.digest, why));
-    let response =
-        agent.server.get_blob(pinned.digest, job).await.map_err(|error| match error {
-            RequestError::Unreachable(error) => Setback::Unreachable(error),
-            RequestError::Refused { status: StatusCode::NOT_FOUND, detail } => damaged(detail),
-            RequestError::Failed(detail) => damaged(detail),
-            RequestError::Refused { detail, .. } => Setback::Answered(FetchError::Disowned(detail)),
-        })?;
-    let bytes = response.content_length().unwrap_or_default();
+    let asked = agent.server.get_blob(pinned.digest, job, arrived(part)).await;
+    let response = asked.map_err(|error| match error {
+        RequestError::Unreachable(error) => Setback::Unreachable(error),
+        RequestError::Refused { status: StatusCode::NOT_FOUND, detail } => damaged(detail),
+        RequestError::Failed(detail) => damaged(detail),
+        RequestError::Refused { detail, .. } => Setback::Answered(FetchError::Disowned(detail)),
+    })?;
+    let start = part.take().filter(|_| response.status() == StatusCode::PARTIAL_CONTENT);
+    let rest = response.content_length().unwrap_or_default();
+    let bytes = rest.saturating_add(arrived(&start));
     let unwritable = |error| Setback::Final(FetchError::Disk { error, bytes });
-    disk::make_room(agent, bytes).map_err(unwritable)?;
+    disk::make_room(agent, rest).map_err(unwritable)?;
     agent.inputs.reserve(pinned, bytes);
 
-    let file = NamedTempFile::new_in(&agent.folders.work).map_err(unwritable)?;
+    let start = start.map_or_else(|| Part::new(agent), Ok).map_err(unwritable)?;
     let (chunks, arriving) = mpsc::channel(8);
-    let writer = spawn_blocking(move || write_and_hash(file, arriving));
+    let writer = spawn_blocking(move || start.extend(arriving));
     let received = receive(response, chunks).await;
-    let (file, digest) = writer.await.map_err(io::Error::from).flatten().map_err(unwritable)?;
-    // The scheduler breaks off a blob that it finds to be corrupt.
-    received.map_err(|error| damaged(error.to_string()))?;
-    if digest != pinned.digest {
-        return Err(damaged("its contents differ from its digest".into()));
+    let got = writer.await.map_err(io::Error::from).flatten().map_err(unwritable)?;
+    if got.hasher.clone().finish() == pinned.digest {
+        pinned.path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(unwritable)?;
+        return got.file.persist(&pinned.path).map(drop).map_err(|error| unwritable(error.error));
     }
-    pinned.path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(unwritable)?;
-    file.persist(&pinned.path).map(drop).map_err(|error| unwritable(error.error))
+    let Err(cut) = received else {
+        return Err(damaged("its contents differ from its digest".into()));
+    };
+    // The scheduler also breaks off a blob that it finds to be corrupt, and says so when asked again.
+    *part = Some(got);
+    Err(Setback::Unreachable(cut.into()))
+}
+
+fn arrived(part: &Option<Part>) -> u64 {
+    part.as_ref().map_or(0, |part| part.bytes)
 }
 
 async fn receive(mut response: Response, chunks: mpsc::Sender<Bytes>) -> Result<(), RequestError> {
@@ -98,14 +124,18 @@ async fn receive(mut response: Response, chunks: mpsc::Sender<Bytes>) -> Result<
     Ok(())
 }
 
-fn write_and_hash(
-    mut file: NamedTempFile,
-    mut chunks: mpsc::Receiver<Bytes>,
-) -> io::Result<(NamedTempFile, Digest)> {
-    let mut hasher = Hasher::default();
-    while let Some(chunk) = chunks.blocking_recv() {
-        hasher.update(&chunk);
-        file.write_all(&chunk)?;
+impl Part {
+    fn new(agent: &Agent) -> io::Result<Self> {
+        let file = NamedTempFile::new_in(&agent.folders.work)?;
+        Ok(Self { file, hasher: Hasher::default(), bytes: 0 })
     }
-    Ok((file, hasher.finish()))
+
+    fn extend(mut self, mut chunks: mpsc::Receiver<Bytes>) -> io::Result<Self> {
+        while let Some(chunk) = chunks.blocking_recv() {
+            self.hasher.update(&chunk);
+            self.file.write_all(&chunk)?;
+            self.bytes += chunk.len() as u64;
+        }
+        Ok(self)
+    }
 }

@@ -27,12 +27,14 @@ pub struct LiveLog<'a> {
     unsent: String,
     live_bytes: usize,
     next_report: Instant,
+    /// The link that has had the log up to `unsent`.
+    link: Option<u64>,
 }
 
 impl<'a> LiveLog<'a> {
     pub fn new(shift: &'a Shift<'a>, task: TaskIndex) -> Self {
         let (whole, next_report) = (Log::new(), Instant::now());
-        Self { shift, task, whole, unsent: String::new(), live_bytes: 0, next_report }
+        Self { shift, task, whole, unsent: String::new(), live_bytes: 0, next_report, link: None }
     }
 
     /// Reads to the end, or gives `false` as soon as `must_stop`.
@@ -72,13 +74,16 @@ impl<'a> LiveLog<'a> {
     }
 
     fn report(&mut self) {
-        if !self.unsent.is_empty() && Instant::now() >= self.next_report {
-            let text = std::mem::take(&mut self.unsent);
-            self.shift.agent.ledger.lock().say(Report::Log {
-                job: self.shift.key,
-                task: self.task,
-                text,
-            });
+        if Instant::now() < self.next_report {
+            return;
+        }
+        let mut ledger = self.shift.agent.ledger.lock();
+        let mut text = std::mem::take(&mut self.unsent);
+        if std::mem::replace(&mut self.link, ledger.link()) != self.link {
+            text = self.whole.so_far();
+        }
+        if !text.is_empty() {
+            ledger.say(Report::Log { job: self.shift.key, task: self.task, text });
             self.next_report = Instant::now() + INTERVAL;
         }
     }

@@ -95,6 +95,11 @@ impl Ledger {
         }
     }
 
+    /// Tells the link that is up from earlier ones.
+    pub fn link(&self) -> Option<u64> {
+        self.outbox.link()
+    }
+
     pub fn on_disconnected(&mut self) {
         self.outbox.on_disconnected();
         self.stations.values_mut().for_each(|station| station.queue.forget_recalls());

@@ -20,6 +20,8 @@ const AMPLE_BYTES: usize = 256 << 10;
 #[derive(Default)]
 pub struct Outbox {
     connected: bool,
+    /// How many links there have been.
+    links: u64,
     /// Results wait for a scheduler that can read them.
     withheld: bool,
     /// These say nothing that the next `Hello` doesn't, so they end with their connection.
@@ -59,7 +61,12 @@ struct Shelf {
 }
 
 impl Outbox {
+    pub fn link(&self) -> Option<u64> {
+        self.connected.then_some(self.links)
+    }
+
     pub fn on_connected(&mut self) {
+        self.links += 1;
         self.connected = true;
     }
 

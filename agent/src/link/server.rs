@@ -1,17 +1,17 @@
 //! The scheduler as an HTTP server: the upgrade to a WebSocket, and blobs in both directions.
 //! One client serves them all, so they share their TLS settings.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use futures_util::StreamExt;
+use kernq_config::{AgentSettings, Schedulers, Trust};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::link::{self, HEARTBEAT, MAX_FRAME_BYTES, SILENCE};
 use kernq_jobs::task::JobId;
 use reqwest::header::{self, HeaderMap, HeaderValue};
-use reqwest::{Body, Certificate, Client, Response, StatusCode, Upgraded, redirect};
+use reqwest::{Body, Client, Response, StatusCode, Upgraded};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
@@ -37,7 +37,7 @@ pub type Socket = WebSocketStream<Upgraded>;
 
 pub struct Server {
     http: Client,
-    addresses: Vec<Url>,
+    schedulers: Schedulers,
     current: AtomicUsize,
     /// Apart from downloads, because they stall while the scheduler's disk is full.
     pub uploads: Semaphore,
@@ -58,42 +58,27 @@ pub enum RequestError {
 
 impl From<reqwest::Error> for RequestError {
     fn from(error: reqwest::Error) -> Self {
-        let advice = kernq_config::certificate_advice(&error);
-        let error = anyhow::Error::new(error.without_url());
-        Self::Unreachable(match advice {
-            Some(advice) => anyhow!("{error:#}; {advice}"),
-            None => error,
-        })
+        Self::Unreachable(error.without_url().into())
     }
 }
 
 impl Server {
-    pub fn new(addresses: Vec<Url>, token: &str, ca: Option<&Path>) -> anyhow::Result<Self> {
-        ensure!(!addresses.is_empty(), "the agent needs a scheduler's address: give --server");
-        for address in &addresses {
-            let is_http = matches!(address.scheme(), "http" | "https");
-            ensure!(is_http, "the server `{address}` must start with http:// or https://");
-        }
+    pub fn new(settings: &AgentSettings, token: &str) -> anyhow::Result<Self> {
+        let schedulers = Trust::read(settings.local_cert.as_deref(), settings.ca.as_deref())
+            .and_then(|trust| Schedulers::new(settings.server.clone(), trust))
+            .map_err(anyhow::Error::msg)?;
         let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))
             .context("the token holds characters that no token has")?;
         bearer.set_sensitive(true);
-        let mut http = Client::builder()
+        let http = (schedulers.http()?)
             .default_headers(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]))
             .connect_timeout(CONNECT_TIMEOUT)
-            .redirect(redirect::Policy::none())
             .tcp_nodelay(true)
             .http1_only()
             .no_proxy();
-        if let Some(ca) = ca {
-            let unusable = || format!("can't read certificates from {}", ca.display());
-            http = http.tls_certs_only(certificates(ca).with_context(unusable)?);
-        } else if addresses.iter().all(|address| address.scheme() == "http") {
-            // Loading the system's roots takes time and memory, and some systems have none.
-            http = http.tls_certs_only([]);
-        }
         Ok(Self {
             http: http.build()?,
-            addresses,
+            schedulers,
             current: AtomicUsize::new(0),
             uploads: Semaphore::new(TRANSFERS),
             downloads: Semaphore::new(TRANSFERS),
@@ -101,17 +86,17 @@ impl Server {
     }
 
     pub fn address(&self) -> &Url {
-        &self.addresses[self.current.load(Ordering::Relaxed) % self.addresses.len()]
+        self.schedulers.address(self.current.load(Ordering::Relaxed))
     }
 
     /// How long the scheduler may say nothing. With a standby to turn to, two lost heartbeats do.
     pub fn patience(&self) -> Duration {
-        if self.addresses.len() > 1 { HEARTBEAT * 7 / 3 } else { SILENCE }
+        if self.schedulers.count() > 1 { HEARTBEAT * 7 / 3 } else { SILENCE }
     }
 
     /// Turns to the next address, and tells whether all have now had their turn.
     pub fn try_next_address(&self) -> bool {
-        (self.current.fetch_add(1, Ordering::Relaxed) + 1).is_multiple_of(self.addresses.len())
+        (self.current.fetch_add(1, Ordering::Relaxed) + 1).is_multiple_of(self.schedulers.count())
     }
 
     pub async fn dial(&self) -> Result<Socket, RequestError> {
@@ -121,7 +106,14 @@ impl Server {
             .header(header::SEC_WEBSOCKET_VERSION, "13")
             .header(header::SEC_WEBSOCKET_KEY, generate_key())
             .timeout(CONNECT_TIMEOUT);
-        let stream = accepted(request.send().await?).await?.upgrade().await?;
+        let answer =
+            request.send().await.map_err(|error| match self.schedulers.advice(&error) {
+                Some(advice) => {
+                    RequestError::Unreachable(anyhow!("{}; {advice}", RequestError::from(error)))
+                }
+                None => error.into(),
+            })?;
+        let stream = accepted(answer).await?.upgrade().await?;
         let config = WebSocketConfig::default()
             .read_buffer_size(16 << 10)
             .max_frame_size(Some(MAX_FRAME_BYTES))
@@ -129,8 +121,20 @@ impl Server {
         Ok(WebSocketStream::from_raw_socket(stream, Role::Client, Some(config)).await)
     }
 
-    pub async fn get_blob(&self, digest: Digest, job: JobId) -> Result<Response, RequestError> {
-        accepted(promptly(self.http.get(self.blob_url(digest, job)).send()).await?).await
+    /// The answer is 206 if it starts at `from`, and 200 if it is the whole.
+    pub async fn get_blob(
+        &self,
+        digest: Digest,
+        job: JobId,
+        from: u64,
+    ) -> Result<Response, RequestError> {
+        let mut request = self.http.get(self.blob_url(digest, job));
+        if from > 0 {
+            request = request.header(header::RANGE, format!("bytes={from}-"));
+        }
+        // The scheduler checks the part that it leaves out.
+        let patience = STALL + Duration::from_secs(from / SLOW_DISK_BYTES_PER_SECOND);
+        accepted(timeout(patience, request.send()).await.map_err(|_| stalled())??).await
     }
 
     pub async fn put_blob(
@@ -161,7 +165,7 @@ impl Server {
     }
 
     fn url(&self, path: &str) -> String {
-        format!("{}{path}", self.address().as_str().trim_end_matches('/'))
+        self.schedulers.url(self.current.load(Ordering::Relaxed), path)
     }
 }
 
@@ -191,10 +195,4 @@ async fn accepted(response: Response) -> Result<Response, RequestError> {
         return Err(RequestError::Unreachable(anyhow!("{detail} ({status})")));
     }
     Err(RequestError::Refused { status, detail })
-}
-
-fn certificates(file: &Path) -> anyhow::Result<Vec<Certificate>> {
-    let certificates = Certificate::from_pem_bundle(&std::fs::read(file)?)?;
-    ensure!(!certificates.is_empty(), "it holds none in PEM form");
-    Ok(certificates)
 }

@@ -11,6 +11,9 @@ pub enum Error {
     /// The scheduler answered, and said no.
     #[error("{}", .0.detail)]
     Refused(Problem),
+    /// A download was cut, and what it had brought no longer fits the rest. Start it again.
+    #[error("the download broke off, and its content has changed since")]
+    Changed,
     /// The client can't be set up as it was asked to be.
     #[error("{0}")]
     Setup(String),
@@ -24,11 +27,12 @@ impl Error {
     pub(super) fn unreachable(
         server: &url::Url,
         error: &(dyn std::error::Error + 'static),
+        advice: Option<&str>,
     ) -> Self {
         // The outer layers only repeat the address; the innermost says what happened.
         let root = std::iter::successors(Some(error), |error| error.source()).last();
         let server = server.as_str().trim_end_matches('/').into();
-        let advice = kernq_config::certificate_advice(error).map(|advice| format!("; {advice}"));
+        let advice = advice.map(|advice| format!("; {advice}"));
         let cause = format!("{}{}", root.unwrap_or(error), advice.unwrap_or_default());
         Self::Unreachable { server, cause }
     }

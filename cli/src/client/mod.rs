@@ -1,6 +1,7 @@
 //! Requests that find the leading scheduler and ride out its restart.
 
 mod bulk;
+mod download;
 mod error;
 
 use std::convert::identity;
@@ -8,14 +9,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use kernq_config::Schedulers;
+pub use kernq_config::Trust;
 use reqwest::blocking::{Request, RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Certificate, ClientBuilder, Method, StatusCode};
+use reqwest::{ClientBuilder, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use self::bulk::Bulk;
+pub use self::download::Download;
 pub use self::error::Error;
 
 /// How long to keep trying a server that has never answered, since its address may be wrong.
@@ -34,8 +38,7 @@ pub struct Client {
     http: reqwest::blocking::Client,
     /// Set up on first use, since most commands upload nothing.
     bulk: OnceLock<Bulk>,
-    servers: Vec<Url>,
-    ca: Option<Vec<u8>>,
+    servers: Schedulers,
     authorization: HeaderValue,
     current: AtomicUsize,
     has_answered: AtomicBool,
@@ -44,18 +47,20 @@ pub struct Client {
 impl Client {
     /// `servers` are the schedulers of one cluster; `ca` is a certificate to trust, in PEM.
     pub fn new(servers: Vec<Url>, token: &str, ca: Option<&[u8]>) -> Result<Self, Error> {
-        if servers.is_empty() {
-            return Err(Error::Setup("no server is given".into()));
-        }
+        Self::trusting(servers, token, ca.map_or(Trust::System, |ca| Trust::Authorities(ca.into())))
+    }
+
+    /// As [`Self::new`], with any way of knowing the scheduler.
+    pub fn trusting(servers: Vec<Url>, token: &str, trust: Trust) -> Result<Self, Error> {
+        let servers = Schedulers::new(servers, trust).map_err(Error::Setup)?;
         let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.trim()))
             .map_err(|_| Error::Setup("the token holds characters that no token has".into()))?;
         authorization.set_sensitive(true);
-        let settings = reqwest::blocking::ClientBuilder::from(http_settings(&servers, ca)?);
+        let settings = reqwest::blocking::ClientBuilder::from(http_settings(&servers)?);
         Ok(Self {
             http: settings.timeout(None).build().map_err(Error::http_setup)?,
             bulk: OnceLock::new(),
             servers,
-            ca: ca.map(Vec::from),
             authorization,
             current: 0.into(),
             has_answered: false.into(),
@@ -105,7 +110,7 @@ impl Client {
         if let Some(bulk) = self.bulk.get() {
             return Ok(bulk);
         }
-        let settings = http_settings(&self.servers, self.ca.as_deref())?;
+        let settings = http_settings(&self.servers)?;
         let bulk = Bulk::new(settings).map_err(Error::http_setup)?;
         Ok(self.bulk.get_or_init(|| bulk))
     }
@@ -120,15 +125,15 @@ impl Client {
     ) -> Result<T, Error> {
         let mut failing_since = None;
         loop {
-            let server = &self.servers[self.current.load(Relaxed) % self.servers.len()];
-            let request = self.http.request(method.clone(), address(server, path));
+            let turn = self.current.load(Relaxed);
+            let request = self.http.request(method.clone(), self.servers.url(turn, path));
             let request = fill(request.header(AUTHORIZATION, &self.authorization));
-            let error = match self.attempt(server, request, &execute, &read) {
+            let error = match self.attempt(turn, request, &execute, &read) {
                 Attempt::Over(result) => return result,
                 Attempt::Again(error) => error,
             };
             let since = failing_since.get_or_insert_with(|| {
-                if self.has_answered.load(Relaxed) && self.servers.len() == 1 {
+                if self.has_answered.load(Relaxed) && self.servers.count() == 1 {
                     tracing::warn!("{error}; trying again");
                 }
                 Instant::now()
@@ -143,7 +148,7 @@ impl Client {
 
     fn attempt<T>(
         &self,
-        server: &Url,
+        turn: usize,
         request: RequestBuilder,
         execute: impl Fn(Request) -> reqwest::Result<Response>,
         read: impl Fn(Response) -> reqwest::Result<T>,
@@ -152,8 +157,8 @@ impl Client {
             Ok(request) => request,
             Err(error) => return Attempt::Over(Err(Error::Setup(error.to_string()))),
         };
-        if let Err(error) = self.check_leads(server) {
-            return Attempt::Again(Error::unreachable(server, &error));
+        if let Err(error) = self.check_leads(turn) {
+            return Attempt::Again(self.unreachable(turn, &error));
         }
         let repeatable = request.method() != Method::POST
             || request.headers().contains_key(kernq_jobs::api::IDEMPOTENCY_KEY);
@@ -172,20 +177,30 @@ impl Client {
             },
         };
         if error.is_connect() || (repeatable && !is_foreign(&error)) {
-            Attempt::Again(Error::unreachable(server, &error))
+            Attempt::Again(self.unreachable(turn, &error))
         } else {
-            Attempt::Over(Err(Error::unreachable(server, &error)))
+            Attempt::Over(Err(self.unreachable(turn, &error)))
         }
     }
 
     /// A frozen leader accepts connections and never answers, so ask something quick first.
-    fn check_leads(&self, server: &Url) -> reqwest::Result<()> {
-        if self.servers.len() > 1 {
-            let answer = self.http.get(address(server, "/healthz")).timeout(HEALTH_CHECK).send()?;
+    fn check_leads(&self, turn: usize) -> reqwest::Result<()> {
+        if self.servers.count() > 1 {
+            let answer =
+                self.http.get(self.servers.url(turn, "/healthz")).timeout(HEALTH_CHECK).send()?;
             self.has_answered.store(true, Relaxed);
             answer.error_for_status()?;
         }
         Ok(())
+    }
+
+    fn unreachable(&self, turn: usize, error: &(dyn std::error::Error + 'static)) -> Error {
+        Error::unreachable(self.servers.address(turn), error, self.servers.advice(error))
+    }
+
+    /// For an answer that broke off, and that is not worth another try.
+    pub fn cut(&self, error: &std::io::Error) -> Error {
+        self.unreachable(self.current.load(Relaxed), error)
     }
 
     fn patience(&self) -> Duration {
@@ -208,23 +223,6 @@ fn is_foreign(error: &reqwest::Error) -> bool {
     std::error::Error::source(error).is_some_and(|cause| cause.is::<serde_json::Error>())
 }
 
-/// Keeps the server's own path, which a proxy may have.
-fn address(server: &Url, path: &str) -> String {
-    format!("{}{path}", server.as_str().trim_end_matches('/'))
-}
-
-fn http_settings(servers: &[Url], ca: Option<&[u8]>) -> Result<ClientBuilder, Error> {
-    kernq_config::use_ring();
-    let mut builder = ClientBuilder::new()
-        .connect_timeout(FIRST_CONTACT)
-        .redirect(reqwest::redirect::Policy::none());
-    if servers.iter().all(kernq_config::is_loopback) {
-        builder = builder.no_proxy();
-    }
-    // Reading the system's certificates takes longer than a small job.
-    if ca.is_some() || servers.iter().all(|server| server.scheme() == "http") {
-        let trusted = Certificate::from_pem_bundle(ca.unwrap_or_default());
-        builder = builder.tls_certs_only(trusted.map_err(Error::http_setup)?);
-    }
-    Ok(builder)
+fn http_settings(servers: &Schedulers) -> Result<ClientBuilder, Error> {
+    Ok(servers.http().map_err(Error::http_setup)?.connect_timeout(FIRST_CONTACT))
 }

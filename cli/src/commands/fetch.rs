@@ -1,21 +1,27 @@
 //! Saves a job's outputs. The scheduler lays them out in a tar stream; this unpacks it.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read};
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::hash::BuildHasher;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kernq::Client;
-use kernq_jobs::api::OutputsQuery;
+use kernq_jobs::api::{JobStatus, OutputsQuery};
 use kernq_jobs::task::JobId;
-use reqwest::Method;
 
 use super::picture;
 use crate::file_names::FileNames;
 use crate::os;
+use crate::out_folder::{BUFFER_BYTES, Inputs, OutFolder};
 use crate::show::{self, Format, text};
 
-const BUFFER_BYTES: usize = 1 << 20;
+/// How often a download starts again because the job gained results while it was cut.
+const FRESH_STARTS: u32 = 5;
+
+/// Commands may give their files other names in each task, and each name is looked for in all.
+const NAMES_LOOKED_FOR: usize = 64;
 
 #[derive(clap::Args)]
 pub struct SaveArgs {
@@ -42,19 +48,67 @@ impl SaveArgs {
     }
 }
 
+/// What the job's file tells of the folder, where it is at hand.
+#[derive(Default)]
+pub struct Known {
+    /// They stay, even if an earlier job saved them there.
+    pub inputs: Inputs,
+    /// The names of a task's files.
+    pub outputs: BTreeSet<String>,
+}
+
+fn open_folder(job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<OutFolder> {
+    let mut folder = OutFolder::clear(&args.out, &job.name, &known.inputs)?;
+    let removed = known.outputs.iter().try_for_each(|name| folder.remove_namesakes(name));
+    removed.with_context(|| format!("can't remove earlier outputs in {}", args.out.display()))?;
+    Ok(folder)
+}
+
+/// Clears the folder as a run begins, so that nothing old is left however the run ends.
+pub fn make_way(job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<()> {
+    let mut folder = open_folder(job, args, known)?;
+    // The user may want to run the job again, so its inputs make way only for a result.
+    for path in places(job, args, &known.outputs).filter(|path| !known.inputs.has(path)) {
+        folder.vacate(&path).with_context(|| format!("can't rename {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Where the job's tasks would have files of these names, among the folders that exist.
+fn places(
+    job: &JobStatus,
+    args: &SaveArgs,
+    names: &BTreeSet<String>,
+) -> impl Iterator<Item = PathBuf> {
+    let is_tasks = |name: &str| name.parse().is_ok_and(|task: u64| task < job.tasks.total);
+    let mut folders = Vec::new();
+    if args.stack || (job.tasks.total == 1 && args.name_by.is_none()) {
+        folders.push(args.out.clone());
+    } else if args.name_by.is_none() {
+        let entries = fs::read_dir(&args.out).into_iter().flatten().flatten();
+        let of_tasks = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_tasks));
+        folders.extend(of_tasks.map(|entry| entry.path()));
+    }
+    let pictures = names.iter().filter(|_| args.png).flat_map(|name| name.strip_suffix(".npy"));
+    let names: Vec<_> = pictures.map(|stem| format!("{stem}.png")).chain(names.clone()).collect();
+    folders.into_iter().flat_map(move |folder| Vec::from_iter(names.iter().map(|n| folder.join(n))))
+}
+
 /// As [`save`], but outputs that don't fit `--stack` or `--name-by` are saved by their tasks'
 /// numbers, since after a run with no server nothing is left to fetch again.
-pub fn save_at_any_rate(client: &Client, id: JobId, args: &SaveArgs) -> Result<()> {
-    let outcome = save(client, id, args);
+pub fn save_at_any_rate(
+    client: &Client,
+    job: &JobStatus,
+    args: &SaveArgs,
+    known: &Known,
+) -> Result<()> {
+    let outcome = save(client, job, args, known);
     let refused = outcome
         .as_ref()
         .is_err_and(|error| matches!(error.downcast_ref(), Some(kernq::Error::Refused(_))));
     if refused && (args.stack || args.name_by.is_some()) {
-        save(
-            client,
-            id,
-            &SaveArgs { out: args.out.clone(), stack: false, name_by: None, ..*args },
-        )?;
+        let plainly = SaveArgs { out: args.out.clone(), stack: false, name_by: None, ..*args };
+        save(client, job, &plainly, known)?;
     }
     outcome
 }
@@ -64,36 +118,89 @@ pub fn fetch(client: &Client, id: JobId, args: &SaveArgs, format: Format) -> Res
     if !job.state.has_ended() {
         show::note(&format!("job {id} is still {}: saving what it has so far", job.state));
     }
-    save(client, id, args)?;
+    save(client, &job, args, &Known::default())?;
     if format.json {
         show::line(&serde_json::to_string_pretty(&job)?)?;
     }
     Ok(())
 }
 
-pub fn save(client: &Client, id: JobId, args: &SaveArgs) -> Result<()> {
+fn save(client: &Client, job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<()> {
+    for _ in 0..FRESH_STARTS {
+        match try_to_save(client, job, args, known) {
+            Err(error) if matches!(error.downcast_ref(), Some(kernq::Error::Changed)) => {}
+            outcome => return outcome,
+        }
+    }
+    try_to_save(client, job, args, known)
+}
+
+fn try_to_save(client: &Client, job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<()> {
     let query = OutputsQuery { stack: args.stack, name_by: args.name_by.clone() };
-    let stream =
-        client.send(Method::GET, &format!("/v1/jobs/{id}/outputs"), |r| r.query(&query))?;
-    let mut named = Vec::new();
-    let mut files = 0;
-    unpack(BufReader::with_capacity(BUFFER_BYTES, stream), &args.out, |path| {
-        let picture = if args.png { picture::save_beside(path)? } else { None };
-        for path in [Some(path.to_owned()), picture].into_iter().flatten() {
-            files += 1;
-            named.extend((files <= 4).then_some(path));
+    let route = format!("/v1/jobs/{}/outputs", job.id);
+    let download = client.download(&route, |request| request.query(&query));
+    // A stack of no task is refused, yet it is this job's result. A mere slip costs no files.
+    if download.as_ref().is_err_and(|error| error.status() == Some(404)) {
+        open_folder(job, args, known)?;
+    }
+    let mut download = download?;
+    let mut folder = open_folder(job, args, known)?;
+    let (mut saved, mut names) = (Tally::default(), known.outputs.clone());
+    let has_folders = !args.stack && (job.tasks.total != 1 || args.name_by.is_some());
+    let tar = BufReader::with_capacity(BUFFER_BYTES, &mut download);
+    let unpacked = unpack(tar, &mut folder, |folder, name| {
+        saved.add(folder.path(name));
+        if args.png
+            && let Some(picture) = picture::save_beside(folder, name)?
+        {
+            saved.add(picture);
+        }
+        let within = name.split_once('/').filter(|_| has_folders).map_or(name, |(_, rest)| rest);
+        if names.len() < NAMES_LOOKED_FOR {
+            names.insert(within.into());
         }
         Ok(())
-    })?;
-    show::note(&match files {
-        0 => format!("job {id} has no outputs to save"),
-        1..=4 => format!("saved {}", text::list(named.iter().map(|path| path.display()), ", ")),
-        _ => format!("saved {} in {}", text::count(files, "file"), args.out.display()),
+    });
+    download.into_failure().map_or(unpacked, |failure| Err(failure.into()))?;
+    if job.tasks.succeeded < job.tasks.total {
+        for path in places(job, args, &names).filter(|path| !saved.has(path)) {
+            folder.vacate(&path).with_context(|| format!("can't rename {}", path.display()))?;
+        }
+    }
+    show::note(&match saved.hashes.len() {
+        0 => format!("job {} has no outputs to save", job.id),
+        1..=4 => {
+            format!("saved {}", text::list(saved.first.iter().map(|path| path.display()), ", "))
+        }
+        files => format!("saved {} in {}", text::count(files as u64, "file"), args.out.display()),
     });
     Ok(())
 }
 
-fn unpack(tar: impl Read, folder: &Path, mut saved: impl FnMut(&Path) -> Result<()>) -> Result<()> {
+/// The files of one download.
+#[derive(Default)]
+struct Tally {
+    first: Vec<PathBuf>,
+    /// Not paths, since a sweep may have millions.
+    hashes: HashSet<u64>,
+}
+
+impl Tally {
+    fn add(&mut self, path: PathBuf) {
+        self.hashes.insert(self.hashes.hasher().hash_one(&path));
+        self.first.extend((self.first.len() < 4).then_some(path));
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        self.hashes.contains(&self.hashes.hasher().hash_one(path))
+    }
+}
+
+fn unpack(
+    tar: impl Read,
+    folder: &mut OutFolder,
+    mut saved: impl FnMut(&mut OutFolder, &str) -> Result<()>,
+) -> Result<()> {
     let mut archive = tar::Archive::new(tar);
     let (mut names, mut has_warned) = (FileNames::new(os::FILE_NAMES), false);
     for entry in archive.entries()? {
@@ -103,36 +210,26 @@ fn unpack(tar: impl Read, folder: &Path, mut saved: impl FnMut(&Path) -> Result<
         }
         let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
         let stays_inside = name.split('/').all(|part| !matches!(part, "" | "." | ".."));
-        ensure!(stays_inside, "the output {name:?} would land outside {}", folder.display());
-        let local = names.assign(&name);
+        ensure!(stays_inside, "the output {name:?} would land outside the folder");
+        let mut local = names.assign(&name);
+        if OutFolder::is_reserved(&local) {
+            local.insert(0, '_');
+        }
         if local != name && !std::mem::replace(&mut has_warned, true) {
             show::note(&format!(
                 "note: names that this system can't hold or tell apart are changed, such as \
                  {name} to {local}"
             ));
         }
-        let path = folder.join(local.split('/').collect::<PathBuf>());
         let bytes = entry.size();
-        write(&mut entry, bytes, &path)
-            .with_context(|| format!("can't save {}", path.display()))?;
-        saved(&path)?;
+        folder.save(&local, |file| {
+            ensure!(io::copy(&mut entry, file)? == bytes, "the download broke off");
+            Ok(())
+        })?;
+        saved(folder, &local)?;
     }
     // The stream's own end tells a whole download from one that broke between two files.
     io::copy(&mut archive.into_inner(), &mut io::sink()).context("the download broke off")?;
-    Ok(())
-}
-
-/// A download that breaks leaves no short file under the output's name.
-fn write(contents: &mut impl Read, bytes: u64, path: &Path) -> Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let mut partial = tempfile::TempPath::try_from_path(path.with_added_extension("partial"))?;
-    let capacity = bytes.min(BUFFER_BYTES as u64) as usize;
-    let mut file = BufWriter::with_capacity(capacity, File::create(&partial)?);
-    ensure!(io::copy(contents, &mut file)? == bytes, "the download broke off");
-    file.into_inner()?;
-    // Unlike `persist`, this takes a path of any length on Windows.
-    fs::rename(&partial, path)?;
-    partial.disable_cleanup(true);
     Ok(())
 }
 
@@ -155,7 +252,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let outside = dir.path().join("y.npy");
         for name in ["../y.npy", "0/../../y.npy", outside.to_str().unwrap()] {
-            let error = unpack(&archive(name, 4)[..], &dir.path().join("out"), |_| Ok(()));
+            let mut folder =
+                OutFolder::clear(&dir.path().join("out"), "job", &Inputs::default()).unwrap();
+            let error = unpack(&archive(name, 4)[..], &mut folder, |_, _| Ok(()));
             assert!(error.unwrap_err().to_string().contains("outside"), "{name}");
         }
         assert!(!outside.exists());
@@ -164,7 +263,9 @@ mod tests {
     #[test]
     fn a_broken_download_leaves_no_file() {
         let dir = tempfile::tempdir().unwrap();
-        unpack(&archive("y.npy", 4096)[..2000], dir.path(), |_| Ok(())).unwrap_err();
-        assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+        let mut folder = OutFolder::clear(dir.path(), "job", &Inputs::default()).unwrap();
+        unpack(&archive("y.npy", 4096)[..2000], &mut folder, |_, _| Ok(())).unwrap_err();
+        let left = fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().file_name());
+        assert_eq!(Vec::from_iter(left), [".kernq-outputs"]);
     }
 }

@@ -4,8 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use kernq::Client;
-use kernq_config::{ClientSettings, folders, private};
+use kernq_config::{ClientSettings, LOCAL_CERT_FILE, Trust, folders, private};
 use kernq_jobs::api::Token;
 use url::Url;
 
@@ -23,18 +22,18 @@ pub struct LoginArgs {
 pub fn login(args: LoginArgs, flags: ClientSettings) -> Result<()> {
     let flags = ClientSettings { server: args.urls.clone(), ..flags };
     let connection = Connection::over(flags, ClientSettings::default())?;
-    let token = match connection.token("admin.token") {
-        Err(error) if error.is::<NoToken>() => ask_for_token()?,
-        token => token?,
+    let credentials = match connection.credentials("admin.token") {
+        Err(error) if error.is::<NoToken>() => connection.given(ask_for_token()?),
+        credentials => credentials?,
     };
-    let ca = connection.ca()?;
-    let client = Client::new(args.urls.clone(), &token, ca.as_deref())?;
-    let who: Token = client.get("/v1/whoami", NO_QUERY)?;
-    let saved = ClientSettings {
-        server: args.urls,
-        token_file: Some(save("token", token.as_bytes())?),
-        ca: ca.map(|pem| save("ca.pem", &pem)).transpose()?,
-    };
+    let who: Token = credentials.client(args.urls.clone())?.get("/v1/whoami", NO_QUERY)?;
+    let mut saved = ClientSettings { server: args.urls, ..ClientSettings::default() };
+    saved.token_file = Some(save("token", credentials.token.as_bytes())?);
+    match credentials.trust()? {
+        Trust::System => {}
+        Trust::Authorities(pem) => saved.ca = Some(save("ca.pem", &pem)?),
+        Trust::Local(pem) => saved.local_cert = Some(save(LOCAL_CERT_FILE, &pem)?),
+    }
     let file = save("client.toml", kernq_config::to_toml(&saved)?.as_bytes())?;
     show::note(&format!("logged in as {} ({}); saved in {}", who.user, who.role, file.display()));
     Ok(())

@@ -1,20 +1,20 @@
 //! Outputs as pictures, for `--png`.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter};
-use std::path::{Path, PathBuf};
+use std::io::BufReader;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use kernq_jobs::array;
 use kernq_jobs::dtype::DType;
 use png::ColorType;
 
+use crate::out_folder::OutFolder;
+
 /// Saves a `.npy` file of pixels as a `.png`, and leaves any other file alone.
-pub fn save_beside(npy: &Path) -> Result<Option<PathBuf>> {
-    if npy.extension().is_none_or(|ending| ending != "npy") {
-        return Ok(None);
-    }
-    let file = BufReader::new(File::open(npy)?);
+pub fn save_beside(folder: &mut OutFolder, name: &str) -> Result<Option<PathBuf>> {
+    let Some(stem) = name.strip_suffix(".npy") else { return Ok(None) };
+    let file = BufReader::new(File::open(folder.path(name))?);
     let Ok(pixels) = array::open(file, "output.npy", &array::Options::default()) else {
         return Ok(None);
     };
@@ -27,14 +27,14 @@ pub fn save_beside(npy: &Path) -> Result<Option<PathBuf>> {
         (DType::U8, &[height, width, 4]) => (height, width, ColorType::Rgba),
         _ => return Ok(None),
     };
-    let path = npy.with_extension("png");
-    let file = BufWriter::new(File::create(&path)?);
-    let mut encoder = png::Encoder::new(file, width.try_into()?, height.try_into()?);
-    encoder.set_color(colour);
-    let mut writer = encoder.write_header()?;
-    let mut rows = writer.stream_writer()?;
-    pixels.write_to(&mut rows)?;
-    rows.finish()?;
-    writer.finish()?;
+    let path = folder.save(&format!("{stem}.png"), |file| {
+        let mut encoder = png::Encoder::new(file, width.try_into()?, height.try_into()?);
+        encoder.set_color(colour);
+        let mut writer = encoder.write_header()?;
+        let mut rows = writer.stream_writer()?;
+        pixels.write_to(&mut rows)?;
+        rows.finish()?;
+        Ok(writer.finish()?)
+    })?;
     Ok(Some(path))
 }

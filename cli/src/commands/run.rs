@@ -1,7 +1,6 @@
 //! `kernq run`: from a job file to its outputs, in one step.
 
 use std::collections::HashSet;
-use std::io::Read;
 
 use anyhow::{Result, ensure};
 use kernq::Client;
@@ -9,12 +8,13 @@ use kernq_jobs::api::{JobStatus, Task};
 use kernq_jobs::task::{TaskIndex, TaskState};
 use serde::Serialize;
 
-use super::fetch::{self, SaveArgs};
+use super::fetch::{self, Known, SaveArgs};
 use super::serverless::{LocalArgs, Serverless};
 use super::{jobs, tasks};
 use crate::connection::Connection;
 use crate::exit::Exit;
 use crate::job_file::{JobArgs, JobFile};
+use crate::out_folder::Inputs;
 use crate::show::progress::Progress;
 use crate::show::{self, Format, text};
 use crate::signals;
@@ -77,8 +77,14 @@ fn run_on(
     args: &RunArgs,
     format: Format,
 ) -> Result<Exit> {
-    let id = file.submit(client)?.id;
+    let inputs = Inputs::within(&args.save.out, || file.inputs());
+    let known = Known { inputs, outputs: file.output_names() };
+    let submitted = file.submit(client)?;
+    let id = submitted.id;
     let interrupt = runtime.block_on(async { signals::shutdown() })?;
+    if file.has_outputs() {
+        fetch::make_way(&submitted, &args.save, &known)?;
+    }
     let mut progress = Progress::new();
     let job = jobs::follow(client, id, &mut progress, || interrupt.is_cancelled())?;
     let limit = (!format.json && !file.runs_on_each()).then_some(TASKS_SAMPLED);
@@ -88,8 +94,8 @@ fn run_on(
     }
     drop(progress);
     describe(client, &job)?;
-    if job.tasks.succeeded + job.tasks.failed > 0 && !interrupt.is_cancelled() {
-        fetch::save_at_any_rate(client, id, &args.save)?;
+    if file.has_outputs() && job.tasks.succeeded + job.tasks.failed > 0 {
+        fetch::save_at_any_rate(client, &job, &args.save, &known)?;
     }
     let exit = Exit::for_job(&job);
     format.report(&Finished { job, items }, |done| match file.runs_on_each() {
@@ -137,7 +143,10 @@ fn show_logs(
     let mut shown = HashSet::new();
     for task in tasks {
         let mut log = String::new();
-        tasks::open_log(client, job.id, task, false)?.read_to_string(&mut log)?;
+        tasks::read_log(client, job.id, task, false, |line| {
+            log.push_str(line);
+            Ok(())
+        })?;
         if !told.contains(log.trim()) && shown.insert(log.clone()) {
             let title = (job.tasks.total > 1).then(|| format!("log of task {task}:\n"));
             show::note(&(title.unwrap_or_default() + log.trim_end()));

@@ -11,7 +11,7 @@ use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::RoleArgs;
-use crate::connection::Connection;
+use crate::connection::{Connection, Credentials};
 use crate::files::read_token;
 use crate::{service, show, signals};
 
@@ -28,7 +28,8 @@ pub fn scheduler_settings(args: RoleArgs<SchedulerSettings>) -> Result<Scheduler
 
 pub fn agent(args: RoleArgs<AgentSettings>, flags: ClientSettings) -> Result<()> {
     let (settings, connection) = agent_settings(args, flags)?;
-    let token = connection.token("agent.token")?;
+    let Credentials { token, local_cert, ca } = connection.credentials("agent.token")?;
+    let settings = AgentSettings { local_cert, ca, ..settings };
     // Lanes have threads of their own, so this one only serves the link.
     until_stopped(Builder::new_current_thread(), async |shutdown| {
         kernq_agent::run(settings, token, shutdown, service::announce_ready).await
@@ -41,10 +42,10 @@ pub fn agent_settings(
 ) -> Result<(AgentSettings, Connection)> {
     let settings = AgentSettings { data: args.data, ..args.settings };
     let settings = with_config(settings, args.config.as_deref())?;
-    let AgentSettings { server, token_file, ca, .. } = settings.clone();
-    let connection = Connection::over(flags, ClientSettings { server, token_file, ca })?;
-    let (server, ca) = (connection.servers(), connection.settings.ca.clone());
-    Ok((AgentSettings { server, ca, ..settings }, connection))
+    let AgentSettings { server, token_file, ca, local_cert, .. } = settings.clone();
+    let connection =
+        Connection::over(flags, ClientSettings { server, token_file, ca, local_cert })?;
+    Ok((AgentSettings { server: connection.servers(), ..settings }, connection))
 }
 
 pub fn up(
@@ -71,8 +72,8 @@ pub async fn together(
     agent: AgentSettings,
     shutdown: CancellationToken,
 ) -> Result<()> {
-    let (url, ca) = scheduler.local_url();
-    let settings = AgentSettings { server: vec![url], ca, ..agent };
+    let (url, local_cert) = scheduler.local_url();
+    let settings = AgentSettings { server: vec![url], ca: None, local_cert, ..agent };
     let token_file = scheduler.agent_token_file();
     let agent_stopped = CancellationToken::new();
     let serving = scheduler.serve(agent_stopped.clone().cancelled_owned());

@@ -1,6 +1,7 @@
 //! A job file on this machine, with the files that it names.
 
 mod local;
+mod traffic;
 mod upload;
 
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! Gets a job's files to the scheduler: small ones with the job, others as blobs, each only once.
+//! Gets a job's files to the scheduler: a few small ones with the job, and the others as blobs,
+//! each only once. Small blobs travel in batches.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,9 +11,10 @@ use futures_util::stream;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kernq::Client;
 use kernq_jobs::Syntax;
+use kernq_jobs::api::{Digests, IDEMPOTENCY_KEY};
 use kernq_jobs::digest::{Digest, Hasher};
 use reqwest::blocking::multipart::{Form, Part};
-use reqwest::header::CONTENT_LENGTH;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Body, Method};
 
 use super::local::LocalFiles;
@@ -21,6 +23,10 @@ use super::local::LocalFiles;
 const ATTACHED_FILE_BYTES: u64 = 256 << 10;
 
 const ATTACHED_FILES: usize = 32;
+
+/// Together they keep a tar within what the scheduler takes.
+const BATCH_FILES: usize = 4096;
+const BATCH_BYTES: usize = 8 << 20;
 
 /// Large enough that a call to the system for each piece costs next to nothing.
 const PIECE_BYTES: usize = 256 << 10;
@@ -33,21 +39,27 @@ pub struct Attachments {
 
 impl Attachments {
     pub fn prepare(client: &Client, files: &LocalFiles, names: Vec<String>) -> Result<Self> {
-        let mut this = Self::default();
+        let (mut this, mut batch) = (Self::default(), Batch::default());
         for name in names {
             let path = files.path(&name);
-            let added = this.add(client, name, &path);
+            let added = this.add(client, name, &path, &mut batch);
             added.with_context(|| format!("can't send {}", path.display()))?;
+            if batch.contents.len() >= BATCH_FILES || batch.bytes >= BATCH_BYTES {
+                std::mem::take(&mut batch).upload(client)?;
+            }
         }
+        batch.upload(client)?;
         Ok(this)
     }
 
-    fn add(&mut self, client: &Client, name: String, path: &Path) -> Result<()> {
+    fn add(&mut self, client: &Client, name: String, path: &Path, batch: &mut Batch) -> Result<()> {
         let bytes = fs::metadata(path)?.len();
-        if bytes <= ATTACHED_FILE_BYTES && self.small.len() < ATTACHED_FILES && names_part(&name) {
+        if bytes > ATTACHED_FILE_BYTES {
+            self.blobs.insert(name, upload(client, path, bytes)?);
+        } else if self.small.len() < ATTACHED_FILES && names_part(&name) {
             self.small.push((name, fs::read(path)?));
         } else {
-            self.blobs.insert(name, upload(client, path, bytes)?);
+            self.blobs.insert(name, batch.add(fs::read(path)?));
         }
         Ok(())
     }
@@ -63,6 +75,48 @@ impl Attachments {
         self.small.iter().fold(form.text("blobs", blobs), |form, (name, contents)| {
             form.part(name.clone(), Part::bytes(contents.clone()))
         })
+    }
+}
+
+#[derive(Default)]
+struct Batch {
+    contents: BTreeMap<Digest, Vec<u8>>,
+    bytes: usize,
+}
+
+impl Batch {
+    fn add(&mut self, content: Vec<u8>) -> Digest {
+        let digest = Digest::of(&content);
+        self.bytes += content.len();
+        self.contents.insert(digest, content);
+        digest
+    }
+
+    /// Sends those that the scheduler lacks.
+    fn upload(self, client: &Client) -> Result<()> {
+        if self.contents.is_empty() {
+            return Ok(());
+        }
+        let all = Digests { digests: self.contents.keys().copied().collect() };
+        // A question changes nothing, and the key tells the client that it may be asked again.
+        let missing: Digests = client.json(Method::POST, "/v1/blobs/missing", |request| {
+            request.header(IDEMPOTENCY_KEY, "question").json(&all)
+        })?;
+        if missing.digests.is_empty() {
+            return Ok(());
+        }
+        let mut tar = tar::Builder::new(Vec::new());
+        for (digest, content) in missing.digests.iter().flat_map(|d| self.contents.get_key_value(d))
+        {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            tar.append_data(&mut header, digest.hex(), &content[..])?;
+        }
+        let tar = tar.into_inner()?;
+        let _: Digests = client.json(Method::PUT, "/v1/blobs", |request| {
+            request.header(CONTENT_TYPE, "application/x-tar").body(tar.clone())
+        })?;
+        Ok(())
     }
 }
 

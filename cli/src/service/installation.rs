@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use kernq_config::policy::Policy;
-use kernq_config::{AgentSettings, SchedulerSettings};
+use kernq_config::{AgentSettings, LOCAL_CERT_FILE, SchedulerSettings, Trust};
 use serde::Serialize;
 
 use super::{Role, Root, manager};
 use crate::connection::{Connection, NoToken};
 use crate::exit::Rejected;
-use crate::files::{read, read_token};
+use crate::files::read;
 use crate::show;
 
 /// Any of these shows that a folder holds an agent's data, a scheduler's, or a backup.
@@ -35,15 +35,20 @@ impl Installation {
     ) -> Result<Self> {
         kernq_agent::Options::new("", &settings)?;
         let mut this = Self::new(Role::Agent, &mut settings.data)?;
-        let local = root.locate(&manager::data_folder(Role::Scheduler).join("agent.token"));
-        let token = match connection.token("agent.token") {
-            Err(error) if error.is::<NoToken>() && connection.is_local() && local.exists() => {
-                read_token(&local)?
+        let credentials = match connection.credentials("agent.token") {
+            Err(error) if error.is::<NoToken>() => {
+                let service = root.locate(&manager::data_folder(Role::Scheduler));
+                connection.credentials_from(&service, "agent.token")?
             }
-            token => token?,
+            credentials => credentials?,
         };
-        settings.token_file = Some(this.add("agent.token", format!("{token}\n").into()));
-        settings.ca = connection.ca()?.map(|pem| this.add("ca.pem", pem));
+        let token = format!("{}\n", credentials.token);
+        settings.token_file = Some(this.add("agent.token", token.into()));
+        (settings.ca, settings.local_cert) = match credentials.trust()? {
+            Trust::System => (None, None),
+            Trust::Authorities(pem) => (Some(this.add("ca.pem", pem)), None),
+            Trust::Local(pem) => (None, Some(this.add(LOCAL_CERT_FILE, pem))),
+        };
         this.folders.extend(absolute(&mut settings.cache)?);
         this.readable = absolute(&mut settings.command_read)?;
         this.writable = absolute(&mut settings.command_write)?;

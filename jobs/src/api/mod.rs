@@ -33,6 +33,9 @@ pub const MAX_PAGE_ITEMS: u32 = 10_000;
 /// The request header that makes it safe to send a submission again.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
+/// The request header, `BYTES,CRC32`, that asks for the rest of a download. The reply repeats it.
+pub const RESUME: &str = "kernq-resume";
+
 /// One stretch of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
@@ -60,6 +63,13 @@ pub struct Blob {
     #[schema(value_type = String)]
     pub digest: crate::digest::Digest,
     pub bytes: u64,
+}
+
+/// Blobs, by their digests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Digests {
+    #[schema(value_type = Vec<String>)]
+    pub digests: Vec<crate::digest::Digest>,
 }
 
 /// Implements `Display` and `FromStr` for enums by the names that they have in JSON.

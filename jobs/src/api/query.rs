@@ -63,6 +63,10 @@ pub struct WaitQuery {
 pub struct LogQuery {
     /// Streams the log as it grows, until the task ends.
     pub follow: bool,
+    /// To go on after a cut: how many bytes of the log you have.
+    pub after: usize,
+    /// With `after`: the last 256 or so of those bytes, which find the place if the log has changed.
+    pub last: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]

@@ -50,7 +50,7 @@ class Client:
         job = Spec(spec)
         made = {job.fill(name): _blobs.ArrayPieces(a) for name, a in (arrays or {}).items()}
         files = {name: _blobs.FilePieces(path) for name, path in job.files().items()}
-        blobs = {name: _blobs.upload(self._http, data) for name, data in (files | made).items()}
+        blobs = _blobs.upload(self._http, {**files, **made})
         query = {"queue": queue, "priority": priority, "require": require}
         pairs = [(name, value) for name, value in query.items() if value is not None]
         pairs += [("set", f"{name}={_word(value)}") for name, value in (params or {}).items()]
@@ -83,7 +83,12 @@ class Client:
     def _post(self, job: Spec, blobs: dict[str, str], query: Sequence[tuple[str, object]]) -> Any:
         form = {"job": (job.file_name, job.document()), "blobs": (None, json.dumps(blobs))}
         headers = {"Idempotency-Key": str(uuid.uuid4())}
-        options = {"params": query, "files": form, "headers": headers, "timeout": 600}
+        options: dict[str, Any] = {
+            "params": query,
+            "files": form,
+            "headers": headers,
+            "timeout": 600,
+        }
         try:
             return self._http.request("POST", "/v1/jobs", **options).json()
         except InvalidJobError as error:

@@ -73,7 +73,7 @@ class Job:
     def file(self, name: str, task: int = 0) -> bytes:
         """The contents of a file that a command job kept."""
         path = f"{self._path}/tasks/{int(task)}/outputs/{quote(name, safe='')}"
-        return self._http.request("GET", path).content
+        return self._http.download(path)
 
     def stack(self, name: str) -> NDArray[Any]:
         """An output of every succeeded task, in task order, once the job has ended.
@@ -83,8 +83,8 @@ class Job:
         status = self.wait(check=False).status()
         if status["tasks"]["succeeded"] == 0:
             raise _failure(status)
-        reply = self._http.request("GET", f"{self._path}/outputs/{quote(name, safe='')}")
-        return np.asarray(np.load(io.BytesIO(reply.content)))
+        content = self._http.download(f"{self._path}/outputs/{quote(name, safe='')}")
+        return np.asarray(np.load(io.BytesIO(content)))
 
     def log(self, task: int = 0) -> str:
         """A task's build log and what it printed."""

@@ -25,6 +25,8 @@ class Settings:
     servers: list[str]
     token: str = field(repr=False)
     ca: StrPath | None
+    # If set, only the scheduler with this `local.pem` gets the token.
+    local_cert: StrPath | None
 
 
 def find(server: str | Sequence[str] | None, token: str | None, ca: StrPath | None) -> Settings:
@@ -35,12 +37,16 @@ def find(server: str | Sequence[str] | None, token: str | None, ca: StrPath | No
     # A saved token goes to the cluster that gave it, and to no other.
     if saved_servers and not set(saved_servers).issuperset(servers):
         saved = {}
-    token = token or os.environ.get("KERNQ_TOKEN") or _token_on_disk(saved, servers)
+    token, local_cert = token or os.environ.get("KERNQ_TOKEN"), saved.get("local-cert")
+    if not token:
+        token, own_cert = _token_on_disk(saved.get("token-file"), servers)
+        local_cert = local_cert or own_cert
     token = token.strip()
     # The HTTP library's own complaint would quote the token.
     if not (token.isascii() and token.isprintable()):
         raise UnauthorizedError("the token holds characters that no token has", 401)
-    return Settings(servers, token, ca or os.environ.get("KERNQ_CA") or saved.get("ca"))
+    ca = ca or os.environ.get("KERNQ_CA") or saved.get("ca")
+    return Settings(servers, token, ca, local_cert)
 
 
 def is_loopback(server: str) -> bool:
@@ -80,12 +86,17 @@ def _addresses(servers: str | Sequence[str]) -> list[str]:
     return addresses
 
 
-def _token_on_disk(saved: dict[str, Any], servers: list[str]) -> str:
-    file = saved.get("token-file")
-    if file is None and all(map(is_loopback, servers)):
-        folder = platformdirs.user_data_path("kernq", appauthor=False)
-        file = _own_folder(folder) / "scheduler/admin.token"
-    if file is None or not Path(file).exists():
+def _token_on_disk(saved: str | None, servers: list[str]) -> tuple[str, Path | None]:
+    """With the certificate of this user's own scheduler, if the token is that one's."""
+    folder = _own_folder(platformdirs.user_data_path("kernq", appauthor=False)) / "scheduler"
+    own = folder / "admin.token"
+    has_own = all(map(is_loopback, servers)) and own.exists()
+    if saved is None and has_own:
+        return _read(own), folder / "local.pem"
+    if saved is None or not Path(saved).exists():
         advice = "run `kernq login URL`, set KERNQ_TOKEN, or pass token="
         raise UnauthorizedError(f"no token for {servers[0]}: {advice}", 401)
-    return _read(Path(file))
+    token = _read(Path(saved))
+    is_plain = all(server.startswith("http://") for server in servers)
+    is_own = has_own and is_plain and token.strip() == _read(own).strip()
+    return token, folder / "local.pem" if is_own else None

@@ -4,20 +4,21 @@ use std::io;
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::StatusCode;
-use axum::response::Response;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use kernq_jobs::api::{Blob, BlobQuery, Role};
+use kernq_jobs::api::{Blob, BlobQuery, Digests, Role};
 use kernq_jobs::digest::Digest;
 
 use super::access::Caller;
 use super::body;
+use super::download::{self, BYTES, Start, StartHeaders};
 use super::extract::{Path, Query};
-use super::outputs::{BYTES, blob_body, file};
+use super::outputs::blob_content;
 use super::refusal::{Refused, Result};
-use crate::blobs::Owner;
-use crate::limits;
+use crate::blobs::{Batch, Owner};
+use crate::{limits, store};
 
 /// Upload a blob
 #[utoipa::path(
@@ -50,22 +51,68 @@ pub async fn head_blob(
     Path(digest): Path<Digest>,
     Query(query): Query<BlobQuery>,
 ) -> Result<Response> {
-    Ok(file(find(&caller, &query, digest).await?.bytes, Body::empty()))
+    let Blob { bytes, .. } = find(&caller, &query, digest).await?;
+    Ok(([(header::CONTENT_TYPE, BYTES)], [(header::CONTENT_LENGTH, bytes)]).into_response())
 }
 
 /// Download a blob
 #[utoipa::path(
     get, path = "/v1/blobs/{digest}", tag = "blobs", security(("token" = ["admin", "user", "agent"])),
-    params(("digest" = String, Path, pattern = "^sha256:[0-9a-f]{64}$"), BlobQuery),
+    params(("digest" = String, Path, pattern = "^sha256:[0-9a-f]{64}$"), BlobQuery, StartHeaders),
     responses((status = 200, description = "Its bytes", content_type = BYTES)),
 )]
 pub async fn get_blob(
     caller: Caller,
     Path(digest): Path<Digest>,
     Query(query): Query<BlobQuery>,
+    start: Start,
 ) -> Result<Response> {
     let Blob { bytes, .. } = find(&caller, &query, digest).await?;
-    Ok(file(bytes, blob_body(caller, Bytes::new(), digest).await?))
+    let content = blob_content(caller, Bytes::new(), digest).await?;
+    download::respond(start, BYTES, Some(bytes), content).await
+}
+
+/// Upload many small blobs
+///
+/// Each file of the tar becomes a blob. Their names don't matter.
+#[utoipa::path(
+    put, path = "/v1/blobs", tag = "blobs", security(("token" = ["admin", "user"])),
+    request_body(content_type = "application/x-tar"),
+    responses((status = 201, description = "They are on disk; in the tar's order", body = Digests)),
+)]
+pub async fn put_blobs(caller: Caller, body: Body) -> Result<(StatusCode, Json<Digests>)> {
+    let tar = body::whole(body, "a tar of blobs", limits::BATCH_BYTES).await?;
+    let unpacked = tokio::task::spawn_blocking(move || unpack(&tar)).await;
+    let (batch, digests) = (unpacked.map_err(store::Error::from)?)
+        .map_err(|error| Refused::bad_request(format!("unreadable tar: {error}")))?;
+    caller.hub.store.blobs().keep_all(&caller.token.user, batch).await?;
+    Ok((StatusCode::CREATED, Json(Digests { digests })))
+}
+
+fn unpack(tar: &Bytes) -> io::Result<(Batch, Vec<Digest>)> {
+    let (mut batch, mut digests) = (Batch::default(), Vec::new());
+    for entry in tar::Archive::new(&tar[..]).entries()? {
+        let entry = entry?;
+        if entry.header().entry_type().is_file() {
+            let rest = tar.get(entry.raw_file_position() as usize..).unwrap_or_default();
+            let content = rest.get(..entry.size() as usize).ok_or(io::ErrorKind::UnexpectedEof)?;
+            digests.push(batch.add(tar.slice_ref(content)));
+        }
+    }
+    Ok((batch, digests))
+}
+
+/// Ask which of these blobs you have not uploaded
+#[utoipa::path(
+    post, path = "/v1/blobs/missing", tag = "blobs", security(("token" = ["admin", "user"])),
+    request_body = Digests,
+    responses((status = 200, description = "The others are there, and stay for a while", body = Digests)),
+)]
+pub async fn list_missing_blobs(caller: Caller, body: Body) -> Result<Json<Digests>> {
+    let Digests { mut digests } = body::json_within(body, limits::BATCH_BYTES).await?;
+    let found = caller.hub.store.blobs().find_all(&caller.token.user, &digests).await?;
+    digests.retain(|digest| !found.contains_key(digest));
+    Ok(Json(Digests { digests }))
 }
 
 async fn find(caller: &Caller, query: &BlobQuery, digest: Digest) -> Result<Blob> {

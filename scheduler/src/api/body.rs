@@ -5,6 +5,7 @@ use std::io;
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
 use bytes::{Bytes, BytesMut};
+use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
@@ -14,6 +15,7 @@ use super::access::Caller;
 use super::refusal::{Refused, Result};
 use crate::limits;
 use crate::outputs::{self, Sink};
+use crate::store;
 
 /// Smaller pieces of a reply are joined up to this size.
 const PIECE_BYTES: usize = 256 << 10;
@@ -47,7 +49,11 @@ pub async fn whole(body: Body, what: &'static str, limit: u64) -> Result<Bytes> 
 }
 
 pub async fn json<T: DeserializeOwned>(body: Body) -> Result<T> {
-    let bytes = whole(body, "this request", limits::REQUEST_BYTES).await?;
+    json_within(body, limits::REQUEST_BYTES).await
+}
+
+pub async fn json_within<T: DeserializeOwned>(body: Body, limit: u64) -> Result<T> {
+    let bytes = whole(body, "this request", limit).await?;
     serde_json::from_slice(&bytes)
         .map_err(|error| Refused::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))
 }
@@ -94,6 +100,17 @@ pub fn streamed<F>(caller: Caller, write: impl FnOnce(Reply) -> F) -> Body
 where
     F: Future<Output = outputs::Result<Reply>> + Send + 'static,
 {
+    Body::from_stream(produced(caller, write).map_err(io::Error::other))
+}
+
+/// The pieces of a [`streamed`] body.
+pub fn produced<F>(
+    caller: Caller,
+    write: impl FnOnce(Reply) -> F,
+) -> BoxStream<'static, outputs::Result<Bytes>>
+where
+    F: Future<Output = outputs::Result<Reply>> + Send + 'static,
+{
     let (sender, mut receiver) = mpsc::channel(2);
     let writing = write(Reply { joined: BytesMut::new(), pieces: sender.clone() });
     let writer = tokio::spawn(async move {
@@ -105,9 +122,10 @@ where
         if let Err(outputs::Error::Store(error)) = &written {
             tracing::warn!(%error, "a download was broken off");
         }
-        written.map_err(io::Error::other)
+        written
     });
     let pieces = stream::poll_fn(move |cx| receiver.poll_recv(cx)).map(Ok);
-    let end = stream::once(async { writer.await?.map(|()| Bytes::new()) });
-    Body::from_stream(pieces.chain(end))
+    let end =
+        stream::once(async { writer.await.map_err(store::Error::from)?.map(|()| Bytes::new()) });
+    pieces.chain(end).boxed()
 }

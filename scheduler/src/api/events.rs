@@ -1,14 +1,26 @@
 //! The stream of server-sent events.
 
-use axum::http::HeaderMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
-use axum::response::sse::{self, KeepAlive, Sse};
-use futures_util::stream;
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use kernq_jobs::api::Role;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::access::Caller;
 use super::jobs;
-use crate::events::Event;
+use crate::events::{Entry, Event};
+
+/// After so long a silence, a comment keeps proxies from closing the stream.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// Bounds what is held for a client that doesn't read.
+const EVENTS_PER_PIECE: usize = 64;
 
 /// Follow what happens
 ///
@@ -24,53 +36,72 @@ pub async fn follow_events(caller: Caller, headers: HeaderMap) -> impl IntoRespo
     // Numbers start anew with each term, so an id names its term too.
     let term = format!("{}-{}-", caller.hub.store.id(), caller.hub.store.epoch());
     let last = headers.get("last-event-id").and_then(|id| id.to_str().ok());
-    let seen = last.and_then(|id| id.strip_prefix(&term)?.parse().ok());
-    let events = stream::unfold(Follower { caller, term, seen }, |mut follower| async {
-        let caller = follower.caller.clone();
-        let event = tokio::select! {
-            biased;
-            () = caller.lapse() => return None,
-            event = follower.next() => event,
-        };
-        Some((event, follower))
+    let until = caller.hub.events.latest();
+    let seen = last.and_then(|id| id.strip_prefix(&term)?.parse().ok()).filter(|it| *it <= until);
+    let lapsing = caller.clone();
+    let pieces = stream::unfold(Follower { caller, term, seen, until }, |mut follower| async {
+        let piece = timeout(KEEP_ALIVE, follower.next()).await;
+        Some((Ok::<_, Infallible>(piece.unwrap_or(Bytes::from_static(b":\n\n"))), follower))
     });
-    Sse::new(events).keep_alive(KeepAlive::default())
+    let headers =
+        [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
+    (headers, Body::from_stream(pieces.take_until(async move { lapsing.lapse().await })))
 }
 
 struct Follower {
     caller: Caller,
     term: String,
     seen: Option<u64>,
+    /// The latest event when its last turn came. It may read that far without waiting.
+    until: u64,
 }
 
 impl Follower {
-    async fn next(&mut self) -> Result<sse::Event, axum::Error> {
+    /// One or more events.
+    async fn next(&mut self) -> Bytes {
         let events = &self.caller.hub.events;
-        let (number, (name, data)) = loop {
-            if let Some(seen) = self.seen
-                && let Some(event) = events.after(seen).await
-            {
-                self.seen = Some(seen + 1);
-                let Some(shown) = self.show(event) else { continue };
-                break (seen + 1, shown);
+        while let Some(seen) = self.seen {
+            if seen == self.until {
+                events.turn(seen).await;
+                self.until = events.latest();
             }
-            break (*self.seen.insert(events.latest()), ("reset", json!({})));
-        };
-        sse::Event::default().id(format!("{}{number}", self.term)).event(name).json_data(data)
+            let Some(entries) = events.after(seen, EVENTS_PER_PIECE) else { break };
+            let mut piece = BytesMut::new();
+            for entry in entries.iter().filter(|entry| entry.number <= self.until) {
+                self.seen = Some(entry.number);
+                piece.extend_from_slice(self.text(entry));
+            }
+            if !piece.is_empty() {
+                return piece.freeze();
+            }
+        }
+        self.until = events.latest();
+        self.seen = Some(self.until);
+        self.write(self.until, "reset", &json!({}))
     }
 
-    /// `None` for what the caller may not see.
-    fn show(&self, event: Event) -> Option<(&'static str, Value)> {
+    /// Empty for what the caller may not see. It is written once, for all who follow.
+    fn text<'a>(&self, entry: &'a Entry) -> &'a [u8] {
         let caller = &self.caller;
-        Some(match event {
-            Event::Job(ref job) | Event::JobDeleted(ref job) if !caller.sees(job) => return None,
-            Event::Job(job) => ("job", json!(jobs::brief(caller, &job))),
-            Event::JobDeleted(job) => ("job_deleted", json!({ "id": job.id })),
-            Event::Node(name) => match caller.hub.node(&name) {
-                Some(node) => ("node", json!(node)),
-                None => ("node_forgotten", json!({ "name": name })),
-            },
-            Event::Policy => ("policy", json!({})),
+        if matches!(&entry.event, Event::Job(job) | Event::JobDeleted(job) if !caller.sees(job)) {
+            return &[];
+        }
+        let is_viewer = caller.token.role == Role::Viewer;
+        if is_viewer { &entry.text_for_viewers } else { &entry.text }.get_or_init(|| {
+            let (name, data) = match &entry.event {
+                Event::Job(job) => ("job", json!(jobs::brief(caller, job))),
+                Event::JobDeleted(job) => ("job_deleted", json!({ "id": job.id })),
+                Event::Node(name) => match caller.hub.node(name) {
+                    Some(node) => ("node", json!(node)),
+                    None => ("node_forgotten", json!({ "name": name })),
+                },
+                Event::Policy => ("policy", json!({})),
+            };
+            self.write(entry.number, name, &data)
         })
+    }
+
+    fn write(&self, number: u64, name: &str, data: &Value) -> Bytes {
+        format!("id: {}{number}\nevent: {name}\ndata: {data}\n\n", self.term).into()
     }
 }

@@ -9,24 +9,19 @@ use axum::body::Body;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{FromRequest, Multipart, Request};
 use bytes::{Bytes, BytesMut};
-use futures_util::future::BoxFuture;
-use futures_util::stream::{self, FuturesUnordered};
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::{Overrides, Syntax};
 
 use super::access::Caller;
 use super::body;
 use super::refusal::{Refused, Result};
-use crate::blobs::{Blobs, Owner};
+use crate::blobs::{Batch, Blobs, Owner};
 use crate::intake::Upload;
 use crate::limits;
-use crate::store;
 
-/// A file up to this size is read whole, and stored while the next ones come.
+/// A file up to this size is read whole, and stored together with others.
 const SMALL_FILE_BYTES: u64 = 256 << 10;
-
-const SMALL_FILES_AT_ONCE: usize = 16;
 
 /// How many small files stay in memory for the job's resolution.
 const FILES_AT_HAND: usize = 32;
@@ -39,16 +34,16 @@ pub async fn read(caller: &Caller, request: Request, overrides: Overrides) -> Re
     let mut multipart = open(request, unparsed.clone()).await?;
     let mut form = Form {
         blobs: caller.hub.store.blobs(),
-        owner: Owner::User(caller.token.user.clone()),
+        user: &caller.token.user,
         unparsed,
-        storing: FuturesUnordered::new(),
+        batch: Batch::default(),
         has_job: false,
         upload: Upload::new(Bytes::new(), Syntax::Toml, overrides),
     };
     while let Some(part) = multipart.next_field().await.map_err(malformed)? {
         form.take(part).await?;
     }
-    while form.storing.try_next().await?.is_some() {}
+    form.blobs.keep_all(form.user, form.batch).await?;
     if !form.has_job {
         return Err(Refused::bad_request("the form has no part named `job`"));
     }
@@ -74,16 +69,16 @@ fn malformed(error: MultipartError) -> Refused {
     ours.unwrap_or_else(|| Refused::bad_request(format!("unreadable form: {}", error.body_text())))
 }
 
-struct Form {
+struct Form<'a> {
     blobs: Blobs,
-    owner: Owner,
+    user: &'a str,
     unparsed: Arc<AtomicU64>,
-    storing: FuturesUnordered<BoxFuture<'static, store::Result<()>>>,
+    batch: Batch,
     has_job: bool,
     upload: Upload,
 }
 
-impl Form {
+impl Form<'_> {
     async fn take(&mut self, mut part: Field<'_>) -> Result<()> {
         let name = part.name().ok_or_else(|| Refused::bad_request("a part has no name"))?;
         match name.to_owned() {
@@ -134,19 +129,16 @@ impl Form {
             let rest = part.inspect(|_| unparsed.store(0, Ordering::Relaxed));
             let rest = rest.map_err(|error| io::Error::other(malformed(error)));
             let pieces = stream::iter([Ok(start)]).chain(rest);
-            return Ok(self.blobs.put(&self.owner, None, limits::BLOB_BYTES, pieces).await?.digest);
+            let owner = Owner::User(self.user.into());
+            return Ok(self.blobs.put(&owner, None, limits::BLOB_BYTES, pieces).await?.digest);
         }
-        let digest = Digest::of(&start);
+        let digest = self.batch.add(start.clone());
         if self.upload.at_hand.len() < FILES_AT_HAND {
-            self.upload.at_hand.insert(digest, start.clone());
+            self.upload.at_hand.insert(digest, start);
         }
-        if self.storing.len() >= SMALL_FILES_AT_ONCE {
-            self.storing.try_next().await?;
+        if self.batch.is_full() {
+            self.blobs.keep_all(self.user, std::mem::take(&mut self.batch)).await?;
         }
-        let (blobs, owner) = (self.blobs.clone(), self.owner.clone());
-        let pieces = stream::iter([Ok(start)]);
-        let put = async move { blobs.put(&owner, None, SMALL_FILE_BYTES, pieces).await.map(drop) };
-        self.storing.push(put.boxed());
         Ok(digest)
     }
 

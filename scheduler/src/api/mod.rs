@@ -4,6 +4,7 @@
 mod access;
 mod blobs;
 mod body;
+mod download;
 mod events;
 mod extract;
 mod fleet;
@@ -61,6 +62,8 @@ fn declared_routes() -> OpenApiRouter<Leader> {
         .routes(routes!(outputs::get_stacked_output))
         .routes(routes!(outputs::get_outputs))
         .routes(routes!(blobs::put_blob, blobs::head_blob, blobs::get_blob))
+        .routes(routes!(blobs::put_blobs))
+        .routes(routes!(blobs::list_missing_blobs))
         .routes(routes!(fleet::list_devices))
         .routes(routes!(fleet::list_nodes))
         .routes(routes!(fleet::list_spans))

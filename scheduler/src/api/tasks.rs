@@ -117,15 +117,14 @@ pub async fn get_log(
     caller.job(id).await?;
     let hub = caller.hub.clone();
     let text = [(header::CONTENT_TYPE, "text/plain; charset=utf-8")];
+    let mut cursor = LogCursor::after(query.after, &query.last);
     Ok(match stored_log(&hub, id, n).await? {
-        Some(log) => (text, log).into_response(),
+        Some(log) => (text, cursor.rest(&log).to_owned()).into_response(),
         None if query.follow => {
-            (text, body::streamed(caller, |reply| follow(hub, id, n, reply))).into_response()
+            (text, body::streamed(caller, move |reply| follow(hub, id, n, cursor, reply)))
+                .into_response()
         }
-        None => {
-            let log = hub.live_log(id, n, &mut LogCursor::default());
-            (text, log.unwrap_or_default()).into_response()
-        }
+        None => (text, hub.live_log(id, n, &mut cursor).unwrap_or_default()).into_response(),
     })
 }
 
@@ -133,9 +132,9 @@ async fn follow(
     hub: Arc<Hub>,
     id: JobId,
     n: TaskIndex,
+    mut cursor: LogCursor,
     mut reply: Reply,
 ) -> outputs::Result<Reply> {
-    let mut cursor = LogCursor::default();
     loop {
         if let Some(news) = hub.live_log(id, n, &mut cursor) {
             reply.put(news.into()).await?;

@@ -3,6 +3,9 @@
 //! A blob is synced before the database lists it. A digest is no password: a blob is found only
 //! for a user who has sent its content, or for a job that refers to it.
 
+mod batch;
+#[cfg(target_os = "linux")]
+mod bulk;
 mod collect;
 mod objects;
 mod read;
@@ -24,6 +27,7 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio::task::spawn_blocking;
 
+pub use self::batch::Batch;
 pub(crate) use self::objects::Objects;
 use self::spool::BUFFER_BYTES;
 pub use self::spool::Spool;

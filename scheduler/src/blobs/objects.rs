@@ -8,6 +8,7 @@
 //!
 //! An object appears whole and synced, and never changes.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -47,6 +48,7 @@ const MAX_PARTS: u64 = 10_000;
 const PARTS_IN_FLIGHT: usize = 2;
 
 const COPIES_IN_FLIGHT: usize = 8;
+const SMALL_BLOBS_IN_FLIGHT: usize = 32;
 
 pub struct Objects {
     store: Arc<dyn ObjectStore>,
@@ -158,6 +160,18 @@ impl Objects {
             Spooled::File(file) => self.upload(file.reopen()?, &key).await?,
         }
         Ok(())
+    }
+
+    pub(super) async fn put_blobs(&self, blobs: BTreeMap<Digest, Bytes>) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.root.is_some() && blobs.len() >= super::bulk::WORTH_IT_FROM {
+            let files = blobs.into_iter().filter_map(|(d, it)| Some((self.blob_path(d)?, it)));
+            let (files, spools, durable) = (files.collect(), self.spools.clone(), self.durable);
+            return Ok(spawn_blocking(move || super::bulk::write(files, &spools, durable)).await??);
+        }
+        let puts = futures_util::stream::iter(blobs)
+            .map(|(digest, content)| self.put_blob(digest, Spooled::Memory(content.into())));
+        puts.buffer_unordered(SMALL_BLOBS_IN_FLIGHT).try_collect().await
     }
 
     pub(super) async fn read_blob(&self, digest: Digest) -> Result<Option<BlobStream>> {

@@ -63,11 +63,17 @@ pub struct LogCursor {
 }
 
 impl LogCursor {
+    /// For a follower that has read `position` bytes, which ended in `last`.
+    pub fn after(position: usize, last: &str) -> Self {
+        Self { began: None, position, landmark: tail(last).into() }
+    }
+
     fn read(&mut self, log: &LiveLog) -> String {
-        if self.began != Some(log.began) {
-            *self = Self { began: Some(log.began), ..Self::default() };
-        }
-        let news = &log.text[self.position.saturating_sub(log.dropped)..];
+        // An agent sends a log again from its start on each new link.
+        let news = match self.began.replace(log.began) == Some(log.began) {
+            true => &log.text[self.position.saturating_sub(log.dropped)..],
+            false => self.rest(&log.text),
+        };
         self.position = log.dropped + log.text.len();
         self.landmark = tail(&[&self.landmark, tail(news)].concat()).into();
         news.into()

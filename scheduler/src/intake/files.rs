@@ -1,10 +1,10 @@
 //! The files that a job names, as the scheduler has them: its blobs, and other jobs' outputs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{Cursor, Read, Seek, Write};
 
 use bytes::{Bytes, BytesMut};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::Input;
@@ -13,24 +13,15 @@ use kernq_jobs::task::{JobId, TaskIndex};
 use kernq_jobs::{Files, array};
 
 use super::{Intake, recent};
-use crate::blobs::{Blobs, Owner, Spool};
+use crate::blobs::{Batch, Blobs, Owner, Spool};
 use crate::outputs::{self, Stack};
 use crate::store::{self, Content};
 
 /// Small outputs are packed into blobs of about this size, so a node fetches few that it won't use.
 const PACK_BYTES: u64 = 16 << 20;
 
-const LOOKUPS_AT_ONCE: usize = 8;
-
 /// The small files of a job that names no more than this are worth keeping at hand.
 const FEW_CLAIMS: usize = 32;
-
-/// What is behind a digest that a job names.
-enum Claim {
-    Unfounded,
-    /// With the contents, if they are small.
-    Founded(Option<Bytes>),
-}
 
 pub trait ReadSeek: Read + Seek {}
 
@@ -43,6 +34,8 @@ pub struct JobFiles<'a> {
     /// Only blobs that the user has a right to.
     names: BTreeMap<String, Digest>,
     at_hand: HashMap<Digest, Bytes>,
+    /// Small files that were decoded, and are not stored yet.
+    decoded: Batch,
     /// [`Files`] has only words for errors, and a full disk must not pass for a fault of the job.
     trouble: Option<store::Error>,
 }
@@ -54,7 +47,7 @@ impl<'a> JobFiles<'a> {
         at_hand: HashMap<Digest, Bytes>,
     ) -> Self {
         let (blobs, owner) = (intake.hub.store.blobs(), Owner::User(intake.user.clone()));
-        Self { intake, blobs, owner, names, at_hand, trouble: None }
+        Self { intake, blobs, owner, names, at_hand, decoded: Batch::default(), trouble: None }
     }
 
     /// Adds files that were uploaded before. A file that came with the job goes first.
@@ -63,49 +56,51 @@ impl<'a> JobFiles<'a> {
         claims: impl Iterator<Item = (String, Digest)>,
     ) -> store::Result<Vec<Fault>> {
         let claims: Vec<_> = claims.filter(|(name, _)| !self.names.contains_key(name)).collect();
-        let are_few = claims.len() <= FEW_CLAIMS;
-        let this = &*self;
-        let lookups = stream::iter(&claims).map(|(_, digest)| this.look_up(*digest, are_few));
-        let found: Vec<_> =
-            self.intake.runtime.block_on(lookups.buffered(LOOKUPS_AT_ONCE).try_collect())?;
+        let digests = claims.iter().map(|(_, digest)| *digest).collect();
+        let founded = self.intake.runtime.block_on(self.look_up(digests))?;
         let mut faults = Vec::new();
-        for ((name, digest), found) in claims.into_iter().zip(found) {
-            match found {
-                Claim::Unfounded if faults.len() >= MAX_FAULTS => {}
-                Claim::Unfounded => {
-                    let message =
-                        format!("`{name}` is not uploaded: PUT it at /v1/blobs/{digest} first");
-                    faults.push(Fault::new("blobs", message));
-                }
-                Claim::Founded(contents) => {
-                    self.names.insert(name, digest);
-                    self.at_hand.extend(contents.map(|contents| (digest, contents)));
-                }
+        for (name, digest) in claims {
+            if founded.contains(&digest) {
+                self.names.insert(name, digest);
+            } else if faults.len() < MAX_FAULTS {
+                let message =
+                    format!("`{name}` is not uploaded: PUT it at /v1/blobs/{digest} first");
+                faults.push(Fault::new("blobs", message));
             }
         }
         Ok(faults)
     }
 
-    async fn look_up(&self, digest: Digest, may_read: bool) -> store::Result<Claim> {
-        let recent = &self.intake.hub.recent_files.contents;
-        let key = (self.intake.user.clone(), digest);
-        if let Some(contents) = recent.get(&key) {
-            return Ok(Claim::Founded(Some(contents)));
+    /// Those of the blobs that the user has. Where there are few, it takes the small ones to hand.
+    async fn look_up(&mut self, digests: Vec<Digest>) -> store::Result<HashSet<Digest>> {
+        let (user, recent) = (&self.intake.user, &self.intake.hub.recent_files.contents);
+        let (are_few, mut unknown) = (digests.len() <= FEW_CLAIMS, Vec::new());
+        let mut founded = HashSet::new();
+        for digest in digests {
+            if let Some(contents) = recent.get(&(user.clone(), digest)) {
+                self.at_hand.insert(digest, contents);
+                founded.insert(digest);
+            } else {
+                unknown.push(digest);
+            }
         }
-        Ok(match self.blobs.find(&self.owner, digest).await? {
-            None => Claim::Unfounded,
-            Some(blob) if may_read && blob.bytes <= recent::FILE_BYTES => {
+        for (digest, bytes) in self.blobs.find_all(user, &unknown).await? {
+            if are_few && bytes <= recent::FILE_BYTES {
                 let contents: BytesMut = self.blobs.read(digest).await?.try_collect().await?;
                 let contents = contents.freeze();
-                recent.insert(key, contents.clone());
-                Claim::Founded(Some(contents))
+                recent.insert((user.clone(), digest), contents.clone());
+                self.at_hand.insert(digest, contents);
             }
-            Some(_) => Claim::Founded(None),
-        })
+            founded.insert(digest);
+        }
+        Ok(founded)
     }
 
+    /// Stores the last of the decoded files, and tells whether the store has failed at any point.
     pub fn check_store(&mut self) -> store::Result<()> {
-        self.trouble.take().map_or(Ok(()), Err)
+        self.trouble.take().map_or(Ok(()), Err)?;
+        let decoded = std::mem::take(&mut self.decoded);
+        self.intake.runtime.block_on(self.blobs.keep_all(&self.intake.user, decoded))
     }
 
     pub fn into_names(self) -> BTreeMap<String, Digest> {
@@ -247,7 +242,8 @@ impl Files for JobFiles<'_> {
             }
             let mut spool = self.blobs.spool();
             decoded.write_to(&mut spool)?;
-            let blob = self.intake.runtime.block_on(self.keep(spool))?;
+            let keeping = self.blobs.keep_with(&mut self.decoded, &self.intake.user, spool);
+            let blob = self.intake.runtime.block_on(keeping)?;
             Ok(Input { blob, offset: 0, layout })
         };
         decode().map_err(|error| self.blame(error))

@@ -1,5 +1,6 @@
 //! Accepts connections and serves HTTP on them, so that no client can starve another.
 
+mod authority;
 mod peers;
 mod stall;
 mod tls;
@@ -20,14 +21,14 @@ use kernq_config::SchedulerSettings;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::authority::CA_FILE;
 pub use self::peers::Peer;
 use self::peers::Peers;
 use self::stall::StallLimit;
-pub use self::tls::CA_FILE;
+use self::tls::Tls;
 use crate::limits;
 
 /// Room for a whole fleet that reconnects at once.
@@ -42,14 +43,14 @@ const TLS_HANDSHAKE: u8 = 22;
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    tls: Tls,
 }
 
 impl Listener {
     pub fn bind(settings: &SchedulerSettings, data: &Path) -> anyhow::Result<Self> {
         let address = settings.address();
         settings.check_tls().map_err(anyhow::Error::msg)?;
-        let tls = tls::acceptor(settings, data)?;
+        let tls = Tls::new(settings, data)?;
         crate::os::allow_many_connections();
         let socket = listen(address)
             .with_context(|| format!("can't listen on {address} (--listen chooses another)"))?;
@@ -61,7 +62,7 @@ impl Listener {
     }
 
     pub fn scheme(&self) -> &'static str {
-        if self.tls.is_some() { "https" } else { "http" }
+        if self.tls.is_required { "https" } else { "http" }
     }
 
     /// Serves until `stop`, and then for as long as it takes to answer the requests under way.
@@ -106,18 +107,21 @@ struct Connection {
 }
 
 impl Connection {
-    async fn run(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+    async fn run(self, stream: TcpStream, tls: Tls) {
         let peer = self.peer.clone();
         let serving = async {
             stream.set_nodelay(true)?;
-            let Some(tls) = tls else { return self.speak_http(StallLimit::new(stream)).await };
             let (deadline, mut first) = (Instant::now() + limits::HEAD_TIME, [0]);
-            timeout_at(deadline, stream.peek(&mut first)).await??;
+            let peeking = timeout_at(deadline, stream.peek(&mut first));
+            let Some(peeked) = self.stop.run_until_cancelled(peeking).await else { return Ok(()) };
+            peeked??;
             let stream = StallLimit::new(stream);
             if first == [TLS_HANDSHAKE] {
-                self.speak_http(timeout_at(deadline, tls.accept(stream)).await??).await
-            } else {
+                self.speak_http(timeout_at(deadline, tls.acceptor.accept(stream)).await??).await
+            } else if tls.is_required {
                 Self { router: crate::api::https_only(), ..self }.speak_http(stream).await
+            } else {
+                self.speak_http(stream).await
             }
         };
         tokio::select! {

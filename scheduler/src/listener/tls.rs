@@ -1,87 +1,104 @@
-//! The scheduler's certificate: the operator's own, or one that it makes.
+//! The scheduler's certificates: its public one if it has TLS, and the one that proves to clients
+//! on this machine that it owns its data folder.
 
-use std::fs;
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use kernq_config::{SchedulerSettings, private};
-use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
-};
+use kernq_config::{LOCAL_CERT_FILE, LOCAL_DOMAIN, SchedulerSettings, private};
+use rcgen::{CertificateParams, DnType, KeyPair};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
-/// What clients of `--tls-auto` trust, in the data folder.
-pub const CA_FILE: &str = "ca.pem";
-const CA_KEY_FILE: &str = "ca.key";
+use super::authority;
 
-type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+const LOCAL_KEY_FILE: &str = "local.key";
 
-pub fn acceptor(settings: &SchedulerSettings, data: &Path) -> anyhow::Result<Option<TlsAcceptor>> {
-    let (chain, key) = match (&settings.tls_cert, &settings.tls_key, &settings.tls_auto[..]) {
-        (None, None, []) => return Ok(None),
-        (Some(chain), Some(key), []) => read(chain, key)?,
-        (None, None, names) => {
-            issue(names, settings.address().ip(), data).context("can't make a certificate")?
+pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+#[derive(Clone)]
+pub struct Tls {
+    pub acceptor: TlsAcceptor,
+    /// Whether there is a public certificate, and so no plain HTTP.
+    pub is_required: bool,
+}
+
+impl Tls {
+    pub fn new(settings: &SchedulerSettings, data: &Path) -> anyhow::Result<Self> {
+        kernq_config::use_ring();
+        let provider = CryptoProvider::get_default().context("no cryptography is set up")?;
+        let load = |(chain, key): Identity| CertifiedKey::from_der(chain, key, provider);
+        let public = public(settings, data)?.map(load).transpose();
+        let public =
+            public.context("--tls-cert and --tls-key are not a certificate and its key")?;
+        // A run with no server has no client but itself, and holds its port for as long as it lasts.
+        let local = (!settings.serverless).then(|| anyhow::Ok(load(local(data)?)?));
+        let local = local.transpose().with_context(|| {
+            let file = data.join(LOCAL_CERT_FILE);
+            format!("can't set up {} (if it is removed, another is made)", file.display())
+        })?;
+        let is_required = public.is_some();
+        let by_name = ByName { public: public.map(Arc::new), local: local.map(Arc::new) };
+        let config = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(by_name));
+        Ok(Self { acceptor: Arc::new(config).into(), is_required })
+    }
+}
+
+#[derive(Debug)]
+struct ByName {
+    public: Option<Arc<CertifiedKey>>,
+    local: Option<Arc<CertifiedKey>>,
+}
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        match hello.server_name().and_then(|name| name.split_once('.')) {
+            Some((_, LOCAL_DOMAIN)) => self.local.clone(),
+            _ => self.public.clone(),
         }
+    }
+}
+
+fn public(settings: &SchedulerSettings, data: &Path) -> anyhow::Result<Option<Identity>> {
+    match (&settings.tls_cert, &settings.tls_key, &settings.tls_auto[..]) {
+        (None, None, []) => Ok(None),
+        (Some(chain), Some(key), []) => read(chain, key).map(Some),
+        (None, None, names) => authority::issue(names, settings.address().ip(), data)
+            .context("can't make a certificate")
+            .map(Some),
         _ => bail!("give --tls-auto, or --tls-cert and --tls-key, but not both"),
-    };
-    kernq_config::use_ring();
-    let provider = CryptoProvider::get_default().context("no cryptography is set up")?;
-    let config = ServerConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .context("--tls-cert and --tls-key are not a certificate and its key")?;
-    Ok(Some(Arc::new(config).into()))
+    }
+}
+
+/// It lasts, so that clients which are running know the scheduler again after a restart.
+fn local(data: &Path) -> anyhow::Result<Identity> {
+    let (cert_file, key_file) = (data.join(LOCAL_CERT_FILE), data.join(LOCAL_KEY_FILE));
+    if !cert_file.exists() || !key_file.exists() {
+        let mut params = CertificateParams::new([format!("*.{LOCAL_DOMAIN}")])?;
+        params.distinguished_name.push(DnType::CommonName, "kernq data folder");
+        let key = KeyPair::generate()?;
+        private::write_file(&key_file, key.serialize_pem().as_bytes())?;
+        private::write_file(&cert_file, params.self_signed(&key)?.pem().as_bytes())?;
+    }
+    read(&cert_file, &key_file)
 }
 
 fn read(chain: &Path, key: &Path) -> anyhow::Result<Identity> {
-    let certificates = CertificateDer::pem_file_iter(chain)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("can't read PEM certificates from {}", chain.display()))?;
     let key = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("can't read a PEM key from {}", key.display()))?;
-    Ok((certificates, key))
+    Ok((certificates(chain)?, key))
 }
 
-/// The certificate is new at each start, so its names can change. The authority lasts.
-fn issue(names: &[String], bound: IpAddr, data: &Path) -> anyhow::Result<Identity> {
-    if let Some(name) = names.iter().find(|name| ServerName::try_from(name.as_str()).is_err()) {
-        bail!(
-            "--tls-auto takes a host name or an IP address, with no scheme or port, not `{name}`"
-        );
-    }
-    let local = ["localhost", "127.0.0.1", "::1", &bound.to_string()].map(String::from);
-    let mut params = CertificateParams::new([names, &local].concat())?;
-    params.distinguished_name.push(DnType::CommonName, "kernq scheduler");
-    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    params.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
-    let certificate = params.signed_by(&key, &authority(data)?)?;
-    Ok((vec![certificate.into()], key.into()))
-}
-
-fn authority(data: &Path) -> anyhow::Result<Issuer<'static, KeyPair>> {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, "kernq authority");
-    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-
-    let (key_file, ca_file) = (data.join(CA_KEY_FILE), data.join(CA_FILE));
-    let is_new = !key_file.exists();
-    if is_new {
-        private::write_file(&key_file, KeyPair::generate()?.serialize_pem().as_bytes())?;
-    }
-    let key = KeyPair::from_pem(&fs::read_to_string(&key_file)?)?;
-    if is_new || !ca_file.exists() {
-        fs::write(ca_file, params.self_signed(&key)?.pem())?;
-    }
-    Ok(Issuer::new(params, key))
+pub fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_file_iter(file)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("can't read PEM certificates from {}", file.display()))
 }

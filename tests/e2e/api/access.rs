@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Ask, Client, column, scheduler_alone, sweep};
 
 /// Every route with the roles that may call it, written down apart from the server's own list.
-const ROUTES: [(&str, &str); 39] = [
+const ROUTES: [(&str, &str); 41] = [
     ("GET /healthz", "anyone"),
     ("GET /openapi.json", "anyone"),
     ("GET /metrics", "admin viewer"),
@@ -33,6 +33,8 @@ const ROUTES: [(&str, &str); 39] = [
     ("PUT /v1/blobs/{digest}", "admin user agent"),
     ("HEAD /v1/blobs/{digest}", "admin user agent"),
     ("GET /v1/blobs/{digest}", "admin user agent"),
+    ("PUT /v1/blobs", "admin user"),
+    ("POST /v1/blobs/missing", "admin user"),
     ("GET /v1/devices", "admin user viewer"),
     ("GET /v1/nodes", "admin user viewer"),
     ("GET /v1/timeline", "admin user viewer"),

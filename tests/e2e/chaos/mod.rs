@@ -57,8 +57,7 @@ fn run(servers: Option<Servers>, faults: u32, pace: Duration) {
     let seed = setting("KERNQ_TEST_SEED").unwrap_or(1);
     let logs = TempDir::with_prefix_in("chaos-", env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
     println!("seed {seed}; the history and logs are in {}", logs.display());
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    kernq_config::use_ring();
 
     let (history, mut rng) = (History::create(&logs.join("history")), Rng::with_seed(seed.into()));
     let mut fleet = Fleet::start(servers, &logs, &history);

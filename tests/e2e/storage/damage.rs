@@ -166,6 +166,7 @@ fn a_damaged_token_opens_nothing_unless_it_is_the_folders_own() {
     let request = serde_json::json!({ "user": "eve", "role": "admin" });
     let created = cluster.request(Method::POST, "/v1/tokens").json(&request).send().unwrap();
     let created: Value = created.json().unwrap();
+    until("it is in the admin log", || cluster.items("/v1/audit").len() == 6);
     cluster.scheduler.kill();
     execute(
         &cluster,
@@ -184,7 +185,7 @@ fn a_damaged_token_opens_nothing_unless_it_is_the_folders_own() {
     assert_eq!(Vec::from_iter(users), ["admin", "agent", "ada", "(damaged)"]);
     cluster.kernq(&["token", "revoke", &created["id"].to_string()]).ok();
     assert_eq!(ids(cluster.items("/v1/tokens")), [1, 2, 3]);
-    assert_eq!(cluster.items("/v1/audit").len(), 7);
+    until("the admin log goes on", || cluster.items("/v1/audit").len() == 7);
 }
 
 #[test]
