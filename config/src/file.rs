@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use kernq_jobs::document::{self, Syntax};
+use kernq_jobs::fault::Fault;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::{Table, Value};
@@ -12,6 +14,8 @@ use crate::{AgentSettings, SchedulerSettings};
 pub enum SettingsError {
     #[error("can't read {0}: {1}")]
     Unreadable(PathBuf, std::io::Error),
+    #[error("{}: {}", .0.display(), .1.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "))]
+    Faults(PathBuf, Vec<Fault>),
     #[error("{0}: {1}")]
     Malformed(PathBuf, toml::de::Error),
     #[error("a setting can't be written as TOML: {0}")]
@@ -44,8 +48,8 @@ pub fn both_over_file(
 
 fn read<S: DeserializeOwned>(path: &Path) -> Result<S, SettingsError> {
     let bytes = std::fs::read(path).map_err(|e| SettingsError::Unreadable(path.into(), e))?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    toml::from_str(&text).map_err(|error| SettingsError::Malformed(path.into(), error))
+    document::read(&bytes, Syntax::Toml, |_, _| {})
+        .map_err(|faults| SettingsError::Faults(path.into(), faults))
 }
 
 fn overlay<S>(flags: &S, file: &S, path: &Path) -> Result<S, SettingsError>
@@ -111,6 +115,23 @@ mod tests {
     fn a_wrong_key_is_named_with_its_line() {
         let error = read(&AgentSettings::default(), "\nnmae = 'a'").unwrap_err().to_string();
         assert!(error.contains("line 2") && error.contains("nmae"), "{error}");
+    }
+
+    #[test]
+    fn a_file_is_read_as_a_job_would_be() {
+        let read = |bytes: &[u8]| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            over_file(&AgentSettings::default(), file.path()).map_err(|error| error.to_string())
+        };
+        assert!(read(b"name = 'a'\rallow-commands = true\r").unwrap().allow_commands);
+        for (bytes, cause) in [
+            (&b"label = 'room=b\xfcro'"[..], "not UTF-8"),
+            (b"name =\xc2\xa0'a'", "no-break space"),
+            (b"```toml\nname = 'a'\n```", "Markdown fence"),
+        ] {
+            assert!(read(bytes).unwrap_err().contains(cause), "{cause}");
+        }
     }
 
     #[test]

@@ -24,4 +24,4 @@ mod testing;
 
 pub use document::Syntax;
 pub use plan::Plan;
-pub use resolve::{Files, Overrides, Submission, parse, resolve};
+pub use resolve::{Files, Overrides, Submission, parse, resolve, resolve_accepted};

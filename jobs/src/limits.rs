@@ -55,3 +55,6 @@ pub const MAX_RETRIES: u32 = 100;
 
 /// For `runs` and for `warmup`.
 pub const MAX_MEASURED_RUNS: u32 = 100_000;
+
+/// The buffers of one task together. It is all that 48 bits can address, and no device has as much.
+pub const MAX_TASK_BYTES: u64 = 1 << 48;

@@ -108,6 +108,19 @@ def test_a_tuning_job_shows_its_matrix_and_a_failed_one_its_log(page, client, ex
     expect(page.locator("[data-key='Log']")).to_contain_text("oops")
 
 
+def test_a_point_with_no_kernel_time_is_not_the_best(page, client):
+    spec = {
+        "sweep": {"n": [0, 64]},
+        "measure": {"runs": 2},
+        "opencl": {"code": "kernel void k(global int *y) { y[get_global_id(0)] = 1; }"},
+        "buffers": {"y": {"dtype": "i32", "shape": [64]}},
+        "steps": [{"kernel": "k", "global": ["n"], "args": ["y"]}],
+    }
+    page.goto(f"/#/jobs/{client.submit(spec).wait().id}")
+    rows = page.locator("[data-key='Tuning matrix'] tbody tr")
+    expect(rows.filter(has_text="best")).to_contain_text("n=64")
+
+
 def test_a_policy_is_checked_as_typed_and_reviewed_before_it_applies(page, client):
     client.submit(RAMP).wait()
     page.get_by_role("link", name="Policy").click()

@@ -33,9 +33,3 @@ export const params = (values) =>
   Object.entries(values)
     .map(([name, value]) => `${name}=${value}`)
     .join(" ");
-
-/** How long a job has run, in seconds. */
-export function elapsed({ started_at, finished_at }) {
-  if (!started_at) return null;
-  return Math.max(0, new Date(finished_at ?? Date.now()) - new Date(started_at)) / 1000;
-}

@@ -50,7 +50,7 @@ function buttons(job) {
 const overview = (job) => [
   tiles([
     ["Tasks", progress(job.tasks)],
-    ["Time", format.seconds(format.elapsed(job))],
+    ["Time", format.seconds(job.elapsed_seconds)],
     job.finished_at ? ["Finished", format.moment(job.finished_at)] : ["Time left", format.seconds(job.seconds_left)],
     ["User and queue", `${job.user} · ${job.queue}`],
   ]),
@@ -73,7 +73,7 @@ function taskTable(id, tasks) {
     [h("code", format.params(task.params)), task.error && h("div.dim", `${task.error.kind}: ${task.error.message.split("\n")[0]}`)],
     h("code", task.device ?? "–"),
     task.backend ?? "–",
-    format.seconds(task.timing?.kernel_seconds),
+    format.seconds(task.timing?.kernel_seconds || null),
     format.seconds(task.timing?.total_seconds),
   ];
   const titles = ["Task", "State", "Params", "Device", "Backend", ">Kernel", ">Total"];

@@ -27,7 +27,7 @@ const row = (job) => [
   job.queue,
   badge(job.state),
   progress(job.tasks),
-  format.seconds(format.elapsed(job)),
+  format.seconds(job.elapsed_seconds),
   format.seconds(job.seconds_left),
   format.moment(job.submitted_at),
 ];

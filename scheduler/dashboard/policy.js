@@ -44,7 +44,8 @@ function foot(editor, text) {
   const isChanged = text !== editor.applied;
   const contents = summary && `strategy ${summary.strategy}, ${plural(summary.rules.length, "rule")}, ${plural(summary.queues.length, "queue")}`;
   const verdict = summary ? h("span.good", `${isChanged ? "No faults" : "In force"}: ${contents}`) : h("span.dim", "Checking…");
-  const status = refusal ? faults(refusal) : verdict;
+  const warnings = summary?.warnings.map(({ line, message }) => h("p.warning", `Line ${line}: ${message}`));
+  const status = refusal ? faults(refusal) : [verdict, warnings];
   const replay = async () => {
     editor.replay = { text, ...(await send("POST", "policy/diff", text)) };
   };

@@ -10,7 +10,8 @@ const MATRIX_ROWS = 64;
 const target = (task) => `${task.model} · ${task.backend}`;
 const time = (task) => task.timing.kernel_seconds;
 const least = (tasks) => Math.min(...tasks.map(time));
-const succeeded = (tasks) => tasks.filter(({ state }) => state === "succeeded");
+// A time of 0 says that no kernel was timed, so it can't be the best.
+const timed = (tasks) => tasks.filter((task) => task.state === "succeeded" && time(task) > 0);
 
 /** `view.axis` keeps the reader's choice of parameter. */
 export function tuningCards(tasks, total, view) {
@@ -18,7 +19,7 @@ export function tuningCards(tasks, total, view) {
   const varies = (name) => tasks.some((task) => task.params[name] !== tasks[0].params[name]);
   const axes = Object.keys(tasks[0]?.params ?? {}).filter(varies);
   const note = total > tasks.length && h("span.dim", `The first ${format.plural(tasks.length, "task")}`);
-  return [matrix(ran, axes), timeChart(succeeded(ran), axes, view, note)];
+  return [matrix(ran, axes), timeChart(timed(ran), axes, view, note)];
 }
 
 /** Shown where points were measured, or ran on several targets each. */
@@ -26,8 +27,8 @@ function matrix(tasks, axes) {
   const point = (task) => axes.map((axis) => `${axis}=${task.params[axis]}`).join(" ");
   const points = Map.groupBy(tasks, point);
   if (points.size === tasks.length && !tasks.some((task) => task.timing.kernel_min_seconds)) return null;
-  const targets = [...Map.groupBy(tasks, target)].map(([name, own]) => ({ name, best: least(succeeded(own)) }));
-  const fastestFirst = [...points].sort(([, a], [, b]) => least(succeeded(a)) - least(succeeded(b)));
+  const targets = [...Map.groupBy(tasks, target)].map(([name, own]) => ({ name, best: least(timed(own)) }));
+  const fastestFirst = [...points].sort(([, a], [, b]) => least(timed(a)) - least(timed(b)));
   const rows = fastestFirst.slice(0, MATRIX_ROWS).map(([name, own]) => [
     h("code", name || "the job"),
     ...targets.map(({ name, best }) => cell(own.filter((task) => target(task) === name), best)),
@@ -39,9 +40,9 @@ function matrix(tasks, axes) {
 function cell(tasks, best) {
   const bad = tasks.find(({ state }) => state !== "succeeded");
   if (bad) return [badge(bad.state), h("span.dim.beside", bad.error?.kind ?? "")];
-  if (!tasks.length) return "–";
-  const own = least(tasks);
-  const bar = h("span.fill", { style: { width: `${(100 * best) / own || 100}%` } });
+  if (!timed(tasks).length) return "–";
+  const own = least(timed(tasks));
+  const bar = h("span.fill", { style: { width: `${(100 * best) / own}%` } });
   return h(`div.speed${own === best ? ".best" : ""}`, bar, h("span", format.seconds(own), own === best && " · best"));
 }
 

@@ -44,6 +44,9 @@ impl PolicyFile {
             };
             match self.judge(reading) {
                 Some(Ok(policy)) => {
+                    for warning in policy.unknown_labels(&hub.node_labels()) {
+                        tracing::warn!("{}: {warning}", self.path.display());
+                    }
                     hub.set_policy(Arc::new(policy));
                     hub.audit("(file)", &format!("applied the policy {}", self.path.display()));
                 }

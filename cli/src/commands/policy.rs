@@ -16,7 +16,7 @@ use crate::show::{self, Format, text};
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
-    /// Look for mistakes in a policy file; no scheduler is needed
+    /// Look for mistakes in a policy file; a scheduler is needed only to check labels
     Check { file: PathBuf },
     /// Print the policy in force
     Show,
@@ -35,14 +35,23 @@ pub fn run(
         PolicyCommand::Check { file } => {
             let text = read(&file)?;
             let policy = Policy::parse(&text).map_err(|f| Rejected::new(&f, &file, &text))?;
-            format.report(&policy.summary(), |check| format!("no faults: {}", contents(check)))
+            let mut check = policy.summary();
+            if policy.names_node_labels() {
+                match client().and_then(|it| send(&it, Method::POST, "/v1/policy/check", &file)) {
+                    Ok(against_nodes) => check = against_nodes,
+                    Err(error) => show::note(&format!("note: labels were not checked: {error:#}")),
+                }
+            }
+            show::warnings(&file, &check.warnings);
+            format.report(&check, |check| format!("no faults: {}", contents(check)))
         }
         PolicyCommand::Show => {
             let policy = client()?.send(Method::GET, "/v1/policy", |request| request)?.text()?;
             format.report(&policy, |policy| text::plain_lines(policy))
         }
         PolicyCommand::Apply { file } => {
-            let applied = send(&client()?, Method::PUT, "/v1/policy", &file)?;
+            let applied: PolicyCheck = send(&client()?, Method::PUT, "/v1/policy", &file)?;
+            show::warnings(&file, &applied.warnings);
             format.report(&applied, |check| format!("applied: {}", contents(check)))
         }
         PolicyCommand::Diff { file } => {
@@ -66,7 +75,7 @@ fn send<T: DeserializeOwned>(
 fn contents(check: &PolicyCheck) -> String {
     let rules = text::count(check.rules.len() as u64, "rule");
     let queues = text::count(check.queues.len() as u64, "queue");
-    format!("strategy {}, {rules}, {queues}", check.strategy)
+    format!("strategy {}, {rules}, {queues}, spare_display {}", check.strategy, check.spare_display)
 }
 
 fn diff(diff: &PolicyDiff) -> String {

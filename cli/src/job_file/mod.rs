@@ -86,20 +86,20 @@ impl JobFile {
         let mut files = self.files();
         let (mut tasks, mut warnings) = (None, Vec::new());
         if self.submission.reads_jobs() || !self.submission.spec.blobs.is_empty() {
-            self.submission.file_names(&mut files).map_err(|faults| self.reject(&faults))?;
+            self.submission.check_unresolved(&mut files).map_err(|faults| self.reject(&faults))?;
         } else {
             let resolved = kernq_jobs::resolve(&self.submission, &mut files);
             let (_, plan) = resolved.map_err(|faults| self.reject(&faults))?;
             tasks = Some(plan.task_count().into());
             warnings = self.submission.locate(plan.warnings());
         }
-        self.warn(&warnings);
+        show::warnings(&self.path, &warnings);
         Ok(JobCheck { name: self.submission.outline().name, tasks, warnings })
     }
 
     pub fn submit(&self, client: &Client) -> Result<JobStatus> {
         let job: JobStatus = self.post(client, "/v1/jobs")?;
-        self.warn(&job.warnings);
+        show::warnings(&self.path, &job.warnings);
         Ok(job)
     }
 
@@ -120,13 +120,6 @@ impl JobFile {
                     .multipart(form)
             })
             .map_err(|error| Rejected::by_server(error, &self.path, &self.text))
-    }
-
-    fn warn(&self, warnings: &[Fault]) {
-        for warning in warnings {
-            let line = warning.line.map(|line| format!(":{line}")).unwrap_or_default();
-            show::note(&format!("warning: {}{line}: {}", self.path.display(), warning.message));
-        }
     }
 
     fn files(&self) -> LocalFiles<'_> {

@@ -1,7 +1,6 @@
 //! Jobs, for people.
 
 use indicatif::HumanCount;
-use jiff::Timestamp;
 use kernq_jobs::api::{Explanation, JobStatus, TaskCounts};
 
 use super::table;
@@ -17,7 +16,7 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
             job.state.to_string(),
             format!("{}/{}", job.tasks.ended(), job.tasks.total),
             time(job.submitted_at),
-            or_dash(elapsed(job).map(seconds)),
+            or_dash(job.elapsed_seconds.map(seconds)),
         ]
     };
     let header = ["ID", "NAME", "USER", "QUEUE", "STATE", "TASKS", "SUBMITTED", "TIME"];
@@ -32,7 +31,7 @@ pub fn status(job: &JobStatus) -> String {
         ("waiting", job.waiting.clone().unwrap_or_default()),
         ("tasks", counts(&job.tasks)),
         ("running on", list(&job.devices, ", ")),
-        ("time", elapsed(job).map(seconds).unwrap_or_default()),
+        ("time", job.elapsed_seconds.map(seconds).unwrap_or_default()),
         ("time left", job.seconds_left.map(seconds).unwrap_or_default()),
         ("user", job.user.clone()),
         ("queue", format!("{}, priority {}", job.queue, job.priority)),
@@ -49,7 +48,7 @@ pub fn status(job: &JobStatus) -> String {
 
 /// How a job ended, in one line.
 pub fn ending(job: &JobStatus) -> String {
-    let time = elapsed(job).map(|time| format!(" in {}", seconds(time))).unwrap_or_default();
+    let time = job.elapsed_seconds.map(|time| format!(" in {}", seconds(time))).unwrap_or_default();
     format!("job {} ({}) {}{time}: {}", job.id, plain(&job.name), job.state, counts(&job.tasks))
 }
 
@@ -74,9 +73,4 @@ fn counts(tasks: &TaskCounts) -> String {
     let states = states.iter().filter(|(number, _)| *number > 0);
     let parts = states.map(|(number, state)| format!(", {} {state}", HumanCount(*number)));
     count(tasks.total, "task") + &list(parts, "")
-}
-
-fn elapsed(job: &JobStatus) -> Option<f64> {
-    let end = job.finished_at.unwrap_or_else(Timestamp::now);
-    Some(end.duration_since(job.started_at?).as_secs_f64().max(0.0))
 }

@@ -57,6 +57,7 @@ fn cell(task: &Task) -> String {
     match (&task.error, kernel_seconds(task)) {
         (_, Some(time)) => format!("ok {}", seconds(time)),
         (Some(error), _) => format!("{}: {}", task.state, error.kind),
+        (None, None) if task.state == TaskState::Succeeded => "ok".into(),
         (None, None) => task.state.to_string(),
     }
 }
@@ -79,5 +80,5 @@ fn summary((model, backend): &(String, String), tasks: &[&Task]) -> Vec<String> 
 }
 
 fn kernel_seconds(task: &Task) -> Option<f64> {
-    task.timing.filter(|_| task.state == TaskState::Succeeded).map(|timing| timing.kernel_seconds)
+    task.kernel_seconds().filter(|_| task.state == TaskState::Succeeded)
 }

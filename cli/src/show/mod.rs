@@ -39,6 +39,14 @@ pub fn note(message: &str) {
     let _ = writeln!(io::stderr(), "{}", text::plain_lines(message));
 }
 
+/// Each on a line of standard error, with its place in the user's file.
+pub fn warnings(file: &std::path::Path, warnings: &[kernq_jobs::fault::Fault]) {
+    for warning in warnings {
+        let line = warning.line.map(|line| format!(":{line}")).unwrap_or_default();
+        note(&format!("warning: {}{line}: {}", file.display(), warning.message));
+    }
+}
+
 /// A table with no borders, fitted to the terminal. A column named `STATE` is coloured.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();

@@ -24,6 +24,9 @@ pub fn tasks(tasks: &[Task]) -> String {
 }
 
 pub fn best(tasks: &[Task]) -> String {
+    if tasks.is_empty() {
+        return "nothing to rank: no task has succeeded with a kernel time".into();
+    }
     let row = |task: &Task| {
         let (model, backend) = (or_dash(task.model.as_ref()), or_dash(task.backend));
         vec![model, backend, kernel_time(task), task.index.to_string(), params(&task.params)]
@@ -36,7 +39,7 @@ pub fn params(params: &Params) -> String {
 }
 
 fn kernel_time(task: &Task) -> String {
-    or_dash(task.timing.map(|timing| seconds(timing.kernel_seconds)))
+    or_dash(task.kernel_seconds().map(seconds))
 }
 
 const CSV_COLUMNS: [&str; 16] = [

@@ -18,6 +18,10 @@ use super::{DEFAULT_QUEUE, Policy, Rule};
 /// Each new kind of job is tested against every rule, for every kind of device.
 const MAX_RULES: usize = 1000;
 
+/// A Windows service can't always tell which GPU has the display, so there each one may.
+const DRIVES_A_DISPLAY: &str =
+    "device.display || (node.os == 'windows' && device.kind == 'gpu' && !device.display_known)";
+
 /// Where kernq may run a job, and whose job goes first.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +35,9 @@ pub(super) struct PolicyFile {
     backends: Vec<Backend>,
     /// The zone of `now`, such as "Europe/Oslo". By default, the scheduler's.
     timezone: Option<String>,
+    /// What becomes of a GPU that drives a display, whose screen a long kernel would freeze.
+    #[serde(default)]
+    spare_display: SpareDisplay,
     /// All of them apply, in no order.
     #[serde(default)]
     rules: Vec<RuleFile>,
@@ -49,6 +56,32 @@ pub enum Strategy {
     Spread,
     /// A lane on the node with the most busy devices.
     Pack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SpareDisplay {
+    /// It gets only the jobs that no other device in service could run.
+    #[default]
+    Avoid,
+    /// It gets no jobs.
+    Deny,
+    /// It is a device like any other.
+    Off,
+}
+
+impl SpareDisplay {
+    /// The rule that it stands for.
+    fn rule(self) -> Option<Rule> {
+        let action = match self {
+            Self::Avoid => Action::Avoid,
+            Self::Deny => Action::Deny,
+            Self::Off => return None,
+        };
+        let when =
+            Predicate::compile(DRIVES_A_DISPLAY).expect("every test of a policy compiles it");
+        Some(Rule { name: "spare_display".into(), when, action, weight: 1.0 })
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -109,6 +142,12 @@ impl fmt::Display for Strategy {
     }
 }
 
+impl fmt::Display for SpareDisplay {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 fn cuda_first() -> Vec<Backend> {
     vec![Backend::Cuda, Backend::Opencl]
 }
@@ -130,10 +169,12 @@ pub(super) fn read(bytes: &[u8]) -> Result<Policy, Vec<Fault>> {
         check_backends(&file.backends, faults);
         file.queues.iter().for_each(|(name, queue)| check_queue(name, queue, faults));
     })?;
-    let mut queues = file.queues;
+    let PolicyFile { strategy, backends, spare_display, mut queues, .. } = file;
+    let written_rules = rules.len();
+    rules.extend(spare_display.rule());
     queues.entry(DEFAULT_QUEUE.to_owned()).or_default();
     let text = document::text(bytes).into_owned();
-    Ok(Policy { strategy: file.strategy, rules, queues, timezone, backends: file.backends, text })
+    Ok(Policy { strategy, rules, queues, timezone, spare_display, written_rules, backends, text })
 }
 
 fn compile_rules(rules: &[RuleFile], faults: &mut Vec<Fault>) -> Vec<Rule> {

@@ -3,6 +3,7 @@
 //! [`Policy::parse`] is the only way to one, so a policy in hand has no faults.
 
 mod file;
+mod labels;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +19,7 @@ use kernq_jobs::expr::placement::Predicate;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::DEFAULT_TIMEOUT;
 
-pub use file::{Action, Queue, Strategy};
+pub use file::{Action, Queue, SpareDisplay, Strategy};
 
 /// The queue that every policy has.
 pub const DEFAULT_QUEUE: &str = "default";
@@ -28,10 +29,13 @@ const BUILT_IN: &str = include_str!("../../policy.toml");
 #[derive(Debug)]
 pub struct Policy {
     pub strategy: Strategy,
+    /// Those of the file, and then the one that `spare_display` stands for.
     pub rules: Vec<Rule>,
     pub queues: BTreeMap<String, Queue>,
     /// Where there is none, `now` is in the scheduler's own.
     pub timezone: Option<TimeZone>,
+    spare_display: SpareDisplay,
+    written_rules: usize,
     backends: Vec<Backend>,
     text: String,
 }
@@ -60,11 +64,15 @@ impl Policy {
         &self.text
     }
 
+    /// Without warnings, which only the fleet can show.
     pub fn summary(&self) -> PolicyCheck {
+        let written = &self.rules[..self.written_rules];
         PolicyCheck {
             strategy: self.strategy.to_string(),
-            rules: self.rules.iter().map(|rule| rule.name.clone()).collect(),
+            spare_display: self.spare_display.to_string(),
+            rules: written.iter().map(|rule| rule.name.clone()).collect(),
             queues: self.queues.keys().cloned().collect(),
+            warnings: Vec::new(),
         }
     }
 

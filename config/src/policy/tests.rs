@@ -135,15 +135,16 @@ fn a_queue_admits_by_user_and_timeout() {
 
 #[test]
 fn the_shipped_and_documented_policies_have_no_faults() {
-    assert_eq!(Policy::built_in().summary().rules, ["keep the desktop responsive"]);
     let files = fs::read_dir(root().join("config/policies")).unwrap();
     let mut texts: Vec<_> = files.map(|f| fs::read_to_string(f.unwrap().path()).unwrap()).collect();
     let manual = fs::read_to_string(root().join("docs/policy.md")).unwrap();
     let blocks = manual.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());
     texts.extend(blocks.map(str::to_owned));
-    assert!(texts.len() > 4);
+    texts.push(Policy::built_in().text().to_owned());
+    assert!(texts.len() > 5);
     for text in texts {
-        assert_eq!(Policy::parse(text.as_bytes()).err(), None, "{text}");
+        let spared = Policy::parse(text.as_bytes()).map(|policy| policy.spare_display);
+        assert!(matches!(spared, Ok(SpareDisplay::Avoid | SpareDisplay::Deny)), "{spared:?}{text}");
     }
 }
 

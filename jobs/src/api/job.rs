@@ -32,10 +32,13 @@ pub struct JobStatus {
     pub devices: Vec<String>,
     #[schema(value_type = String, format = DateTime)]
     pub submitted_at: Timestamp,
+    /// After a retry, the start of the latest run.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub started_at: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub finished_at: Option<Timestamp>,
+    /// How long it has run, over all its runs and without the pauses before retries.
+    pub elapsed_seconds: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]

@@ -3,16 +3,23 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::fault::Fault;
 use crate::task::JobId;
 
 /// A policy without faults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct PolicyCheck {
     pub strategy: String,
+    /// `avoid`, `deny` or `off`.
+    #[serde(default)]
+    pub spare_display: String,
     /// The names of its rules.
     pub rules: Vec<String>,
     /// The names of its queues.
     pub queues: Vec<String>,
+    /// What is allowed in it but looks like a mistake, such as a label that no node has.
+    #[serde(default)]
+    pub warnings: Vec<Fault>,
 }
 
 /// Recent jobs, replayed on today's devices under the current policy and a proposed one.

@@ -35,10 +35,18 @@ pub struct Task {
     pub error: Option<TaskError>,
 }
 
+impl Task {
+    /// `None` if no kernel was timed, which the API gives as 0.
+    pub fn kernel_seconds(&self) -> Option<f64> {
+        self.timing.map(|timing| timing.kernel_seconds).filter(|seconds| *seconds > 0.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TaskTiming {
     pub build_seconds: f64,
-    /// By the device's own clock; with `[measure]`, the median of the runs.
+    /// By the device's own clock; with `[measure]`, the median of the runs. It is 0 where no kernel
+    /// was timed.
     pub kernel_seconds: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel_min_seconds: Option<f64>,
@@ -79,7 +87,7 @@ impl From<&Output> for OutputInfo {
     }
 }
 
-/// Per device model and backend, the succeeded task with the lowest kernel time; fastest first.
+/// Per device model and backend, the succeeded task with the lowest kernel time above 0; fastest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Best {
     pub items: Vec<Task>,

@@ -99,7 +99,7 @@ fn read<'a>(mut file: Box<dyn ReadSeek + 'a>, name: &str, options: &Options) -> 
         Format::Npz => npz::read(file, options.member.as_deref()),
         Format::Csv | Format::Tsv | Format::Txt => table::read(file, length, format, options.dtype),
         Format::Png => png::read(file),
-        Format::Tif => tiff::read(file),
+        Format::Tif => tiff::read(file, length),
         Format::Raw => read_raw(file, length, options.dtype),
     }?;
     if let Some(dtype) = options.dtype {

@@ -65,7 +65,7 @@ impl<'a> Stream<'a> {
         check_size("an array in Fortran order", self.layout.bytes(), MAX_HELD_BYTES)?;
         let strides =
             shape.iter().scan(1, |stride, side| Some(std::mem::replace(stride, *stride * side)));
-        let axes: Vec<_> = shape.iter().copied().zip(strides).collect();
+        let axes: Vec<_> = shape.iter().copied().zip(strides.map(u64::cast_signed)).collect();
         Ok(Self::new(self.layout, move |sink| {
             let mut whole = Vec::new();
             (self.pour)(&mut |piece| {
@@ -135,13 +135,17 @@ pub(super) fn copy(reader: &mut impl Read, mut bytes: u64, sink: Sink) -> Result
     Ok(())
 }
 
-/// Pours the elements of `whole` in row-major order. Each axis is a length and a stride.
-pub(super) fn gather(whole: &[u8], dtype: DType, axes: &[(u64, u64)], sink: Sink) -> Result<()> {
-    fn walk(whole: &[u8], size: usize, axes: &[(u64, u64)], out: &mut Pieces) -> Result<()> {
+/// Pours the elements of `whole` in row-major order. Each axis is a length, which is not 0, and a
+/// stride in elements. With a negative stride, the axis runs from its far end.
+pub(super) fn gather(whole: &[u8], dtype: DType, axes: &[(u64, i64)], sink: Sink) -> Result<()> {
+    fn walk(whole: &[u8], size: usize, axes: &[(u64, i64)], out: &mut Pieces) -> Result<()> {
         let Some((&(length, stride), inner)) = axes.split_first() else {
             return out.push(&whole[..size]);
         };
-        (0..length).try_for_each(|i| walk(&whole[(i * stride) as usize * size..], size, inner, out))
+        let mut positions = (0..length).map(|i| if stride < 0 { length - 1 - i } else { i });
+        positions.try_for_each(|i| {
+            walk(&whole[(i * stride.unsigned_abs()) as usize * size..], size, inner, out)
+        })
     }
     let mut out = Pieces::new(sink);
     walk(whole, dtype.size(), axes, &mut out)?;

@@ -11,7 +11,7 @@ use super::*;
 use crate::dtype::{DType, Layout};
 
 /// Each of these counts up from 0, or marks the multiples of 3 if it is a mask.
-const RAMPS: [(&str, &str); 21] = [
+const RAMPS: [(&str, &str); 31] = [
     ("plain.npy", "f32[2, 3]"),
     ("fortran.npy", "i16[2, 3, 4]"),
     ("big-endian.npy", "c64[3]"),
@@ -25,6 +25,7 @@ const RAMPS: [(&str, &str); 21] = [
     ("deep.png", "u16[20, 15]"),
     ("rgba.png", "u8[2, 3, 4]"),
     ("mask.png", "bool[3, 10]"),
+    ("clear-mask.png", "bool[3, 10]"),
     ("palette.png", "u8[2, 2, 3]"),
     ("rgb.tif", "u8[2, 5, 3]"),
     ("float.tif", "f32[2, 5]"),
@@ -33,6 +34,15 @@ const RAMPS: [(&str, &str); 21] = [
     ("planes.tif", "u16[2, 5, 3]"),
     ("mask.tif", "bool[3, 10]"),
     ("thumbnail.tif", "u8[2, 6]"),
+    ("thumbnail-first.tif", "u8[2, 6]"),
+    ("bands.tif", "u8[6, 7, 4]"),
+    ("tiled-bands.tif", "u16[17, 18, 4]"),
+    ("padded.tif", "u8[16, 1]"),
+    ("white-zero.tif", "f32[2, 5]"),
+    ("low-bit-first.tif", "bool[3, 10]"),
+    ("one-header.tif", "u16[5, 3, 6]"),
+    ("truncated.tif", "f32[5, 3, 6]"),
+    ("metamorph.tif", "u8[5, 3, 6]"),
 ];
 
 pub(super) fn seeded(cases: u32) -> Config {
@@ -116,6 +126,26 @@ fn every_form_gives_the_array_that_was_saved() {
 }
 
 #[test]
+fn a_tiff_comes_upright_from_every_orientation() {
+    for name in (1..=8).map(|orientation| format!("orientation-{orientation}.tif")) {
+        check_ramp(&name, &fixture(&name), &Options::default(), "u8[2, 5, 3]");
+    }
+}
+
+#[test]
+fn tiles_that_were_left_out_hold_the_no_data_value() {
+    let (_, values) = read("a.tif", &fixture("sparse.tif"), &Options::default()).unwrap();
+    let want = (0..256).chain([7; 256]);
+    assert!(values.iter().map(|value| value.whole()).eq(want.map(Some)));
+}
+
+#[test]
+fn a_stack_with_one_header_is_refused_if_pictures_are_missing() {
+    let whole = fixture("one-header.tif");
+    refused("a.tif", &whole[..whole.len() - 1], &Options::default(), "describes 5 pictures");
+}
+
+#[test]
 fn only_a_file_that_needs_no_change_is_used_in_place() {
     let offset = |name, options| open(Cursor::new(fixture(name)), name, &options).unwrap().offset;
     assert_eq!(offset("plain.npy", as_dtype(DType::F32)), Some(128));
@@ -179,6 +209,10 @@ fn refusals_name_the_cause() {
         ("a.npz", "deflated.npz", "with `member`; it holds `rows`, `grid`"),
         ("a.png", "rgb.tif", "not a readable PNG"),
         ("a.tif", "uneven.tif", "page 2 is u8[1, 2] and page 1 is u8[2, 6]"),
+        ("a.png", "animated.png", "an animation of 2 frames"),
+        ("a.tif", "palette.tif", "a palette"),
+        ("a.tif", "volume.tif", "a volume of 2 slices"),
+        ("a.tif", "below-thumbnail.tif", "its pages are thumbnails"),
         ("a.csv", "single.npz", "not text"),
     ] {
         refused(name, &fixture(contents), &plain, cause);

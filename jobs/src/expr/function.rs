@@ -109,6 +109,10 @@ impl Function {
         results.reduce(Type::or).ok_or_else(|| self.refusal(operands.iter().copied()))
     }
 
+    pub(super) fn name(self) -> &'static str {
+        self.0.name
+    }
+
     pub(super) fn call(self, operands: &[Value]) -> Outcome {
         let kinds = operands.iter().map(Value::kind);
         match self.results(kinds.clone()).next() {

@@ -5,6 +5,7 @@
 //! and integers mix with floats.
 
 mod function;
+mod labels;
 mod lower;
 mod node;
 pub mod placement;

@@ -1,9 +1,10 @@
 //! Expressions about a job on a lane: a rule's `when`, and a job's `require` and `prefer`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use super::labels::Label;
 use super::{Binding, Env, Expr, Scope, Type, Value};
 use crate::device::{Backend, Device, Node};
 
@@ -64,6 +65,11 @@ impl Predicate {
 
     pub fn reads(&self) -> Reads {
         self.1
+    }
+
+    /// The labels of nodes that it names, each once.
+    pub fn node_labels(&self) -> BTreeSet<Label> {
+        super::labels::named(&self.0.node, &|field| field.name == "node.labels")
     }
 }
 

@@ -235,7 +235,7 @@ impl BufferPlan {
         Ok(layout)
     }
 
-    fn failure(&self, message: String) -> Failure {
+    pub(super) fn failure(&self, message: String) -> Failure {
         Failure::new(ErrorKind::Expression, &self.path, message)
     }
 

@@ -25,8 +25,9 @@ pub(super) struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     pub(super) fn new(job: &'a Job, sweep: &'a Sweep, faults: Vec<Fault>) -> Self {
         let (buffers, layouts) = (&job.buffers, vec![None; job.buffers.len()]);
-        let (counters, costly_calls) = Default::default();
-        let names = Names { sweep, buffers, layouts, counters, in_steps: false, costly_calls };
+        let (counters, costly_calls, read_axes) = Default::default();
+        let names =
+            Names { sweep, buffers, layouts, counters, in_steps: false, costly_calls, read_axes };
         Self { job, names, faults, expression_bytes: 0 }
     }
 

@@ -15,6 +15,7 @@ mod tests;
 mod trial;
 mod walk;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::args::{Arg, Member, ValueKind};
@@ -39,6 +40,8 @@ use crate::task::{ErrorKind, TaskError, TaskIndex};
 #[derive(Debug)]
 pub struct Plan {
     sweep: Sweep,
+    /// The axes that the expressions of buffers and steps read.
+    read_axes: BTreeSet<usize>,
     targets: Vec<Target>,
     filter: Option<Term>,
     /// Whether `where` reads a buffer's shape, and so has to wait for the shapes.
@@ -84,18 +87,23 @@ impl Plan {
         build::check_defines(job, &mut faults);
         let mut compiler = Compiler::new(job, &sweep, faults);
         let (buffers, buffer_order) = buffers::compile(&mut compiler);
+        // `where` only chooses among the points, so what it reads makes no task differ.
+        let read_by_buffers = compiler.names.read_axes.take();
         let filter = job
             .filter
             .as_deref()
             .map(|text| compiler.term(&text.into(), Type::Bool, "where".into()));
+        compiler.names.read_axes.replace(read_by_buffers);
         let steps::Compiled { steps, swaps, kernels } = steps::compile(&mut compiler);
         if !compiler.faults.is_empty() {
             return Err(compiler.faults);
         }
+        let read_axes = compiler.names.read_axes.take();
         let slots = filter.iter().flat_map(Term::slots);
         Ok(Self {
             filter_reads_buffers: slots.into_iter().any(|slot| matches!(slot, Slot::Buffer(..))),
             sweep,
+            read_axes,
             targets: job.targets.clone(),
             filter,
             skip_on: job.skip_on.clone(),
@@ -128,6 +136,11 @@ impl Plan {
     /// Sorted.
     pub fn axis_names(&self) -> Vec<&str> {
         self.sweep.axis_names().collect()
+    }
+
+    /// Whether an expression of a buffer or a step reads the axis.
+    pub(crate) fn reads_axis(&self, name: &str) -> bool {
+        self.sweep.axis(name).is_some_and(|axis| self.read_axes.contains(&axis))
     }
 
     /// The params and axes of a task, sorted by name.

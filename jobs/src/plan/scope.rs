@@ -1,6 +1,7 @@
 //! The names in a job's expressions, and their values in a task.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use super::sweep::Sweep;
 use super::task::TaskBuffer;
@@ -50,6 +51,8 @@ pub(super) struct Names<'a> {
     pub(super) counters: Vec<&'a str>,
     pub(super) in_steps: bool,
     pub(super) costly_calls: Cell<usize>,
+    /// The axes that expressions have named so far.
+    pub(super) read_axes: RefCell<BTreeSet<usize>>,
 }
 
 impl Names<'_> {
@@ -83,6 +86,7 @@ impl Scope for Names<'_> {
         } else if let Some(value) = self.sweep.params.get(name) {
             Some(Binding::Constant(value.clone()))
         } else if let Some(axis) = self.sweep.axis(name) {
+            self.read_axes.borrow_mut().insert(axis);
             Some(Binding::Slot(Slot::Axis(axis), self.sweep.kind(axis)))
         } else {
             (name == "task").then_some(Binding::Slot(Slot::Task, Type::Number))

@@ -10,6 +10,7 @@ use crate::digest::Digest;
 use crate::dtype::{DType, Layout};
 use crate::expr::Value;
 use crate::job::Input;
+use crate::limits::MAX_TASK_BYTES;
 use crate::task::TaskIndex;
 
 /// Each buffer of the job is one allocation, which keeps its position through every swap.
@@ -80,7 +81,22 @@ impl<'p> Task<'p> {
         if plan.filter_reads_buffers && !task.passes()? {
             return Ok(None);
         }
+        if task.memory() > MAX_TASK_BYTES {
+            return Err(task.too_large());
+        }
         Ok(Some(task))
+    }
+
+    /// Blames the largest buffer.
+    fn too_large(&self) -> Failure {
+        let buffers = self.plan.buffers.iter().zip(&self.buffers);
+        let largest = buffers.max_by_key(|(_, buffer)| buffer.layout.bytes());
+        let (plan, buffer) = largest.expect("some buffer takes the memory");
+        plan.failure(format!(
+            "{} is too large: with it, a task's buffers take over {} TiB, which no device holds",
+            buffer.layout,
+            MAX_TASK_BYTES >> 40
+        ))
     }
 
     fn passes(&self) -> Result<bool, Failure> {

@@ -5,7 +5,7 @@ use super::walk::{Stop, Walker};
 use super::{Failure, Launch, Plan, Runner, Span, Task};
 use crate::device::Backend;
 use crate::fault::Fault;
-use crate::limits::MAX_FAULTS;
+use crate::limits::{MAX_FAULTS, MAX_TASK_BYTES};
 use crate::task::{TaskError, TaskIndex};
 
 /// How many points to look at: from each end for one that `where` keeps, and across for memory.
@@ -40,7 +40,8 @@ impl Plan {
         let fixed = self.buffers.iter().try_fold(0_u64, |sum, buffer| {
             Some(sum.saturating_add(buffer.fixed.as_ref()?.bytes()))
         });
-        if let Some(bytes) = fixed {
+        // Tasks above the limit fail by themselves, and must not wait for a device with room.
+        if let Some(bytes) = fixed.filter(|bytes| *bytes <= MAX_TASK_BYTES) {
             return Memory { least: bytes, most: bytes, uniform: true };
         }
         let (points, samples) = (u64::from(self.points()), self.points().min(SAMPLES));

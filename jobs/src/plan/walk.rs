@@ -212,13 +212,18 @@ impl<'a, R: Runner> Walker<'a, R> {
         if global.contains(&0) {
             return Ok(None);
         }
-        let Some(terms) = &plan.local else { return Ok(Some((global, None))) };
+        // Drivers multiply the sides unchecked.
+        let huge = || Failure::new(ErrorKind::Limit, path, "the grid has 2^64 work-items or more");
+        let counted = |global: [u64; 3], local| {
+            let items = global.into_iter().try_fold(1, u64::checked_mul);
+            items.map(|_| Some((global, local))).ok_or_else(huge)
+        };
+        let Some(terms) = &plan.local else { return counted(global, None) };
         let local = self.sizes(terms)?;
         for (axis, (items, group)) in global.iter_mut().zip(local).enumerate() {
             if group == 0 {
                 return Err(terms[axis].failure("a group's size is at least 1"));
             } else if plan.in_groups {
-                let huge = || Failure::new(ErrorKind::Limit, path, "the grid has over 2^64 items");
                 *items = items.checked_mul(group).ok_or_else(huge)?;
             } else if *items % group != 0 {
                 let message = format!(
@@ -228,7 +233,7 @@ impl<'a, R: Runner> Walker<'a, R> {
                 return Err(Failure::new(ErrorKind::Argument, path, message));
             }
         }
-        Ok(Some((global, Some(local))))
+        counted(global, Some(local))
     }
 
     /// Fills `args` and `values`, and returns the bytes of local memory.

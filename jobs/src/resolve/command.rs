@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Files, names};
 use crate::fault::Fault;
 use crate::job::{Command, CommandInput, Job};
-use crate::limits::MAX_INPUTS;
+use crate::limits::{MAX_FAULTS, MAX_INPUTS};
 use crate::spec::JobSpec;
 
 pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
@@ -24,6 +24,7 @@ pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
             faults.push(Fault::new(format!("env.{name}"), message));
         }
     }
+    check_dollars(spec, words, faults);
     let outputs: Vec<_> = spec.outputs.iter().map(|output| names::clean(output)).collect();
     for (position, output) in outputs.iter().enumerate() {
         let message = match glob::Pattern::new(output) {
@@ -37,6 +38,26 @@ pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
     }
     let (words, env) = (words.clone(), spec.env.clone());
     job.command = Some(Arc::new(Command { words, env, inputs: Vec::new(), outputs }));
+}
+
+/// In `${seed}`, kernq would fill in `{seed}` and leave `$3` to the shell. Whether the value or a
+/// variable of the script is meant, only the author knows.
+fn check_dollars(spec: &JobSpec, words: &[String], faults: &mut Vec<Fault>) {
+    let is_value = |name: &&str| {
+        *name == "task" || spec.params.contains_key(*name) || spec.sweep.contains_key(*name)
+    };
+    let words = words.iter().enumerate().map(|(at, word)| (format!("command[{at}]"), word));
+    let env = spec.env.iter().map(|(name, text)| (format!("env.{name}"), text));
+    let found = words.chain(env).filter_map(|(path, text)| {
+        let mut names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let name = names.find(is_value)?;
+        let message = format!(
+            "`${{{name}}}` would become a `$` and then the value of `{name}`; write `{{{name}}}` \
+             for the value, or `${{{{{name}}}}}` for a shell variable of that name"
+        );
+        Some(Fault::new(path, message))
+    });
+    faults.extend(found.take(MAX_FAULTS));
 }
 
 /// A job has the keys of a kernel job or those of a command job, not both.

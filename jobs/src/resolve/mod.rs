@@ -4,8 +4,10 @@
 //! the other jobs' outputs that the job names, which may be much later.
 
 mod arrays;
+mod axes;
 mod buffers;
 mod command;
+mod macros;
 mod names;
 mod options;
 mod outline;
@@ -97,6 +99,17 @@ pub fn parse(
 
 /// Reads what the job names, and tries the tasks at both ends of its sweep.
 pub fn resolve(submission: &Submission, files: &mut impl Files) -> Result<(Job, Plan), Vec<Fault>> {
+    let (job, plan) = resolve_accepted(submission, files)?;
+    let faults = axes::without_effect(&submission.spec, &job, &plan);
+    if faults.is_empty() { Ok((job, plan)) } else { Err(submission.locate(faults)) }
+}
+
+/// As [`resolve`], for a job that was accepted and has waited for other jobs since. Its axes were
+/// judged then.
+pub fn resolve_accepted(
+    submission: &Submission,
+    files: &mut impl Files,
+) -> Result<(Job, Plan), Vec<Fault>> {
     let (spec, mut faults) = (&submission.spec, Vec::new());
     let mut job = submission.outline();
     program::load(submission, files, &mut job, &mut faults);
@@ -140,6 +153,17 @@ impl Submission {
             return faults;
         }
         document::locate(self.text.as_bytes(), self.syntax, faults)
+    }
+
+    /// What can be judged of a job that cannot be resolved yet.
+    pub fn check_unresolved(&self, files: &mut impl Files) -> Result<(), Vec<Fault>> {
+        self.file_names(files)?;
+        let mut job = self.outline();
+        // A source that is missing by now is among the job's `blobs`, and out of a client's reach.
+        program::load(self, files, &mut job, &mut Vec::new());
+        let faults = Plan::new(&job).map(|plan| axes::without_effect(&self.spec, &job, &plan));
+        let faults = faults.unwrap_or_else(|faults| faults);
+        if faults.is_empty() { Ok(()) } else { Err(self.locate(faults)) }
     }
 
     /// Every file that must come with the job, less those in its `blobs`. Only sources are read.

@@ -1,21 +1,23 @@
 //! The routes for the placement policy.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
+use jiff::Timestamp;
 use kernq_config::policy::Policy;
-use kernq_jobs::api::{PolicyCheck, PolicyDiff};
+use kernq_jobs::api::{JobState, PolicyCheck, PolicyDiff};
 
 use super::access::Caller;
 use super::body;
 use super::refusal::{Refused, Result};
 use crate::core::{self, PastJob};
 use crate::intake::{Stage, StoredJob};
-use crate::limits;
-use crate::store::{self, JobRecord};
+use crate::store::{self, JobRecord, Store};
+use crate::{limits, outputs};
 
 /// How many of the latest jobs a diff replays.
 const REPLAYED_JOBS: u32 = 500;
@@ -43,8 +45,8 @@ pub async fn put_policy(caller: Caller, body: Body) -> Result<Json<PolicyCheck>>
         return Err(Refused::conflict(detail));
     }
     let policy = read(&caller, body).await?;
-    caller.hub.save_policy(policy.clone()).await?;
-    let summary = policy.summary();
+    let summary = summarize(&caller, policy.clone()).await?;
+    caller.hub.save_policy(policy).await?;
     caller.audit(&format!("applied a policy with the rules {:?}", summary.rules));
     Ok(Json(summary))
 }
@@ -57,7 +59,8 @@ pub async fn put_policy(caller: Caller, body: Body) -> Result<Json<PolicyCheck>>
     responses((status = 200, description = "It has no faults", body = PolicyCheck)),
 )]
 pub async fn check_policy(caller: Caller, body: Body) -> Result<Json<PolicyCheck>> {
-    Ok(Json(read(&caller, body).await?.summary()))
+    let policy = read(&caller, body).await?;
+    Ok(Json(summarize(&caller, policy).await?))
 }
 
 /// Replay recent jobs under the policy in force and under this one
@@ -70,14 +73,52 @@ pub async fn diff_policy(caller: Caller, body: Body) -> Result<Json<PolicyDiff>>
     let hub = &caller.hub;
     let (current, proposed) = (hub.policy(), read(&caller, body).await?);
     let recent = hub.store.recent(REPLAYED_JOBS).await?;
-    let fleet = hub.ask(|core, _| core.fleet());
-    let replay = move || {
-        let mut jobs: Vec<_> =
-            recent.iter().filter_map(|(job, body)| past_job(job, body)).collect();
-        jobs.sort_by_key(|job| job.id);
-        core::diff(&fleet, &jobs, current, proposed)
+    let decode = move || -> Vec<_> {
+        let jobs =
+            recent.iter().filter_map(|(job, body)| Some((past_job(job, body)?, job.clone())));
+        jobs.collect()
     };
+    let mut jobs = Vec::new();
+    for (mut job, record) in hub.turns.take(&caller.token.user, decode).await? {
+        if let Some(limit) = job.shortened_timeout(&proposed, &current) {
+            job.long_task = task_longer_than(limit, &record, &hub.store).await?;
+        }
+        jobs.push(job);
+    }
+    let fleet = hub.ask(|core, _| core.fleet());
+    let replay = move || core::diff(&fleet, &jobs, current, proposed);
     Ok(Json(hub.turns.take(&caller.token.user, replay).await?))
+}
+
+/// The running time of a task that did not end within `limit`, if the job has one.
+async fn task_longer_than(
+    limit: Duration,
+    job: &JobRecord,
+    store: &Store,
+) -> store::Result<Option<Duration>> {
+    if job.state == JobState::Running && job.tasks.ended() == 0 {
+        return Ok(job.elapsed(Timestamp::now()).filter(|so_far| *so_far > limit));
+    }
+    if Duration::from_nanos(job.busy_ns) <= limit {
+        return Ok(None);
+    }
+    let mut tasks = outputs::succeeded(store, job.id).await?;
+    while let Some(task) = tasks.next().await? {
+        let Some(run) = &task.run else { continue };
+        // The clock of `timeout` stops while a task compiles.
+        let time = Duration::from_nanos(run.timing.total_ns.saturating_sub(run.timing.build_ns));
+        if time > limit {
+            return Ok(Some(time));
+        }
+    }
+    Ok(None)
+}
+
+async fn summarize(caller: &Caller, policy: Arc<Policy>) -> Result<PolicyCheck> {
+    let labels = caller.hub.node_labels();
+    let check =
+        move || PolicyCheck { warnings: policy.unknown_labels(&labels), ..policy.summary() };
+    Ok(caller.hub.turns.take(&caller.token.user, check).await?)
 }
 
 async fn read(caller: &Caller, body: Body) -> Result<Arc<Policy>> {
@@ -98,5 +139,6 @@ fn past_job(record: &JobRecord, body: &store::Body) -> Option<PastJob> {
         tasks: record.tasks.total - record.tasks.skipped,
         task_seconds: (timed > 0 && record.busy_ns > 0)
             .then(|| record.busy_ns as f64 / 1e9 / timed as f64),
+        long_task: None,
     })
 }

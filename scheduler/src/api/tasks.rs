@@ -77,6 +77,8 @@ pub async fn get_task(
 }
 
 /// Get the fastest task on each device model and backend
+///
+/// Tasks with no kernel time are left out: commands, and those that launched nothing.
 #[utoipa::path(
     get, path = "/v1/jobs/{id}/best", tag = "tasks",
     security(("token" = ["admin", "user", "viewer"])),
@@ -88,7 +90,7 @@ pub async fn get_best(caller: Caller, Path(id): Path<JobId>) -> Result<Json<Best
     let mut reader = outputs::succeeded(&caller.hub.store, id).await?;
     let mut best = BTreeMap::new();
     while let Some(task) = reader.next().await? {
-        let Some(run) = &task.run else { continue };
+        let Some(run) = task.run.as_ref().filter(|run| run.timing.kernel_ns > 0) else { continue };
         let time = run.timing.kernel_ns;
         match best.entry((run.origin.model.clone(), run.origin.lane.backend)) {
             Entry::Vacant(first) => drop(first.insert((time, task))),

@@ -1,6 +1,7 @@
 //! What a new policy would change: past jobs are replayed under it and under the current one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -31,6 +32,38 @@ pub struct PastJob {
     pub tasks: u64,
     /// The mean, for a kind of task whose time on each device is not known.
     pub task_seconds: Option<f64>,
+    /// The time of a task that outlasted [`Self::shortened_timeout`].
+    pub long_task: Option<Duration>,
+}
+
+impl PastJob {
+    /// The timeout that `policy` would give the job, if that is less than it had under `then`.
+    pub fn shortened_timeout(&self, policy: &Policy, then: &Policy) -> Option<Duration> {
+        self.timeout(policy, then).ok().filter(|timeout| *timeout < self.profile.traits.timeout)
+    }
+
+    /// The job's timeout under `policy`, or why it would be refused or killed.
+    pub(super) fn admit(&self, policy: &Policy, then: &Policy) -> Result<Duration, String> {
+        let timeout = self.timeout(policy, then)?;
+        match self.long_task.zip(self.shortened_timeout(policy, then)) {
+            Some((took, limit)) if took > limit => Err(format!(
+                "a task ran for {:.1} s, and the `max_timeout` of the queue `{}` would kill it \
+                 after {}",
+                took.as_secs_f64(),
+                self.profile.traits.queue,
+                humantime::format_duration(limit)
+            )),
+            _ => Ok(timeout),
+        }
+    }
+
+    fn timeout(&self, policy: &Policy, then: &Policy) -> Result<Duration, String> {
+        let traits = &self.profile.traits;
+        // A timeout that is the old queue's default was most likely not the user's own.
+        let default = then.admit(&traits.queue, &traits.user, None).ok();
+        let asked = Some(traits.timeout).filter(|&timeout| Some(timeout) != default);
+        policy.admit(&traits.queue, &traits.user, asked).map_err(|fault| fault.message)
+    }
 }
 
 impl Core {

@@ -123,13 +123,9 @@ impl<'a> Replay<'a> {
     fn submit(&mut self, position: usize, then: &Policy) {
         let job = self.jobs[position];
         let mut profile = job.profile.clone();
-        let traits = &mut profile.traits;
-        // A timeout that is the old queue's default was most likely not the user's own.
-        let default = then.admit(&traits.queue, &traits.user, None).ok();
-        let asked = Some(traits.timeout).filter(|&timeout| Some(timeout) != default);
-        match self.core.policy.admit(&traits.queue, &traits.user, asked) {
-            Ok(timeout) => traits.timeout = timeout,
-            Err(fault) => return self.fates[position].blocked = Some(fault.message),
+        match job.admit(&self.core.policy, then) {
+            Ok(timeout) => profile.traits.timeout = timeout,
+            Err(why) => return self.fates[position].blocked = Some(why),
         }
         let mut tasks = TaskSet::new();
         tasks.insert_range(0..self.tasks(job));

@@ -257,8 +257,10 @@ impl Sample {
             let once_ns = if kind.many_builds { 0 } else { record.timing.build_ns };
             sample.seconds += record.timing.total_ns.saturating_sub(once_ns) as f64 / 1e9;
             sample.build_seconds = sample.build_seconds.max(once_ns as f64 / 1e9);
-            sample.proven |= record.state == TaskState::Succeeded
+            let ran_to_its_end = record.state == TaskState::Succeeded
                 || record.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Timeout);
+            // A time of zero is one that was not measured, and would beat every real one.
+            sample.proven |= ran_to_its_end && record.timing.total_ns > once_ns;
         }
         sample
     }
@@ -311,6 +313,16 @@ impl LaneTime {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_of_zero_does_not_prove_a_lane() {
+        let proves = |nanoseconds| {
+            let record =
+                crate::core::replay::success(0, std::time::Duration::from_nanos(nanoseconds));
+            Sample::of(&Batch { records: vec![record], ..Batch::default() }, Kind::default()).proven
+        };
+        assert_eq!([proves(0), proves(1)], [false, true]);
+    }
 
     #[test]
     fn a_lane_that_starts_well_and_then_fails_is_not_tried_for_ever() {

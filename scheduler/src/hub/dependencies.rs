@@ -97,7 +97,7 @@ impl Hub {
 /// What a stored job has to wait for when it is taken up again.
 pub(super) async fn unmet(store: &Store, job: &JobRecord) -> store::Result<Vec<JobId>> {
     // One that has run once had what it needs, though that may have been deleted before a retry.
-    if job.started_at.is_some() {
+    if job.has_ever_started() {
         return Ok(Vec::new());
     }
     let mut unmet = Vec::new();

@@ -53,6 +53,7 @@ pub struct Hub {
     pub room: Room,
     /// Where there is one, it is the only source of the policy.
     pub policy_file: Option<PathBuf>,
+    pool_labels: Vec<(String, String)>,
     /// Cancelled when the term ends.
     pub stop: CancellationToken,
     /// Whether jobs can be judged against the fleet yet: a serverless run waits for its agent.

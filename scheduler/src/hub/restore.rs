@@ -45,6 +45,7 @@ impl Hub {
             turns: Turns::default(),
             recent_files: RecentFiles::default(),
             policy_file: settings.policy.clone(),
+            pool_labels: settings.pools.iter().flat_map(|it| it.expected_node().labels).collect(),
             stop: CancellationToken::new(),
             has_fleet: watch::Sender::new(!settings.serverless),
             room: Default::default(),

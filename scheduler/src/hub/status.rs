@@ -36,6 +36,7 @@ impl Hub {
             submitted_at: record.submitted_at,
             started_at: record.started_at,
             finished_at: record.finished_at,
+            elapsed_seconds: record.elapsed(Timestamp::now()).map(|time| time.as_secs_f64()),
         };
         if record.state.has_ended() {
             return status;
@@ -83,6 +84,13 @@ impl Hub {
         let state = self.state.lock();
         let nodes = state.nodes.range::<str, _>((from, Bound::Unbounded));
         nodes.take(limit).map(|(_, node)| node.status()).collect()
+    }
+
+    /// Each key and value that a known node has, online or not, or that a pool's nodes will have.
+    pub fn node_labels(&self) -> Vec<(String, String)> {
+        let state = self.state.lock();
+        let of_nodes = state.nodes.values().flat_map(|node| node.record.node.labels.clone());
+        of_nodes.chain(self.pool_labels.iter().cloned()).collect()
     }
 
     /// The devices that follow the one with the id `after`, by node and then by id.

@@ -95,7 +95,7 @@ pub async fn resume(hub: &Arc<Hub>, waiting: Arc<Waiting>) -> Result<Accepted, R
     let user = waiting.user.clone();
     let work = move || {
         let mut files = JobFiles::new(&intake, waiting.files.clone(), HashMap::new());
-        let resolved = kernq_jobs::resolve(&waiting.submission, &mut files);
+        let resolved = kernq_jobs::resolve_accepted(&waiting.submission, &mut files);
         files.check_store()?;
         intake.ready(&waiting.submission, resolved?, waiting.timeout, &mut files, Vec::new())
     };
@@ -128,7 +128,7 @@ impl Intake {
 
         let mut job = None;
         if submission.reads_jobs() && !awaits.is_empty() {
-            faults.extend(submission.file_names(&mut files).err().unwrap_or_default());
+            faults.extend(submission.check_unresolved(&mut files).err().unwrap_or_default());
         } else if can_resolve {
             job = kernq_jobs::resolve(&submission, &mut files).map_err(|f| faults.extend(f)).ok();
         }

@@ -4,6 +4,7 @@
 //! disk, and a group whose commit fails leaves no trace.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -131,10 +132,12 @@ impl<'a> Group<'a> {
         self.save(id)
     }
 
-    /// Is not worth a commit: the job's first results bring it to the disk.
+    /// It goes to the disk at once, since the first result may come after a restart.
     fn start(&mut self, id: JobId) -> Option<Outcome> {
         let now = self.now;
-        self.unfinished(id)?.start(now);
+        if self.unfinished(id)?.start(now) {
+            self.changed.insert(id);
+        }
         Some(Outcome::Progress)
     }
 
@@ -146,7 +149,8 @@ impl<'a> Group<'a> {
             return None;
         }
         let progress = self.current(job)?;
-        progress.start(now);
+        // These tasks ran one after another, even if a crash has lost the job's start.
+        progress.start(now.checked_sub(Duration::from_nanos(added.busy_ns)).unwrap_or(now));
         progress.job_mut().busy_ns = progress.job.busy_ns.saturating_add(added.busy_ns);
         progress.count(&added.tally, added.first_error, now);
         self.save(job.id)

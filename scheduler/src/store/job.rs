@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kernq_jobs::api::{JobState, TaskCounts};
@@ -75,13 +76,28 @@ pub struct JobRecord {
     /// The time for which its tasks have held their lanes.
     pub busy_ns: u64,
     pub submitted_at: Timestamp,
+    /// Of this generation.
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
+    /// How long the earlier generations ran, if any of them started.
+    #[serde(default)]
+    pub ran_before: Option<Duration>,
 }
 
 impl JobRecord {
     pub fn key(&self) -> JobKey {
         JobKey { id: self.id, generation: self.generation }
+    }
+
+    pub fn has_ever_started(&self) -> bool {
+        self.started_at.is_some() || self.ran_before.is_some()
+    }
+
+    /// From start to end, or to `now`, summed over its generations.
+    pub fn elapsed(&self, now: Timestamp) -> Option<Duration> {
+        let Some(start) = self.started_at else { return self.ran_before };
+        let own = self.finished_at.unwrap_or(now).duration_since(start).try_into();
+        Some(self.ran_before.unwrap_or_default().saturating_add(own.unwrap_or_default()))
     }
 }
 
@@ -138,6 +154,7 @@ impl Progress {
             submitted_at: now,
             started_at: None,
             finished_at: None,
+            ran_before: None,
         };
         let mut progress = Self { job: Arc::new(job), remaining: Arc::default() };
         if let Some(tasks) = tasks {
@@ -153,7 +170,9 @@ impl Progress {
             state: JobState::Pending,
             tasks: TaskCounts { pending: remaining.len(), failed: 0, cancelled: 0, ..ended.tasks },
             error: None,
+            started_at: None,
             finished_at: None,
+            ran_before: ended.finished_at.and_then(|end| ended.elapsed(end)),
             ..ended.clone()
         };
         Self { job: Arc::new(job), remaining: Arc::new(remaining) }
@@ -189,12 +208,16 @@ impl Progress {
         self.end_if_complete(now);
     }
 
-    pub fn start(&mut self, now: Timestamp) {
-        if self.job.state == JobState::Pending {
+    /// Notes that it was running at `time`, and says whether that is news.
+    pub fn start(&mut self, time: Timestamp) -> bool {
+        let time = time.max(self.job.submitted_at);
+        let start = self.job.started_at.map_or(time, |known| known.min(time));
+        let is_news = self.job.state == JobState::Pending || self.job.started_at != Some(start);
+        if is_news {
             let job = self.job_mut();
-            job.state = JobState::Running;
-            job.started_at.get_or_insert(now);
+            (job.state, job.started_at) = (JobState::Running, Some(start));
         }
+        is_news
     }
 
     /// Counts results, which must all be of remaining tasks.

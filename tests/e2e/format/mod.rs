@@ -13,6 +13,7 @@ mod mistakes;
 mod options;
 mod programs;
 mod settings;
+mod silent_mistakes;
 mod staleness;
 mod steps;
 mod sweeps;

@@ -1,3 +1,4 @@
+mod axes;
 mod faults;
 mod files;
 mod overrides;

@@ -100,6 +100,8 @@ fn shipped_policies_spare_a_windows_gpu_until_its_display_is_known() {
         include_str!("../../../../config/policy.toml"),
         include_str!("../../../../config/policies/cuda-on-nvidia.toml"),
         include_str!("../../../../config/policies/no-host-cpu.toml"),
+        include_str!("../../../../config/policies/desktop-lab.toml"),
+        include_str!("../../../../config/policies/shared-server.toml"),
     ];
     let cases = [
         ("windows", None, NotNow),
@@ -154,6 +156,7 @@ fn a_diff_shows_moves_blocks_and_waits() {
         submitted: Timestamp::UNIX_EPOCH,
         tasks: 1,
         task_seconds: Some(10.0),
+        long_task: None,
     };
     let jobs = [past(1, "ada"), past(2, "ada"), past(3, "bob")];
     let fleet = core_with("", |_, _| ()).fleet();
