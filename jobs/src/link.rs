@@ -72,6 +72,11 @@ pub enum Order {
         device: String,
         tasks: TaskSet,
     },
+    /// Precedes the `Drop` of a command job that is being cancelled. Its running tasks are killed
+    /// and reported as cancelled, with what they have so far, and the rest come back as recalled.
+    Halt {
+        job: JobKey,
+    },
 }
 
 /// From an agent to the scheduler.

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use kernq_tests::{Cluster, Site, Target, eventually, until};
+use kernq_tests::{Cluster, Daemon, Signal, Site, Target, eventually, until};
 use tempfile::TempDir;
 
 use crate::faults::{assert_ends, errors, submit_to};
@@ -132,6 +132,53 @@ fn a_follower_gets_each_line_once_through_a_restart() {
     shared.touch("end");
     assert_eq!(lines.collect::<Vec<_>>(), ["4"]);
     assert!(follow.wait().unwrap().success());
+}
+
+const UNFINISHED: &str =
+    "echo half > y; echo began {k}; echo >> $SHARED/runs; [ -e $SHARED/go ] || sleep 60";
+
+#[test]
+fn a_cancelled_command_keeps_its_log_outputs_and_attempt() {
+    let (mut cluster, shared) = command_cluster();
+    for tasks in [1, 3] {
+        let before = shared.lines("runs").len();
+        let keys = format!("outputs = 'y'\nsweep.k = {{ end = {tasks} }}");
+        let id = cluster.submit(&shared.job(UNFINISHED, &keys), &[]);
+        until("it runs", || shared.lines("runs").len() > before);
+        cluster.kernq(&["cancel", &id.to_string()]).ok();
+        cluster.restart_scheduler();
+
+        let (job, listed) =
+            (cluster.job(id), cluster.items(&format!("/v1/jobs/{id}/tasks?state=cancelled")));
+        assert_eq!(
+            (&job["state"], &job["tasks"]["cancelled"]),
+            (&"cancelled".into(), &tasks.into())
+        );
+        assert_eq!(
+            Vec::from_iter(listed.iter().map(|task| task["attempts"].clone())),
+            [1, 0, 0][..tasks]
+        );
+        assert_eq!(cluster.kernq(&["logs", &id.to_string(), "0"]).ok().stdout, "began 0\n");
+        cluster.kernq(&["fetch", &id.to_string()]).ok();
+        assert_eq!(cluster.read(if tasks == 1 { "out/y" } else { "out/0/y" }), "half\n");
+    }
+    shared.touch("go");
+    cluster.kernq(&["retry", "1"]).ok();
+    let job = cluster.wait(1);
+    assert_eq!((&job["state"], &job["tasks"]["cancelled"]), (&"succeeded".into(), &0.into()));
+}
+
+#[test]
+fn ctrl_c_shows_a_commands_log_and_saves_its_outputs() {
+    let (site, shared) = (Site::new(), Shared(TempDir::new().unwrap()));
+    site.write("job.toml", shared.job(UNFINISHED, "outputs = 'y'\nparams.k = 0"));
+    let mut command = site.command(&["run", "job.toml", "--no-sandbox"]);
+    let run = Daemon::spawn(&mut command, site.path("run.log"));
+    until("it runs", || !shared.lines("runs").is_empty());
+    run.signal(Signal::INT);
+    until("it has saved", || run.log().contains("saved out/y"));
+    assert!(run.log().contains("began"), "{}", run.log());
+    assert_eq!(site.read("out/y"), "half\n");
 }
 
 #[test]

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use kernq_jobs::job::Command;
 use kernq_jobs::plan::Invocation;
-use kernq_jobs::results::{BATCH_RECORDS, Batch};
-use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
+use kernq_jobs::results::{BATCH_RECORDS, Batch, Record};
+use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet, TaskState};
 
 use self::keeper::{Charge, Ending};
 use self::live::LiveLog;
@@ -79,11 +79,14 @@ fn run_task(
         }
         return Ok(());
     }
-    let (error, log) = supervise(shift, task, &charge)?;
+    let (end, log) = supervise(shift, task, &charge)?;
     if !shift.is_aborted() {
         let kept =
             outputs::gather(task, &charge.folder, &command.outputs, &shift.agent.folders.work);
-        let mut record = began.record(task, error.or(kept.error), log);
+        let mut record = match end {
+            End::Own(error) => began.record(task, error.or(kept.error), log),
+            End::Halted => Record { state: TaskState::Cancelled, ..began.record(task, None, log) },
+        };
         record.outputs = kept.outputs;
         let batch =
             Batch { records: vec![record], payload: kept.payload.into(), ..Batch::default() };
@@ -140,12 +143,14 @@ fn copy_input(shift: &Shift, cached: File, folder: &Path, name: &str) -> io::Res
     os::make_executable(&folder.join(name))
 }
 
-/// Gives what went wrong with the command, and its log.
-fn supervise(
-    shift: &Shift,
-    task: TaskIndex,
-    charge: &Charge,
-) -> io::Result<(Option<TaskError>, String)> {
+enum End {
+    /// With what went wrong, a timeout included.
+    Own(Option<TaskError>),
+    Halted,
+}
+
+/// Gives how the command ended, and its log.
+fn supervise(shift: &Shift, task: TaskIndex, charge: &Charge) -> io::Result<(End, String)> {
     let (output, printing) = io::pipe()?;
     let mut output = os::Output::new(output)?;
     let mut keeper = process::child(keeper::SUBCOMMAND, &charge.home);
@@ -156,17 +161,17 @@ fn supervise(
 
     let mut log = LiveLog::new(shift, task);
     let (began, timeout) = (Instant::now(), shift.job.job.timeout());
-    let in_time =
-        log.follow(&mut output, &mut keeper, || began.elapsed() > timeout || shift.is_aborted());
-    if !in_time {
+    let must_stop = || began.elapsed() > timeout || shift.is_aborted() || shift.is_halted();
+    if !log.follow(&mut output, &mut keeper, must_stop) {
+        let end = if shift.is_halted() { End::Halted } else { End::Own(Some(timed_out(timeout))) };
         os::hang_up(&mut channel);
         let asked = Instant::now();
         log.follow(&mut output, &mut keeper, || asked.elapsed() > CLEARING_TIME);
-        return Ok((Some(timed_out(timeout)), log.finish()));
+        return Ok((end, log.finish()));
     }
     let error = match receive::<Ending>(&mut channel) {
         Ok(ending) => ending.err().map(|message| TaskError::new(ErrorKind::Exit, message)),
         Err(_) => Some(TaskError::new(ErrorKind::Crash, "the command's keeper process was killed")),
     };
-    Ok((error, log.finish()))
+    Ok((End::Own(error), log.finish()))
 }

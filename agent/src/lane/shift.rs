@@ -40,6 +40,10 @@ impl Shift<'_> {
         self.agent.ledger.lock().turn(self.lane).aborted
     }
 
+    pub fn is_halted(&self) -> bool {
+        self.agent.ledger.lock().turn(self.lane).halted
+    }
+
     /// See [`Turn::take`](crate::ledger::Turn::take).
     pub fn take(&self, tasks: &TaskSet, gate: Option<Arc<dyn Gate>>) -> TaskSet {
         self.agent.ledger.lock().turn(self.lane).take(tasks, gate)
@@ -119,6 +123,7 @@ impl Shift<'_> {
 fn conclude(job: &Job, record: &mut Record) {
     record.attempts = 1;
     record.state = match &record.error {
+        None if record.state == TaskState::Cancelled => TaskState::Cancelled,
         None => TaskState::Succeeded,
         Some(error) if job.skip_on.contains(&error.kind) => TaskState::Skipped,
         Some(_) => TaskState::Failed,

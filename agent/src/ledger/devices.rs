@@ -10,6 +10,7 @@ use parking_lot::Condvar;
 
 use super::Ledger;
 use super::queue::Queue;
+use super::queue::Work;
 use crate::discovery::Locator;
 
 pub const OLDER_SCHEDULER: &str =
@@ -125,7 +126,8 @@ impl Ledger {
         let mut declined = Vec::new();
         for station in self.stations.values_mut() {
             let barred = barred || station.fault.is_some();
-            let stranded = |backend| barred || !station.locators.contains_key(&backend);
+            let stranded =
+                |work: &Work| barred || !station.locators.contains_key(&work.lane.backend);
             declined.extend(station.queue.withdraw(stranded));
             station.wake_next();
         }

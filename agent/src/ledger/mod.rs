@@ -141,6 +141,14 @@ impl Ledger {
         }
     }
 
+    pub fn on_halt(&mut self, job: JobKey) {
+        let unstarted = self.stations.values_mut().flat_map(|station| station.queue.halt(job));
+        for work in Vec::from_iter(unstarted) {
+            self.say(Report::Returned { work, why: Return::Recalled });
+        }
+        self.stations.values().for_each(Station::wake_next);
+    }
+
     pub fn on_ack(&mut self, sequence: u64) {
         self.shrink_outbox(|outbox| outbox.on_ack(sequence));
     }

@@ -31,6 +31,8 @@ pub struct Turn {
     pub taken: TaskSet,
     /// The lane must kill what it runs, and results no longer count.
     pub aborted: bool,
+    /// The lane must kill the command that it runs, and report what that has left.
+    pub halted: bool,
     /// When it began, or a task last left it.
     since: Instant,
     /// The tasks that an executor is working through.
@@ -141,7 +143,8 @@ impl Queue {
         }
         let work = self.works.remove(position)?;
         let taken = TaskSet::new();
-        Some(self.turn.insert(Turn { work, taken, aborted: false, since: now, gate: None }))
+        let (aborted, halted) = (false, false);
+        Some(self.turn.insert(Turn { work, taken, aborted, halted, since: now, gate: None }))
     }
 
     pub fn end_turn(&mut self) {
@@ -184,18 +187,24 @@ impl Queue {
         Assignment { tasks, ..asked }
     }
 
-    /// Removes and gives all that has not started on some of the device's lanes.
-    pub fn withdraw(&mut self, from: impl Fn(Backend) -> bool) -> Vec<Assignment> {
-        if let Some(turn) = self.turn.as_mut().filter(|turn| from(turn.work.lane.backend)) {
+    /// Removes and gives all that has not started of some works.
+    pub fn withdraw(&mut self, from: impl Fn(&Work) -> bool) -> Vec<Assignment> {
+        if let Some(turn) = self.turn.as_mut().filter(|turn| from(&turn.work)) {
             turn.close_gate();
         }
         let mut withdrawn = Vec::new();
-        for work in self.all_mut().filter(|it| from(it.lane.backend) && !it.waiting.is_empty()) {
+        for work in self.all_mut().filter(|it| from(it) && !it.waiting.is_empty()) {
             let tasks = std::mem::take(&mut work.waiting);
             withdrawn.push(work.assignment(tasks));
         }
         self.works.retain(|work| !work.waiting.is_empty());
         withdrawn
+    }
+
+    /// Gives the job's tasks that have not started.
+    pub fn halt(&mut self, job: JobKey) -> Vec<Assignment> {
+        self.turn.iter_mut().for_each(|turn| turn.halted |= turn.work.key == job);
+        self.withdraw(|work| work.key == job)
     }
 
     pub fn discard(&mut self, void: impl Fn(JobKey) -> bool) {

@@ -86,6 +86,7 @@ fn obey(agent: &Agent, orders: impl Iterator<Item = Order>) -> anyhow::Result<()
             Order::Recall(asked) => ledger.on_recall(asked),
             Order::Drop { job } => ledger.on_drop(job),
             Order::Stop { job, device, tasks } => ledger.on_stop(job, &device, &tasks),
+            Order::Halt { job } => ledger.on_halt(job),
             Order::Ack { sequence } => ledger.on_ack(sequence),
             Order::Refused { reason } => bail!(Refused(reason)),
             Order::Welcome { .. } => bail!("the scheduler sent a second welcome"),

@@ -94,7 +94,9 @@ fn run_on(
     }
     drop(progress);
     describe(client, &job)?;
-    if file.has_outputs() && job.tasks.succeeded + job.tasks.failed > 0 {
+    let has_run =
+        job.tasks.succeeded + job.tasks.failed > 0 || items.iter().any(|it| it.attempts > 0);
+    if file.has_outputs() && has_run {
         fetch::save_at_any_rate(client, &job, &args.save, &known)?;
     }
     let exit = Exit::for_job(&job);

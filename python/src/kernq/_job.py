@@ -91,8 +91,9 @@ class Job:
         return self._http.request("GET", f"{self._path}/tasks/{int(task)}/log").text
 
     def cancel(self) -> None:
-        """Stops the job. Its finished tasks keep their results."""
-        self._http.request("POST", f"{self._path}/cancel")
+        """Stops the job. Finished tasks keep their results, and commands what they have so far."""
+        # The answer waits for up to ten minutes, while those commands' outputs are uploaded.
+        self._http.request("POST", f"{self._path}/cancel", timeout=660)
 
     def retry(self) -> Self:
         """Runs the failed and cancelled tasks again."""

@@ -41,6 +41,8 @@ pub(super) struct ActiveJob {
     pub(super) started: bool,
     /// It waits out the restart grace.
     pub(super) dormant: bool,
+    /// It is being cancelled, and these connections have been told so.
+    pub(super) halted: Option<BTreeSet<u64>>,
     /// How many holds each device has of it.
     pub(super) holders: BTreeMap<DeviceId, u32>,
     /// The nodes that know of it.
@@ -134,6 +136,7 @@ impl Core {
             parts: Vec::with_capacity(shares.len()),
             started: false,
             dormant,
+            halted: None,
             holders: BTreeMap::new(),
             known_to: BTreeMap::new(),
             losses: Losses::default(),
@@ -227,7 +230,7 @@ impl Core {
         let Some(job) = self.jobs.get_mut(&id.0) else { return };
         let (account, key) = (job.account, job.strand_key());
         let part = &mut job.parts[id.1];
-        let tasks = if job.dormant { 0 } else { part.pending.len() };
+        let tasks = if job.dormant || job.halted.is_some() { 0 } else { part.pending.len() };
         if let Some(old) = part.line.take_if(|old| tasks == 0 || *old != reach) {
             self.backlog.set(Address { account, reach: &old, key }, id, 0, now);
         }

@@ -118,12 +118,6 @@ impl Hub {
         submitted.map(|(Submitted::New(record) | Submitted::Replayed(record))| record)
     }
 
-    pub async fn cancel(self: &Arc<Self>, key: JobKey) -> store::Result<()> {
-        self.change(|state, _| state.core.release_failures(key.id));
-        self.pass();
-        self.settle(key, self.store.cancel(key.id)).await
-    }
-
     pub async fn retry(self: &Arc<Self>, id: JobId) -> store::Result<Arc<JobRecord>> {
         let hub = self.clone();
         detach(async move {

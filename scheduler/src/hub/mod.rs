@@ -5,6 +5,7 @@
 //! commit. What follows a commit runs in a task of its own, which no client can cut short by
 //! hanging up.
 
+mod cancel;
 mod dependencies;
 mod jobs;
 mod logs;

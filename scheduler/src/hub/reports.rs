@@ -114,14 +114,15 @@ pub(super) fn measure(
     counted: &TaskSet,
     now: Timestamp,
 ) -> Span {
-    let (mut tasks, mut succeeded, mut failed, mut busy_ns) = (0, 0, 0, 0u64);
+    let (mut tasks, mut succeeded, mut failed, mut cancelled, mut busy_ns) = (0, 0, 0, 0, 0u64);
     for record in results.batch.records.iter().filter(|record| counted.contains(record.index)) {
         tasks += 1;
         succeeded += u64::from(record.state == TaskState::Succeeded);
         failed += u64::from(record.state == TaskState::Failed);
+        cancelled += u64::from(record.state == TaskState::Cancelled);
         busy_ns = busy_ns.saturating_add(record.timing.total_ns);
     }
-    let skipped = counted.len().saturating_sub(succeeded + failed);
+    let skipped = counted.len().saturating_sub(succeeded + failed + cancelled);
     metrics.tasks_succeeded.inc_by(succeeded);
     metrics.tasks_failed.inc_by(failed);
     metrics.tasks_skipped.inc_by(skipped);

@@ -78,7 +78,9 @@ pub fn results(node: &str, results: &mut Results) -> anyhow::Result<()> {
 
 fn flaw(record: &Record, payload_bytes: u64) -> Option<&'static str> {
     match (record.state, &record.error) {
-        (TaskState::Succeeded, None) | (TaskState::Failed, Some(_)) | (TaskState::Skipped, _) => {}
+        (TaskState::Succeeded | TaskState::Cancelled, None)
+        | (TaskState::Failed, Some(_))
+        | (TaskState::Skipped, _) => {}
         _ => return Some("its state is not one in which a task ends"),
     }
     record.outputs.iter().find_map(|output| output_flaw(output, payload_bytes))

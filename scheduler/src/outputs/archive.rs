@@ -5,7 +5,6 @@ use std::io;
 use bytes::Bytes;
 use kernq_jobs::array::npy_header;
 use kernq_jobs::dtype::Layout;
-use kernq_jobs::task::TaskState;
 
 use super::{Error, Folders, Result, Sink, Stack};
 use crate::store::{self, JobRecord, Store, TaskFilter};
@@ -26,13 +25,12 @@ pub async fn archive(
 ) -> Result<()> {
     let mut tar = Tar::new(job, sink);
     let mut tasks = store.tasks(job.id, TaskFilter::default()).await?;
-    // The rest are pending or cancelled, and may be a billion.
-    let counts = tasks.job().tasks;
-    let mut left = counts.succeeded + counts.failed;
+    // The rest never ran, and may be a billion.
+    let mut left = tasks.results();
     while left > 0
         && let Some(task) = tasks.next().await?
     {
-        left -= u64::from(matches!(task.state, TaskState::Succeeded | TaskState::Failed));
+        left -= u64::from(tasks.has_result(&task));
         let Some(run) = &task.run else { continue };
         let folder = folders.of(task.index);
         for output in &run.outputs {

@@ -29,7 +29,8 @@ pub fn state_bit(state: TaskState) -> u32 {
         TaskState::Succeeded => 1,
         TaskState::Failed => 2,
         TaskState::Skipped => 4,
-        TaskState::Pending | TaskState::Running | TaskState::Cancelled => 0,
+        TaskState::Cancelled => 8,
+        TaskState::Pending | TaskState::Running => 0,
     }
 }
 
@@ -39,34 +40,40 @@ pub struct Tally {
     pub succeeded: TaskSet,
     pub failed: TaskSet,
     pub skipped: TaskSet,
+    /// Commands that a cancel found running. Other cancelled tasks have no row.
+    #[serde(default)]
+    pub cancelled: TaskSet,
 }
 
 impl Tally {
-    pub fn by_state(&self) -> [(TaskState, &TaskSet); 3] {
+    pub fn by_state(&self) -> [(TaskState, &TaskSet); 4] {
         [
             (TaskState::Succeeded, &self.succeeded),
             (TaskState::Failed, &self.failed),
             (TaskState::Skipped, &self.skipped),
+            (TaskState::Cancelled, &self.cancelled),
         ]
     }
 
     pub fn all(&self) -> TaskSet {
-        &self.succeeded | &self.failed | &self.skipped
+        &self.succeeded | &self.failed | &self.skipped | &self.cancelled
     }
 
     pub fn insert(&mut self, task: TaskIndex, state: TaskState) {
         match state {
             TaskState::Succeeded => self.succeeded.insert(task),
             TaskState::Skipped => self.skipped.insert(task),
+            TaskState::Cancelled => self.cancelled.insert(task),
             _ => self.failed.insert(task),
         };
     }
 
-    /// `retry` reruns every failed task, so a failure counts only in its own generation. Rows are
-    /// therefore never rewritten.
+    /// `retry` reruns failed and cancelled tasks, so they count only in their own generation. Rows
+    /// are therefore never rewritten.
     pub fn counted_in(mut self, generation: u32, row_generation: i64) -> Self {
         if row_generation != i64::from(generation) {
             self.failed.clear();
+            self.cancelled.clear();
         }
         self
     }

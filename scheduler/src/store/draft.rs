@@ -229,7 +229,8 @@ fn to_values(
     details: &Details,
     payload: Option<Vec<u8>>,
 ) -> Vec<Value> {
-    for tasks in [&mut tally.succeeded, &mut tally.failed, &mut tally.skipped] {
+    for tasks in [&mut tally.succeeded, &mut tally.failed, &mut tally.skipped, &mut tally.cancelled]
+    {
         tasks.optimize();
     }
     let all = tally.all();

@@ -229,13 +229,14 @@ impl Progress {
         job.tasks.succeeded += tally.succeeded.len();
         job.tasks.failed += tally.failed.len();
         job.tasks.skipped += tally.skipped.len();
+        job.tasks.cancelled += tally.cancelled.len();
         job.error = job.error.take().or(error);
         self.end_if_complete(now);
     }
 
     pub fn cancel(&mut self, now: Timestamp) {
         let job = self.job_mut();
-        job.tasks.cancelled = std::mem::take(&mut job.tasks.pending);
+        job.tasks.cancelled += std::mem::take(&mut job.tasks.pending);
         job.error = None;
         self.end(JobState::Cancelled, now);
     }
@@ -249,7 +250,9 @@ impl Progress {
     }
 
     fn end_if_complete(&mut self, now: Timestamp) {
-        if self.remaining.is_empty() {
+        if self.remaining.is_empty() && self.job.tasks.cancelled > 0 {
+            self.cancel(now);
+        } else if self.remaining.is_empty() {
             let succeeded = self.job.tasks.failed == 0 && self.job.tasks.succeeded > 0;
             self.end(if succeeded { JobState::Succeeded } else { JobState::Failed }, now);
         }

@@ -96,6 +96,15 @@ impl TaskReader {
         &self.snapshot.job
     }
 
+    /// How many tasks have a result of their own, and were not skipped.
+    pub fn results(&self) -> u64 {
+        self.job().tasks.total - self.job().tasks.skipped - self.snapshot.remaining.len()
+    }
+
+    pub fn has_result(&self, task: &StoredTask) -> bool {
+        task.state != TaskState::Skipped && !self.snapshot.remaining.contains(task.index)
+    }
+
     pub async fn next(&mut self) -> Result<Option<StoredTask>> {
         while self.ready.is_empty() {
             let Some(first) = self.seek().await? else { return Ok(None) };

@@ -129,6 +129,7 @@ impl<'a> Agent<'a> {
                 self.reports.push(Report::Returned { work, why: Return::Recalled });
             }
             Order::Drop { job } => self.drop_job(job.id, now),
+            Order::Halt { .. } => unreachable!("only the hub asks the core to halt"),
             Order::Stop { job, device, tasks } => {
                 assert!(!self.scenario.old_nodes.contains(&self.node), "it can't read a stop");
                 let device = locate(&device).1;
