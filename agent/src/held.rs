@@ -1,6 +1,7 @@
 //! A job that the scheduler has defined here, and what the lanes have learned of it.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,8 @@ pub struct HeldJob {
     /// By lane and variant, the programs whose compiler crashed or never ended.
     pub broken_builds: Mutex<HashMap<(Lane, u32), TaskError>>,
     pub backlogs: Backlogs,
+    /// An executor has died under it, as one does when a kernel writes to a shared input.
+    pub needs_own_inputs: AtomicBool,
     /// Since when the disk has had no room for its inputs, and none of its tasks has succeeded.
     pub cramped_since: Mutex<Option<Instant>>,
     plan: OnceLock<Result<Plan, TaskError>>,
@@ -43,6 +46,7 @@ impl HeldJob {
             job,
             broken_builds: Mutex::default(),
             backlogs: Backlogs::default(),
+            needs_own_inputs: false.into(),
             cramped_since: Mutex::default(),
             plan: OnceLock::new(),
             common_inputs: OnceLock::new(),

@@ -2,20 +2,22 @@
 //! is lost.
 //!
 //! A record in the folder lists each file that kernq saves, before the file takes its name. A job
-//! removes the files that still match it and could pass for its own: those of a job with its name,
-//! and namesakes of its outputs. The rest may be all that is left of another job, so it stays.
+//! removes the files that still match it and are named like its own outputs. The rest may be all
+//! that is left of another job, so it stays.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
+use kernq_jobs::outputs::OutputPattern;
 use serde::{Deserialize, Serialize};
 
 use crate::show::{self, text};
 
 const RECORD: &str = ".kernq-outputs";
+const STACK_INDEX: &str = "tasks.npy";
 const PARTIAL: &str = ".kernq-partial";
 
 pub const BUFFER_BYTES: usize = 1 << 20;
@@ -25,8 +27,6 @@ pub const BUFFER_BYTES: usize = 1 << 20;
 struct Saved {
     /// Relative, with `/` between its parts.
     name: String,
-    /// The name of the job that it came from.
-    job: String,
     #[serde(flatten)]
     contents: Contents,
 }
@@ -38,7 +38,7 @@ struct Contents {
 }
 
 /// The files in the folder that a job reads.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Inputs(HashSet<PathBuf>);
 
 impl Inputs {
@@ -54,27 +54,20 @@ impl Inputs {
 
 pub struct OutFolder {
     root: PathBuf,
-    job: String,
-    inputs: Inputs,
-    /// The files of other jobs, by their [`stem`].
-    others: HashMap<String, Vec<Saved>>,
     /// Locked, so that two saves take turns. It is made only once there is a file to list.
     record: Option<File>,
     /// The new names of the files that were in the way.
     set_aside: Vec<PathBuf>,
-    /// Earlier outputs that stay, since somebody has changed them.
-    changed: Vec<PathBuf>,
 }
 
 impl OutFolder {
-    /// Removes the outputs of earlier jobs with the name `job`, but for the `inputs` of this one.
-    pub fn clear(root: &Path, job: &str, inputs: &Inputs) -> Result<Self> {
-        let (others, record, set_aside, changed) = Default::default();
-        let (job, inputs) = (job.into(), inputs.clone());
-        let mut this = Self { root: root.into(), job, inputs, others, record, set_aside, changed };
+    /// Removes the earlier files that a job's `outputs` select, but for its `inputs`.
+    pub fn clear(root: &Path, outputs: &[String], inputs: &Inputs) -> Result<Self> {
+        let mut this = Self { root: root.into(), record: None, set_aside: Vec::new() };
+        let outputs = Vec::from_iter(outputs.iter().map(|entry| OutputPattern::new(entry)));
         if root.join(RECORD).exists() {
             let failed = || format!("can't remove the earlier outputs in {}", root.display());
-            this.read_record().with_context(failed)?;
+            this.remove_recorded(&outputs, inputs).with_context(failed)?;
         }
         Ok(this)
     }
@@ -103,16 +96,10 @@ impl OutFolder {
         fill(&mut file).with_context(failed)?;
         let file = file.into_inner().map_err(io::IntoInnerError::into_error);
         let contents = file.with_context(failed)?.finish();
-        let saved = Saved { name: name.into(), job: self.job.clone(), contents };
+        let saved = Saved { name: name.into(), contents };
         self.publish(&partial, &saved).with_context(failed)?;
         partial.disable_cleanup(true);
         Ok(path)
-    }
-
-    /// Removes other jobs' outputs that are named like `name`, in any task's folder.
-    pub fn remove_namesakes(&mut self, name: &str) -> io::Result<()> {
-        let namesakes = self.others.remove(stem(name)).unwrap_or_default();
-        namesakes.iter().try_for_each(|saved| self.remove(saved).map(drop))
     }
 
     /// Renames a file that stands where an output belongs. It may be the user's, so it must stay.
@@ -130,7 +117,6 @@ impl OutFolder {
     }
 
     fn publish(&mut self, partial: &Path, saved: &Saved) -> io::Result<()> {
-        self.remove_namesakes(&saved.name)?;
         let path = self.path(&saved.name);
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         if !holds(&path, saved.contents) {
@@ -158,65 +144,62 @@ impl OutFolder {
         Ok(self.record.insert(record))
     }
 
-    /// Removes what this job's name left, and rewrites the record with what stays.
-    fn read_record(&mut self) -> io::Result<()> {
-        let (mut record, mut latest) = (self.record()?.try_clone()?, BTreeMap::new());
+    /// Rewrites the record with what stays.
+    fn remove_recorded(&mut self, outputs: &[OutputPattern], inputs: &Inputs) -> io::Result<()> {
+        let (mut record, mut staying, mut changed) =
+            (self.record()?.try_clone()?, Vec::new(), Vec::new());
+        let recorded = self.recorded(&record)?;
+        let loses_stack =
+            recorded.iter().any(|it| !it.name.contains('/') && could_pass_for(outputs, &it.name));
+        for saved in recorded {
+            let path = self.path(&saved.name);
+            let is_stale =
+                could_pass_for(outputs, &saved.name) || (loses_stack && saved.name == STACK_INDEX);
+            if !is_stale || inputs.has(&path) {
+                staying.push(saved);
+            } else if holds(&path, saved.contents) {
+                fs::remove_file(&path)?;
+                let mut folders = path.ancestors().skip(1).take(saved.name.matches('/').count());
+                // This stops at the first that holds something else.
+                let _ = folders.try_for_each(fs::remove_dir);
+            } else {
+                changed.push(path);
+            }
+        }
+        record.set_len(0)?;
         record.rewind()?;
-        for line in BufReader::new(&record).split(b'\n') {
+        staying.iter().try_for_each(|saved| list(&record, saved))?;
+        tell("kept earlier outputs that have been changed since", &changed);
+        Ok(())
+    }
+
+    /// The last entry for each file that is still there.
+    fn recorded(&self, mut record: &File) -> io::Result<Vec<Saved>> {
+        record.rewind()?;
+        let mut latest = BTreeMap::new();
+        for line in BufReader::new(record).split(b'\n') {
             // A line that a crash cut short is for a file that never got its name.
             let Ok(saved) = serde_json::from_slice::<Saved>(&line?) else { continue };
             if stays_inside(&saved.name) && self.path(&saved.name).is_file() {
                 latest.insert(saved.name.clone(), saved);
             }
         }
-        let mut staying = Vec::new();
-        for saved in latest.into_values() {
-            if saved.job != self.job || self.remove(&saved)? == Fate::Spared {
-                staying.push(saved);
-            }
-        }
-        record.set_len(0)?;
-        record.rewind()?;
-        for saved in staying {
-            list(&record, &saved)?;
-            self.others.entry(stem(&saved.name).into()).or_default().push(saved);
-        }
-        Ok(())
+        Ok(latest.into_values().collect())
     }
-
-    fn remove(&mut self, saved: &Saved) -> io::Result<Fate> {
-        let path = self.path(&saved.name);
-        if !holds(&path, saved.contents) {
-            self.changed.push(path);
-        } else if self.inputs.has(&path) {
-            return Ok(Fate::Spared);
-        } else {
-            fs::remove_file(&path)?;
-            let mut folders = path.ancestors().skip(1).take(saved.name.matches('/').count());
-            // This stops at the first that holds something else.
-            let _ = folders.try_for_each(fs::remove_dir);
-        }
-        Ok(Fate::NoLongerOurs)
-    }
-}
-
-#[derive(PartialEq)]
-enum Fate {
-    Spared,
-    NoLongerOurs,
 }
 
 impl Drop for OutFolder {
     fn drop(&mut self) {
-        tell("kept earlier outputs that have been changed since", &self.changed);
         tell("renamed files that stood where this job's outputs belong", &self.set_aside);
     }
 }
 
-/// `y` for `3/y.npy`, so that a picture goes with its array.
-fn stem(name: &str) -> &str {
-    let file = name.rsplit_once('/').map_or(name, |(_, file)| file);
-    [".npy", ".png"].iter().find_map(|ending| file.strip_suffix(ending)).unwrap_or(file)
+/// A file may lie in a task's folder. A picture goes with its array.
+fn could_pass_for(outputs: &[OutputPattern], name: &str) -> bool {
+    let in_task = name.split_once('/').map_or(name, |(_, rest)| rest);
+    let array = in_task.strip_suffix(".png").map(|stem| format!("{stem}.npy"));
+    let mut names = [name, in_task].into_iter().chain(array.as_deref());
+    names.any(|name| outputs.iter().any(|output| output.selects(name)))
 }
 
 fn tell(what: &str, paths: &[PathBuf]) {

@@ -14,6 +14,7 @@ pub mod features;
 pub mod job;
 pub mod limits;
 pub mod link;
+pub mod outputs;
 pub mod plan;
 mod resolve;
 pub mod results;

@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kernq_jobs::outputs::OutputPattern;
 use kernq_jobs::results::{Output, Place, is_packed};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex};
 
@@ -23,9 +24,8 @@ pub struct Gathered {
 }
 
 /// What one entry of `outputs` selects.
-struct Selection<'a> {
-    pattern: &'a str,
-    glob: Option<glob::Pattern>,
+struct Selection {
+    pattern: OutputPattern,
     /// The first [`MAX_FILES`] by name.
     files: BTreeMap<String, PathBuf>,
     count: usize,
@@ -79,23 +79,13 @@ impl Gathered {
     }
 }
 
-impl<'a> Selection<'a> {
-    fn new(pattern: &'a str) -> Self {
-        let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
-        Self { pattern, glob: glob::Pattern::new(pattern).ok(), files: BTreeMap::new(), count: 0 }
-    }
-
-    /// A file is selected by its own name, or by that of a folder that holds it.
-    fn selects(&self, name: &str) -> bool {
-        let options = glob::MatchOptions { require_literal_separator: true, ..Default::default() };
-        let folders = name.match_indices('/').map(|(end, _)| &name[..end]);
-        folders.chain([name]).any(|name| {
-            name == self.pattern || self.glob.iter().any(|it| it.matches_with(name, options))
-        })
+impl Selection {
+    fn new(entry: &str) -> Self {
+        Self { pattern: OutputPattern::new(entry), files: BTreeMap::new(), count: 0 }
     }
 
     fn offer(&mut self, name: &str, path: &Path) {
-        if self.selects(name) {
+        if self.pattern.selects(name) {
             self.count += 1;
             self.files.insert(name.into(), path.into());
             if self.files.len() > MAX_FILES {
@@ -106,7 +96,8 @@ impl<'a> Selection<'a> {
 
     /// Adds as many of its files as there is room for, and gives what is amiss.
     fn add_to(self, chosen: &mut BTreeMap<String, PathBuf>) -> Option<TaskError> {
-        let Self { pattern, files, count, .. } = self;
+        let Self { pattern, files, count } = self;
+        let (is_literal, pattern) = (pattern.is_literal(), pattern.text());
         let mut kept = 0;
         for (name, path) in files {
             if chosen.len() < MAX_FILES || chosen.contains_key(&name) {
@@ -121,7 +112,7 @@ impl<'a> Selection<'a> {
             );
             return Some(TaskError::new(ErrorKind::Limit, message));
         }
-        (count == 0 && !pattern.contains(['*', '?', '['])).then(|| {
+        (count == 0 && is_literal).then(|| {
             let message = format!("the command left no file `{pattern}`, which `outputs` names");
             TaskError::new(ErrorKind::Exit, message)
         })

@@ -66,6 +66,12 @@ pub trait Driver: Sized {
     /// The caller must leave alone the parts that outstanding transfers use.
     fn staging(&mut self, slot: usize) -> &mut [u8];
     fn allocate(&mut self, bytes: u64) -> Result<Self::Memory>;
+    /// Memory that [`Self::make_read_only`] can protect.
+    fn allocate_for_input(&mut self, bytes: u64) -> Result<Self::Memory> {
+        self.allocate(bytes)
+    }
+    /// From now on a write to it ends the executor, on devices that have such protection.
+    fn make_read_only(&mut self, memory: &Self::Memory) -> Result<()>;
     /// The memory itself, as it is at this moment. See `Limits::in_host_memory`.
     fn host_view(_memory: &Self::Memory) -> Option<&[u8]> {
         None

@@ -47,7 +47,8 @@ pub enum Request {
     /// Runs tasks by rising index. Answered by any number of `Results`, then `Finished`.
     ///
     /// With `alone`, each task's result is sent before the next task starts.
-    Run { job: JobId, tasks: TaskSet, alone: bool },
+    /// With `copy_inputs`, no task of the job shares an input with another from now on.
+    Run { job: JobId, tasks: TaskSet, alone: bool, copy_inputs: bool },
     /// Puts these tasks' programs in the build cache, and runs nothing. Answered by `Ready`.
     Compile { job: JobId, tasks: TaskSet },
     /// No answer. The job's programs and inputs stay warm for later jobs.

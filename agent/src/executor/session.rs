@@ -59,7 +59,8 @@ impl<'h, D: Driver> Session<'h, D> {
                 self.jobs.insert(id, Defined::new(id, job));
                 None
             }
-            Request::Run { job, tasks, alone } => {
+            Request::Run { job, tasks, alone, copy_inputs } => {
+                defined(&self.jobs, job)?.history.writes_to_inputs.update(|it| it || copy_inputs);
                 Some(Reply::Finished(self.run(job, &tasks, alone)?))
             }
             Request::Compile { job, tasks } => {

@@ -44,7 +44,12 @@ impl Shape {
         };
         let is_given = |wanted: &Member| {
             let at = given.binary_search_by_key(&wanted.offset, |member| member.offset);
-            at.is_ok_and(|at| self.takes(given[at].dtype, wanted.dtype))
+            let top = bytes.get(wanted.offset + wanted.dtype.size() - 1);
+            let keeps_value =
+                |dtype| dtype == wanted.dtype || dtype == DType::F16 || top < Some(&0x80);
+            at.is_ok_and(|at| {
+                self.takes(given[at].dtype, wanted.dtype) && keeps_value(given[at].dtype)
+            })
         };
         if bytes.len() == self.bytes && self.members.iter().all(is_given) {
             return Ok(());
@@ -117,6 +122,8 @@ impl Shape {
         match () {
             () if is_padded && self.builtin.is_some() && total == packed => true,
             () if is_padded && row == packed => false,
+            // Rows of four floats are no records of three, even if the totals agree.
+            () if self.builtin.is_none() && !scratch && !nests(row, self.bytes as u64) => false,
             () if total.is_multiple_of(self.bytes as u64) => true,
             () if is_padded && total.is_multiple_of(packed) => false,
             () => self.builtin.is_some() || scratch,
@@ -180,6 +187,11 @@ pub fn number(bytes: usize, real: bool) -> Option<DType> {
     [I8, I16, I32, I64, F16, F32, F64]
         .into_iter()
         .find(|it| it.size() == bytes && is_real(*it) == real)
+}
+
+/// Whether either size is a whole number of the other.
+fn nests(one: u64, other: u64) -> bool {
+    one.is_multiple_of(other) || other.is_multiple_of(one)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Has an executor run a turn's tasks, and passes their results on as they come.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kernq_jobs::link::Return;
@@ -23,6 +24,7 @@ const ABORT_GRACE: Duration = Duration::from_millis(60);
 struct Run<'a> {
     shift: &'a Shift<'a>,
     unreported: TaskSet,
+    copy_inputs: bool,
     began: Began,
     last_batch: Option<Began>,
 }
@@ -36,10 +38,12 @@ pub fn run(shift: &Shift, tasks: TaskSet) {
         if pass == Pass::Together {
             tasks = shift.take(&tasks, Some(executor.stop.clone()));
         }
-        let mut run =
-            Run { shift, unreported: tasks.clone(), began: Began::now(), last_batch: None };
+        let (unreported, copy_inputs) = (tasks.clone(), shift.job.needs_own_inputs.load(Relaxed));
+        let mut run = Run { shift, unreported, copy_inputs, began: Began::now(), last_batch: None };
         let mut watch = Watch::new(shift.job.job.timeout(), Instant::now());
-        let first_in_executor = tasks.min().filter(|_| !executor.used);
+        // A task that shared its inputs may do better with a copy, so this run can't convict it.
+        let is_fair = !executor.used && (run.copy_inputs || pass != Pass::Together);
+        let first_in_executor = tasks.min().filter(|_| is_fair);
         match run.stream(&mut executor, pass, &tasks, &mut watch) {
             Ok(leftover) => {
                 let is_tainted = leftover.is_tainted;
@@ -49,6 +53,8 @@ pub fn run(shift: &Shift, tasks: TaskSet) {
                 }
             }
             Err(fault) => {
+                let is_crash = matches!(fault, Fault::Died(_) | Fault::Broken(_));
+                shift.job.needs_own_inputs.fetch_or(is_crash, Relaxed);
                 let accident = run.accident(fault, pass, first_in_executor, watch.task());
                 let lasted = accident.began.elapsed();
                 next = blame::settle(shift, executor, accident);
@@ -79,8 +85,8 @@ impl Run<'_> {
             watch.look(&stop.progress(), tasks, || process.resident_bytes(), Instant::now())
         };
         let mut requests = executor.introduce(&shift.job);
-        let alone = pass != Pass::Together;
-        requests.push(Request::Run { job: shift.job.id, tasks: tasks.clone(), alone });
+        let (alone, copy_inputs) = (pass != Pass::Together, self.copy_inputs);
+        requests.push(Request::Run { job: shift.job.id, tasks: tasks.clone(), alone, copy_inputs });
         executor.used = true;
         executor.send(&requests, &mut look)?;
         loop {

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use kernq::Client;
 use kernq_jobs::api::{JobStatus, OutputsQuery};
-use kernq_jobs::task::JobId;
+use kernq_jobs::outputs::OutputPattern;
+use kernq_jobs::task::{JobId, TaskState};
 
 use super::picture;
 use crate::file_names::FileNames;
@@ -48,30 +49,32 @@ impl SaveArgs {
     }
 }
 
-/// What the job's file tells of the folder, where it is at hand.
-#[derive(Default)]
-pub struct Known {
-    /// They stay, even if an earlier job saved them there.
-    pub inputs: Inputs,
-    /// The names of a task's files.
-    pub outputs: BTreeSet<String>,
-}
-
-fn open_folder(job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<OutFolder> {
-    let mut folder = OutFolder::clear(&args.out, &job.name, &known.inputs)?;
-    let removed = known.outputs.iter().try_for_each(|name| folder.remove_namesakes(name));
-    removed.with_context(|| format!("can't remove earlier outputs in {}", args.out.display()))?;
-    Ok(folder)
-}
-
 /// Clears the folder as a run begins, so that nothing old is left however the run ends.
-pub fn make_way(job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<()> {
-    let mut folder = open_folder(job, args, known)?;
+pub fn make_way(job: &JobStatus, args: &SaveArgs, inputs: &Inputs) -> Result<()> {
+    let mut folder = OutFolder::clear(&args.out, &job.outputs, inputs)?;
     // The user may want to run the job again, so its inputs make way only for a result.
-    for path in places(job, args, &known.outputs).filter(|path| !known.inputs.has(path)) {
+    for path in places(job, args, &literal_names(job), &[]).filter(|path| !inputs.has(path)) {
         folder.vacate(&path).with_context(|| format!("can't rename {}", path.display()))?;
     }
     Ok(())
+}
+
+fn literal_names(job: &JobStatus) -> BTreeSet<String> {
+    let patterns = job.outputs.iter().map(|entry| OutputPattern::new(entry));
+    patterns.filter(OutputPattern::is_literal).map(|it| it.text().into()).collect()
+}
+
+/// The folders that `--name-by` would have given the tasks that failed.
+fn folders_of_failures(client: &Client, job: &JobStatus, args: &SaveArgs) -> Result<Vec<String>> {
+    let Some(axis) = &args.name_by else { return Ok(Vec::new()) };
+    let failed = super::tasks::get(client, job.id, Some(TaskState::Failed), None)?.items;
+    let names = failed.iter().filter_map(|task| {
+        let value = task.params.get(axis)?;
+        let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let stem = Path::new(&value).file_stem()?.to_string_lossy().into_owned();
+        Some([stem, value].map(|name| [format!("{name}-{}", task.index), name]))
+    });
+    Ok(names.flatten().flatten().collect())
 }
 
 /// Where the job's tasks would have files of these names, among the folders that exist.
@@ -79,12 +82,16 @@ fn places(
     job: &JobStatus,
     args: &SaveArgs,
     names: &BTreeSet<String>,
+    named_folders: &[String],
 ) -> impl Iterator<Item = PathBuf> {
-    let is_tasks = |name: &str| name.parse().is_ok_and(|task: u64| task < job.tasks.total);
+    let is_tasks = |name: &str| match args.name_by {
+        Some(_) => named_folders.iter().any(|folder| folder == name),
+        None => name.parse().is_ok_and(|task: u64| task < job.tasks.total),
+    };
     let mut folders = Vec::new();
     if args.stack || (job.tasks.total == 1 && args.name_by.is_none()) {
         folders.push(args.out.clone());
-    } else if args.name_by.is_none() {
+    } else {
         let entries = fs::read_dir(&args.out).into_iter().flatten().flatten();
         let of_tasks = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_tasks));
         folders.extend(of_tasks.map(|entry| entry.path()));
@@ -100,15 +107,15 @@ pub fn save_at_any_rate(
     client: &Client,
     job: &JobStatus,
     args: &SaveArgs,
-    known: &Known,
+    inputs: &Inputs,
 ) -> Result<()> {
-    let outcome = save(client, job, args, known);
+    let outcome = save(client, job, args, inputs);
     let refused = outcome
         .as_ref()
         .is_err_and(|error| matches!(error.downcast_ref(), Some(kernq::Error::Refused(_))));
     if refused && (args.stack || args.name_by.is_some()) {
         let plainly = SaveArgs { out: args.out.clone(), stack: false, name_by: None, ..*args };
-        save(client, job, &plainly, known)?;
+        save(client, job, &plainly, inputs)?;
     }
     outcome
 }
@@ -118,34 +125,34 @@ pub fn fetch(client: &Client, id: JobId, args: &SaveArgs, format: Format) -> Res
     if !job.state.has_ended() {
         show::note(&format!("job {id} is still {}: saving what it has so far", job.state));
     }
-    save(client, &job, args, &Known::default())?;
+    save(client, &job, args, &Inputs::default())?;
     if format.json {
         show::line(&serde_json::to_string_pretty(&job)?)?;
     }
     Ok(())
 }
 
-fn save(client: &Client, job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<()> {
+fn save(client: &Client, job: &JobStatus, args: &SaveArgs, inputs: &Inputs) -> Result<()> {
     for _ in 0..FRESH_STARTS {
-        match try_to_save(client, job, args, known) {
+        match try_to_save(client, job, args, inputs) {
             Err(error) if matches!(error.downcast_ref(), Some(kernq::Error::Changed)) => {}
             outcome => return outcome,
         }
     }
-    try_to_save(client, job, args, known)
+    try_to_save(client, job, args, inputs)
 }
 
-fn try_to_save(client: &Client, job: &JobStatus, args: &SaveArgs, known: &Known) -> Result<()> {
+fn try_to_save(client: &Client, job: &JobStatus, args: &SaveArgs, inputs: &Inputs) -> Result<()> {
     let query = OutputsQuery { stack: args.stack, name_by: args.name_by.clone() };
     let route = format!("/v1/jobs/{}/outputs", job.id);
     let download = client.download(&route, |request| request.query(&query));
     // A stack of no task is refused, yet it is this job's result. A mere slip costs no files.
     if download.as_ref().is_err_and(|error| error.status() == Some(404)) {
-        open_folder(job, args, known)?;
+        OutFolder::clear(&args.out, &job.outputs, inputs)?;
     }
     let mut download = download?;
-    let mut folder = open_folder(job, args, known)?;
-    let (mut saved, mut names) = (Tally::default(), known.outputs.clone());
+    let mut folder = OutFolder::clear(&args.out, &job.outputs, inputs)?;
+    let (mut saved, mut names) = (Tally::default(), literal_names(job));
     let has_folders = !args.stack && (job.tasks.total != 1 || args.name_by.is_some());
     let tar = BufReader::with_capacity(BUFFER_BYTES, &mut download);
     let unpacked = unpack(tar, &mut folder, |folder, name| {
@@ -163,7 +170,8 @@ fn try_to_save(client: &Client, job: &JobStatus, args: &SaveArgs, known: &Known)
     });
     download.into_failure().map_or(unpacked, |failure| Err(failure.into()))?;
     if job.tasks.succeeded < job.tasks.total {
-        for path in places(job, args, &names).filter(|path| !saved.has(path)) {
+        let named_folders = folders_of_failures(client, job, args)?;
+        for path in places(job, args, &names, &named_folders).filter(|path| !saved.has(path)) {
             folder.vacate(&path).with_context(|| format!("can't rename {}", path.display()))?;
         }
     }
@@ -253,7 +261,7 @@ mod tests {
         let outside = dir.path().join("y.npy");
         for name in ["../y.npy", "0/../../y.npy", outside.to_str().unwrap()] {
             let mut folder =
-                OutFolder::clear(&dir.path().join("out"), "job", &Inputs::default()).unwrap();
+                OutFolder::clear(&dir.path().join("out"), &[], &Inputs::default()).unwrap();
             let error = unpack(&archive(name, 4)[..], &mut folder, |_, _| Ok(()));
             assert!(error.unwrap_err().to_string().contains("outside"), "{name}");
         }
@@ -263,7 +271,7 @@ mod tests {
     #[test]
     fn a_broken_download_leaves_no_file() {
         let dir = tempfile::tempdir().unwrap();
-        let mut folder = OutFolder::clear(dir.path(), "job", &Inputs::default()).unwrap();
+        let mut folder = OutFolder::clear(dir.path(), &[], &Inputs::default()).unwrap();
         unpack(&archive("y.npy", 4096)[..2000], &mut folder, |_, _| Ok(())).unwrap_err();
         let left = fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().file_name());
         assert_eq!(Vec::from_iter(left), [".kernq-outputs"]);

@@ -8,7 +8,7 @@ use kernq_jobs::api::{JobStatus, Task};
 use kernq_jobs::task::{TaskIndex, TaskState};
 use serde::Serialize;
 
-use super::fetch::{self, Known, SaveArgs};
+use super::fetch::{self, SaveArgs};
 use super::serverless::{LocalArgs, Serverless};
 use super::{jobs, tasks};
 use crate::connection::Connection;
@@ -78,12 +78,11 @@ fn run_on(
     format: Format,
 ) -> Result<Exit> {
     let inputs = Inputs::within(&args.save.out, || file.inputs());
-    let known = Known { inputs, outputs: file.output_names() };
     let submitted = file.submit(client)?;
     let id = submitted.id;
     let interrupt = runtime.block_on(async { signals::shutdown() })?;
     if file.has_outputs() {
-        fetch::make_way(&submitted, &args.save, &known)?;
+        fetch::make_way(&submitted, &args.save, &inputs)?;
     }
     let mut progress = Progress::new();
     let job = jobs::follow(client, id, &mut progress, || interrupt.is_cancelled())?;
@@ -97,7 +96,7 @@ fn run_on(
     let has_run =
         job.tasks.succeeded + job.tasks.failed > 0 || items.iter().any(|it| it.attempts > 0);
     if file.has_outputs() && has_run {
-        fetch::save_at_any_rate(client, &job, &args.save, &known)?;
+        fetch::save_at_any_rate(client, &job, &args.save, &inputs)?;
     }
     let exit = Exit::for_job(&job);
     format.report(&Finished { job, items }, |done| match file.runs_on_each() {

@@ -1,7 +1,6 @@
 //! A job file on this machine, with the files that it names.
 
 mod local;
-mod traffic;
 mod upload;
 
 use std::path::{Path, PathBuf};
@@ -120,6 +119,13 @@ impl JobFile {
                     .multipart(form)
             })
             .map_err(|error| Rejected::by_server(error, &self.path, &self.text))
+    }
+
+    /// The files that it reads on this machine, or none if some are missing.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let mut files = self.files();
+        let names = self.submission.file_names(&mut files).unwrap_or_default();
+        names.iter().map(|name| files.path(name)).collect()
     }
 
     fn files(&self) -> LocalFiles<'_> {

@@ -18,6 +18,9 @@ pub struct JobStatus {
     pub queue: String,
     pub priority: i64,
     pub labels: BTreeMap<String, String>,
+    /// The files that each task is to give: `NAME.npy` for a buffer, or a command's `outputs`.
+    #[serde(default)]
+    pub outputs: Vec<String>,
     pub state: JobState,
     pub tasks: TaskCounts,
     /// Why it failed: its own error, or that of a task.

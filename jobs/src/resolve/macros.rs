@@ -26,6 +26,8 @@ pub(super) struct Macros<'a> {
 #[derive(Default)]
 struct Mentions<'a> {
     any: bool,
+    /// Its value is read, which `#ifdef` and `#undef` don't do.
+    is_read: bool,
     as_macro: Option<Place<'a>>,
     replaced: Option<Place<'a>>,
 }
@@ -58,7 +60,7 @@ impl<'a> Macros<'a> {
         self.names.get(name)?.as_macro
     }
 
-    /// Where the name is defined or undefined under no condition, before any other mention.
+    /// Where the name is defined or undefined under no condition, before anything reads it.
     pub(super) fn replaced(&self, name: &str) -> Option<Place<'a>> {
         self.names.get(name)?.replaced
     }
@@ -110,9 +112,11 @@ impl<'a> Macros<'a> {
         for (position, word) in words.enumerate() {
             let Some(mentions) = self.names.get_mut(word) else { continue };
             let is_set = sets && position == 0;
-            if is_set && is_certain && !mentions.any {
-                mentions.replaced = Some(place);
+            let is_unread = !mentions.any || (directive == "define" && !mentions.is_read);
+            if is_set && is_certain && is_unread {
+                mentions.replaced.get_or_insert(place);
             }
+            mentions.is_read |= !is_set && !directive.ends_with("def");
             if is_set || is_test {
                 mentions.as_macro.get_or_insert(place);
             }

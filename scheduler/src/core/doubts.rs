@@ -38,7 +38,7 @@ pub(super) struct Doubts {
 pub(super) struct Doubt {
     /// For the node's latest failure.
     blame: Blame,
-    /// Those that were looked into, retried ones too.
+    /// Those that were looked into since its last success, retried ones too.
     failures: u32,
     /// Failures that are not yet known to be results, each in a batch of its own.
     held_back: Vec<Results>,
@@ -80,6 +80,12 @@ impl Doubts {
             // What passed for the job's own fault is open to question again.
             self.by_node.values_mut().for_each(|doubt| doubt.excuses = 0);
         }
+        if let Some(doubt) = self.by_node.get_mut(node) {
+            doubt.failures = 0;
+            if matches!(doubt.blame, Blame::Either(_)) && !doubt.is_barred() {
+                doubt.strikes = 0;
+            }
+        }
         if !self.succeeded_on.contains(node) {
             self.succeeded_on.insert(node.into());
         }
@@ -103,13 +109,14 @@ impl Doubts {
 
     /// Whether such a failure on this node is worth a second look.
     pub(super) fn suspects(&self, node: &str, blame: Blame) -> bool {
-        let may_be_its_fault = match blame {
-            Blame::Task => false,
-            Blame::Either(_) => !self.succeeded_on.contains(node),
-            Blame::Node(_) => true,
-        };
         let is_cleared = self.by_node.get(node).is_some_and(|doubt| doubt.excuses >= ENOUGH);
-        may_be_its_fault && !is_cleared && !self.fails_everywhere()
+        blame != Blame::Task && !is_cleared && !self.fails_everywhere()
+    }
+
+    /// Whether tasks have succeeded on the node, and one more failure would not make a streak.
+    pub(super) fn trusts(&self, node: &str) -> bool {
+        let failures = self.by_node.get(node).map_or(0, |doubt| doubt.failures);
+        self.succeeded_on.contains(node) && failures + 1 < ENOUGH
     }
 
     pub(super) fn bars(&self, node: &str) -> bool {
@@ -140,7 +147,15 @@ impl Doubts {
         let Prospects { has_more_here, runs_elsewhere } = prospects;
         let doubt = &self.by_node[node];
         let is_a_streak = doubt.failures >= ENOUGH;
-        if self.succeeded_on.contains(node) || self.fails_everywhere() {
+        if self.succeeded_on.contains(node) {
+            // It may have gone bad since, which only a streak can show.
+            let may_become_one = doubt.failures > 0 && has_more_here && now < doubt.held_until;
+            match is_a_streak {
+                true if runs_elsewhere && self.succeeded_on.len() > 1 => Ruling::Move,
+                false if may_become_one => Ruling::Wait,
+                _ => Ruling::Release,
+            }
+        } else if self.fails_everywhere() {
             Ruling::Release
         } else if !self.succeeded_on.is_empty() && (is_a_streak || !has_more_here) {
             Ruling::Move

@@ -1,7 +1,7 @@
 //! What follows a failed attempt: a result, a retry, or a run on another node.
 //!
 //! A failure that points at the node moves its task at once. One that may be either's is held back
-//! while the node has succeeded with nothing, and `doubts` decides when more is known.
+//! until the node's next tasks have shown more, and `doubts` then decides.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,7 +59,7 @@ impl Core {
         let mut open = TaskSet::new();
         for record in records.iter().filter(|record| record.state == TaskState::Failed) {
             let job = &self.jobs[&results.job.id];
-            let blame = record.error.as_ref().map_or(Blame::Task, Blame::of);
+            let blame = Blame::of(record);
             let is_result = match held.iter().find(|(_, tasks)| tasks.contains(record.index)) {
                 _ if !job.unfinished.contains(record.index) => continue,
                 Some(&(part, _)) => self.follow_failure(part, node, results, record, blame),
@@ -130,6 +130,10 @@ impl Core {
                 as_its_own
             }
             Blame::Node(_) => Sequel::Move,
+            _ if may_retry && doubts.trusts(node) => {
+                self.part_mut(part).doubts.of(node, blame);
+                Sequel::Retry
+            }
             _ if may_retry => Sequel::RetryElsewhere,
             _ => Sequel::HoldBack,
         }

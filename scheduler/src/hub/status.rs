@@ -26,6 +26,7 @@ impl Hub {
             queue: about.queue,
             priority: about.priority,
             labels: about.labels,
+            outputs: about.outputs,
             state: record.state,
             tasks: record.tasks,
             error: record.error.clone(),

@@ -215,7 +215,9 @@ impl Intake {
     }
 
     fn about(&self, job: &Job, submission: &Submission, warnings: Vec<Fault>) -> About {
+        let arrays = job.buffers.iter().filter(|it| it.output).map(|it| format!("{}.npy", it.name));
         About {
+            outputs: arrays.chain(job.command.iter().flat_map(|it| it.outputs.clone())).collect(),
             name: job.name.clone(),
             user: self.user.clone(),
             queue: job.queue.clone(),

@@ -26,6 +26,8 @@ pub struct About {
     pub warnings: Vec<Fault>,
     /// These jobs can't be deleted until this one has ended.
     pub after: Vec<JobId>,
+    #[serde(default)]
+    pub outputs: Vec<String>,
 }
 
 #[derive(Clone, Debug)]

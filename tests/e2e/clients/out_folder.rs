@@ -123,13 +123,31 @@ fn another_jobs_outputs_stay_unless_they_are_namesakes() {
     let site = Site::new();
     site.write("wide.toml", sweep(3));
     site.write(
-        "other.toml",
+        "other/wide.toml",
         sweep(1).replace("buffers.y", "buffers.z").replace("[\"y\"", "[\"z\""),
     );
     site.write("narrow.toml", sweep(2));
     site.kernq(&["run", "wide.toml", "--png"]).ok();
-    site.kernq(&["run", "other.toml"]).ok();
+    site.kernq(&["run", "other/wide.toml"]).ok();
     assert_eq!(listing(&site).len(), 7);
     site.kernq(&["run", "narrow.toml", "--set", "bad=0"]).exits(1);
     assert_eq!(listing(&site), ["1/y.npy", "z.npy"]);
+}
+
+#[test]
+fn a_failed_task_has_no_old_file_under_a_glob_or_a_named_folder() {
+    let site = Site::new();
+    let job = "command = ['sh', '-c', 'test {s} != {bad} && echo {s} > r.txt']
+        outputs = '*.txt'
+        params.bad = 0
+        sweep.s = [10, 20]";
+    site.write("job.toml", job);
+    for has_record in [true, false] {
+        site.kernq(&["run", "job.toml", "--name-by", "s"]).ok();
+        if !has_record {
+            fs::remove_file(site.path("out/.kernq-outputs")).unwrap();
+        }
+        site.kernq(&["run", "job.toml", "--name-by", "s", "--set", "bad=20"]).exits(1);
+        assert!(site.path("out/10/r.txt").exists() && !site.path("out/20/r.txt").exists());
+    }
 }

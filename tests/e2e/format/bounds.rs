@@ -12,6 +12,7 @@ on_every_target!(
     only_the_guilty_tasks_of_a_sweep_fail,
     a_write_through_const_reaches_no_other_task_or_job,
     a_write_that_a_second_run_undoes_is_still_seen,
+    a_write_that_the_next_task_undoes_reaches_no_other,
     a_long_overrun_spoils_no_input,
 );
 
@@ -137,6 +138,26 @@ fn a_write_through_const_reaches_no_other_task_or_job(target: Target) {
             assert_eq!(peek(&cluster, target, at, first_writer), expected.collect::<Vec<_>>());
         }
     }
+}
+
+/// NVIDIA's OpenCL has no read-only memory, so there it has to show in a job's first tasks.
+fn a_write_that_the_next_task_undoes_reaches_no_other(target: Target) {
+    let first = if matches!(target, Target::Cpu | Target::Cuda) { 100 } else { 1 };
+    let job = format!(
+        "sweep.n = {{ end = 300 }}
+         buffers.x = {{ file = 'x.npy' }}
+         buffers.y = {{ dtype = 'i32', shape = [1], output = true }}
+         steps = [{{ kernel = 'flip', global = [1], args = ['x', 'y', {{ i32 = 'n - {first}' }}] }}]"
+    );
+    let code = "KERNEL flip(GLOBAL const int *x, GLOBAL int *y, int n) {
+        *y = ((GLOBAL volatile int *)x)[9];
+        if (n >= 0) ((GLOBAL volatile int *)x)[9] = !*y;
+    }";
+    let cluster = Cluster::with_agent(&[]);
+    write_npy(cluster.path("x.npy"), "<i4", &[1 << 21], &vec![0; 1 << 21]);
+    let id = finish(&cluster, target, &with_code(&job, code), "succeeded");
+    cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
+    assert_eq!(cluster.npy("out/y.npy").values::<i32>(), [0; 300]);
 }
 
 fn a_write_that_a_second_run_undoes_is_still_seen(target: Target) {

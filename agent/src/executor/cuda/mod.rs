@@ -8,6 +8,7 @@
 mod compile;
 mod cubin;
 mod dwarf;
+mod memory;
 mod module;
 mod nvcc;
 mod nvrtc;
@@ -24,6 +25,7 @@ use kernq_jobs::plan::Build;
 use kernq_jobs::task::ErrorKind;
 
 use self::compile::Compilers;
+use self::memory::Memory;
 use self::module::Module;
 use self::stream::Stream;
 use super::Toolkit;
@@ -39,22 +41,6 @@ pub struct Cuda {
     current: usize,
     /// The slot whose kernels were issued last.
     launched: usize,
-}
-
-pub struct Memory(sys::CUdeviceptr);
-
-impl Memory {
-    fn allocate(bytes: u64) -> Result<Self> {
-        // SAFETY: the call only writes the address.
-        fetch(|address| unsafe { sys::cuMemAlloc_v2(address, bytes.max(1) as usize) }).map(Self)
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: the address came from `cuMemAlloc`, and the call waits for whatever uses it.
-        unsafe { sys::cuMemFree_v2(self.0) };
-    }
 }
 
 impl Cuda {
@@ -198,6 +184,14 @@ impl Driver for Cuda {
 
     fn allocate(&mut self, bytes: u64) -> Result<Memory> {
         Memory::allocate(bytes)
+    }
+
+    fn allocate_for_input(&mut self, bytes: u64) -> Result<Memory> {
+        Memory::protectable(self.device, bytes)
+    }
+
+    fn make_read_only(&mut self, memory: &Memory) -> Result<()> {
+        memory.make_read_only()
     }
 
     fn upload(&mut self, from: Range<usize>, (to, offset): At<Memory>) -> Result<()> {

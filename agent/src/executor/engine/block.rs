@@ -16,6 +16,8 @@ const GRAIN: u64 = 128;
 
 const COMPARED_BYTES: usize = 1024;
 
+pub type Allocate<D> = fn(&mut D, u64) -> Result<<D as Driver>::Memory>;
+
 pub struct Block<M> {
     pub memory: M,
     /// The size of the array.
@@ -62,12 +64,17 @@ impl Paint {
 impl<M> Block<M> {
     /// The zones grow with the array, since a row too many is a common slip. They shrink where the
     /// device would otherwise refuse the allocation.
-    pub fn new<D: Driver<Memory = M>>(driver: &mut D, bytes: u64, paint: Paint) -> Result<Self> {
+    pub fn new<D: Driver<Memory = M>>(
+        driver: &mut D,
+        allocate: Allocate<D>,
+        bytes: u64,
+        paint: Paint,
+    ) -> Result<Self> {
         let padded = bytes.next_multiple_of(GRAIN);
         let room = driver.limits().allocation.saturating_sub(padded) / 2;
         let guard = (bytes / 16).clamp(SMALLEST_GUARD, LARGEST_GUARD).min(room);
         let start = guard - guard % SMALLEST_GUARD;
-        let block = Self::around(driver.allocate(padded + 2 * start)?, bytes, start, paint);
+        let block = Self::around(allocate(driver, padded + 2 * start)?, bytes, start, paint);
         for zone in [Side::Before, Side::After].map(|side| block.zone(side)) {
             // This may reach into the array, which has no contents yet.
             let from = zone.start - zone.start % GRAIN;

@@ -2,7 +2,7 @@
 //!
 //! Contents that tasks have in common are uploaded once and stay resident. A task gets a copy made
 //! on the device; of a large input, only once a step that may write to it is reached. A kernel can
-//! write to anything, so residents are inspected all the same.
+//! write to anything, so a shared input is read-only where the device allows, and is inspected.
 
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ use kernq_jobs::plan::Initial;
 use kernq_jobs::task::ErrorKind;
 
 use super::attempt::Attempt;
-use super::block::Block;
+use super::block::{Allocate, Block};
 use super::contents::{Contents, Key};
 use super::pool::Resident;
 use crate::executor::driver::{Driver, Error, Result, STAGING_BYTES};
@@ -84,12 +84,16 @@ impl<D: Driver> Attempt<'_, '_, D> {
     }
 
     fn take_block(&mut self, bytes: u64) -> Result<Rc<Block<D::Memory>>> {
-        self.pipeline.engine.pool.take(bytes).map_or_else(|| self.new_block(bytes).map(Rc::new), Ok)
+        self.pipeline
+            .engine
+            .pool
+            .take(bytes)
+            .map_or_else(|| self.new_block(D::allocate, bytes).map(Rc::new), Ok)
     }
 
-    fn new_block(&mut self, bytes: u64) -> Result<Block<D::Memory>> {
+    fn new_block(&mut self, allocate: Allocate<D>, bytes: u64) -> Result<Block<D::Memory>> {
         let paint = self.pipeline.engine.pool.next_paint();
-        Block::new(self.driver(), bytes, paint)
+        Block::new(self.driver(), allocate, bytes, paint)
     }
 
     fn bytes(&self, buffer: usize) -> u64 {
@@ -147,11 +151,16 @@ impl<D: Driver> Attempt<'_, '_, D> {
     }
 
     fn make_resident(&mut self, key: Key, contents: Contents) -> Result<Rc<Resident<D::Memory>>> {
-        let block = self.new_block(key.bytes)?;
+        let is_shared = key.bytes >= SHARED_BYTES;
+        let allocate = if is_shared { D::allocate_for_input } else { D::allocate };
+        let block = self.new_block(allocate, key.bytes)?;
         self.upload(contents, &block)?;
         // Tasks in other slots will read it without waiting for this one.
         self.sync()?;
         let (engine, host) = (&mut *self.pipeline.engine, self.pipeline.host);
+        if is_shared {
+            engine.driver.make_read_only(&block.memory)?;
+        }
         if engine.lacks_summer_for(&block) {
             self.flight.while_building(host, || engine.load_summer(host))?;
         }

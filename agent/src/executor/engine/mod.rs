@@ -85,7 +85,7 @@ pub struct Defined {
     pub program_key: Digest,
     /// How long its last task took.
     pace: Cell<Option<Duration>>,
-    history: History,
+    pub history: History,
 }
 
 impl Defined {

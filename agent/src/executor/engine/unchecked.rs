@@ -15,7 +15,9 @@ const WORK_PER_INSPECTION: u32 = 20;
 /// An inspection that has to empty the pipeline waits for this many results.
 const WORTH_A_PAUSE: usize = 16;
 
-/// A job's first tasks are inspected one by one, if that is no slower than this.
+/// A job's first tasks are inspected one by one, so that none can undo another's write. There are
+/// more of them if an inspection is `QUICK`.
+const FEWEST_FIRST_TASKS: u64 = 4;
 const FIRST_TASKS: u64 = 32;
 const QUICK: Duration = Duration::from_millis(1);
 
@@ -70,8 +72,8 @@ impl Unchecked {
     /// An inspection would first have to wait for `in_the_way` tasks.
     pub fn is_due(&self, history: &History, in_the_way: usize) -> bool {
         let (passed, cost) = (history.passed.get(), history.cost.get());
-        let risked =
-            if passed < FIRST_TASKS && cost < QUICK { 0 } else { passed * RISKED_PER_PASSED };
+        let first_tasks = if cost < QUICK { FIRST_TASKS } else { FEWEST_FIRST_TASKS };
+        let risked = if passed < first_tasks { 0 } else { passed * RISKED_PER_PASSED };
         let is_worth_it = || {
             (in_the_way == 0 || self.results.len() >= WORTH_A_PAUSE)
                 && self.since.elapsed() >= cost * WORK_PER_INSPECTION

@@ -56,6 +56,17 @@ impl Memory {
         self.host.map(|host| unsafe { host.as_ref() })
     }
 
+    /// OpenCL itself can't forbid a write, so this protects only the host's memory.
+    pub fn make_read_only(&self) -> std::io::Result<()> {
+        #[cfg(unix)]
+        if let Some(host) = self.host {
+            let flags = rustix::mm::MprotectFlags::READ;
+            // SAFETY: these are the whole pages of this buffer, which only a faulty kernel writes.
+            unsafe { rustix::mm::mprotect(host.as_ptr().cast(), host.len(), flags) }?;
+        }
+        Ok(())
+    }
+
     /// The one array that this memory holds.
     pub fn array(&self, start: u64, bytes: u64) -> Result<cl_mem> {
         if start == 0 {

@@ -250,6 +250,10 @@ impl Driver for OpenCl {
         allocate(&self.context, bytes)
     }
 
+    fn make_read_only(&mut self, memory: &Memory) -> Result<()> {
+        Ok(memory.make_read_only()?)
+    }
+
     fn host_view(memory: &Memory) -> Option<&[u8]> {
         memory.host_view()
     }

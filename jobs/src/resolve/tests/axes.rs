@@ -64,3 +64,13 @@ fn a_job_that_waits_is_judged_when_it_comes_and_not_again() {
     assert_eq!(waiting.check_unresolved(&mut files).unwrap_err()[0].path, "sweep.TILE");
     assert_eq!(resolve_accepted(&waiting, &mut files).unwrap().1.task_count(), 2);
 }
+
+#[test]
+fn a_macro_that_is_undefined_only_to_be_replaced_is_refused() {
+    let job = "defines = ['TILE']
+        sweep.TILE = [8, 16]
+        opencl.code = \"#ifdef TILE\\n#undef TILE\\n#endif\\n#define TILE 4\\nkernel void f() {}\"
+        steps = [{ kernel = 'f', global = [1] }]";
+    let faults = Folder::default().resolve(job, &crate::Overrides::default()).err().unwrap();
+    assert!(faults[0].message.contains("replaces the macro `TILE`"), "{faults:?}");
+}

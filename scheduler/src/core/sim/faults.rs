@@ -103,6 +103,16 @@ fn a_bad_node_costs_a_sweep_no_task_and_stops_getting_it() {
 }
 
 #[test]
+fn a_node_that_goes_bad_during_a_sweep_costs_it_no_task() {
+    for retries in [0, 2] {
+        let job = flawed(100, |node, task| {
+            (node == 0 && task >= 20).then_some(Flaw::Fails(ErrorKind::Exit))
+        });
+        assert_eq!(simulate(&world(2, 5.0, JobPlan { retries, ..job })).failures, []);
+    }
+}
+
+#[test]
 fn a_lone_task_finds_the_one_node_that_has_its_program() {
     let job = flawed(1, |node, _| (node < 5).then_some(Flaw::NoProgram));
     assert_eq!(simulate(&world(6, 1.0, job)).failures, []);
