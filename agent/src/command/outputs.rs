@@ -158,7 +158,7 @@ mod tests {
             ("run[1].csv", "run[1].csv", true),
         ];
         for (pattern, name, selected) in cases {
-            assert_eq!(Selection::new(pattern).selects(name), selected, "{pattern} on {name}");
+            assert_eq!(OutputPattern::new(pattern).selects(name), selected, "{pattern} on {name}");
         }
     }
 }
