@@ -38,8 +38,8 @@ pub(super) struct Doubts {
 pub(super) struct Doubt {
     /// For the node's latest failure.
     blame: Blame,
-    /// Those that were looked into since its last success, retried ones too.
-    failures: u32,
+    /// The tasks that have failed here since its last success. One task's retries make no streak.
+    streak: TaskSet,
     /// Failures that are not yet known to be results, each in a batch of its own.
     held_back: Vec<Results>,
     held_until: Duration,
@@ -69,9 +69,10 @@ enum Ruling {
 
 impl Doubts {
     /// Notes a failure on the node.
-    pub(super) fn of(&mut self, node: &str, blame: Blame) -> &mut Doubt {
+    pub(super) fn of(&mut self, node: &str, task: TaskIndex, blame: Blame) -> &mut Doubt {
         let doubt = self.by_node.entry(node.into()).or_insert_with(|| Doubt::new(blame));
-        (doubt.blame, doubt.failures) = (blame, doubt.failures.saturating_add(1));
+        doubt.blame = blame;
+        doubt.streak.insert(task);
         doubt
     }
 
@@ -81,7 +82,7 @@ impl Doubts {
             self.by_node.values_mut().for_each(|doubt| doubt.excuses = 0);
         }
         if let Some(doubt) = self.by_node.get_mut(node) {
-            doubt.failures = 0;
+            doubt.streak.clear();
             if matches!(doubt.blame, Blame::Either(_)) && !doubt.is_barred() {
                 doubt.strikes = 0;
             }
@@ -91,9 +92,9 @@ impl Doubts {
         }
     }
 
-    pub(super) fn note_dead_end(&mut self, node: &str, blame: Blame) {
+    pub(super) fn note_dead_end(&mut self, node: &str, task: TaskIndex, blame: Blame) {
         self.dead_ends = self.dead_ends.saturating_add(1);
-        self.of(node, blame).excuses += 1;
+        self.of(node, task, blame).excuses += 1;
     }
 
     /// A task that failed on `node` has ended on another.
@@ -115,8 +116,8 @@ impl Doubts {
 
     /// Whether tasks have succeeded on the node, and one more failure would not make a streak.
     pub(super) fn trusts(&self, node: &str) -> bool {
-        let failures = self.by_node.get(node).map_or(0, |doubt| doubt.failures);
-        self.succeeded_on.contains(node) && failures + 1 < ENOUGH
+        let failures = self.by_node.get(node).map_or(0, |doubt| doubt.streak.len());
+        self.succeeded_on.contains(node) && failures + 1 < ENOUGH.into()
     }
 
     pub(super) fn bars(&self, node: &str) -> bool {
@@ -146,10 +147,11 @@ impl Doubts {
     fn rule(&self, node: &str, prospects: Prospects, now: Duration) -> Ruling {
         let Prospects { has_more_here, runs_elsewhere } = prospects;
         let doubt = &self.by_node[node];
-        let is_a_streak = doubt.failures >= ENOUGH;
+        let is_a_streak = doubt.streak.len() >= ENOUGH.into();
         if self.succeeded_on.contains(node) {
             // It may have gone bad since, which only a streak can show.
-            let may_become_one = doubt.failures > 0 && has_more_here && now < doubt.held_until;
+            let may_become_one =
+                !doubt.streak.is_empty() && has_more_here && now < doubt.held_until;
             match is_a_streak {
                 true if runs_elsewhere && self.succeeded_on.len() > 1 => Ruling::Move,
                 false if may_become_one => Ruling::Wait,
@@ -180,7 +182,7 @@ impl Doubt {
             held_until,
             moved,
             moved_until,
-            failures: 0,
+            streak: TaskSet::new(),
             strikes: 0,
             excuses: 0,
         }

@@ -89,12 +89,12 @@ impl Core {
             match sequel {
                 Sequel::Result => return true,
                 Sequel::HoldBack => {
-                    doubts.of(node, blame).hold_back(results, record, now);
+                    doubts.of(node, record.index, blame).hold_back(results, record, now);
                     return false;
                 }
-                Sequel::Move => doubts.of(node, blame).await_task(record.index, None),
+                Sequel::Move => doubts.of(node, record.index, blame).await_task(record.index, None),
                 Sequel::RetryElsewhere => {
-                    doubts.of(node, blame).await_task(record.index, Some(now))
+                    doubts.of(node, record.index, blame).await_task(record.index, Some(now))
                 }
                 Sequel::Retry => {}
             }
@@ -126,12 +126,12 @@ impl Core {
         }
         match blame {
             _ if !self.has_other_node(part, node) => {
-                self.part_mut(part).doubts.note_dead_end(node, blame);
+                self.part_mut(part).doubts.note_dead_end(node, record.index, blame);
                 as_its_own
             }
             Blame::Node(_) => Sequel::Move,
             _ if may_retry && doubts.trusts(node) => {
-                self.part_mut(part).doubts.of(node, blame);
+                self.part_mut(part).doubts.of(node, record.index, blame);
                 Sequel::Retry
             }
             _ if may_retry => Sequel::RetryElsewhere,

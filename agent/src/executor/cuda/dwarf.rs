@@ -61,15 +61,15 @@ impl Types {
     pub fn shapes(&self, probe: usize) -> Option<Vec<Option<Shape>>> {
         let name = format!("{SHAPE_PROBE}{probe}");
         let variable = self.0.values().find(|entry| entry.name == name)?;
-        let function = self.behind(variable, gimli::DW_TAG_subroutine_type)?;
-        // A class with constructors is passed through a pointer, so its box may lie behind one.
-        let shape = |param| {
-            let value = self
-                .children(self.behind(param, gimli::DW_TAG_structure_type)?)
-                .find(|member| member.name == "kernq_value")?;
-            self.shape(self.type_of(value)?, 0)
+        let member = |of, name| self.type_of(self.children(of).find(|it| it.name == name)?);
+        let record = |entry| self.behind(entry, gimli::DW_TAG_structure_type);
+        let lists =
+            std::iter::successors(record(variable), |list| record(member(list, "kernq_rest")?));
+        let boxes = lists.map_while(|list| member(list, "kernq_first"));
+        let shape = |boxed| {
+            self.shape(member(self.behind(boxed, gimli::DW_TAG_union_type)?, "kernq_value")?, 0)
         };
-        Some(self.children(function).map(shape).collect())
+        Some(boxes.map(shape).collect())
     }
 
     fn type_of(&self, entry: &Entry) -> Option<&Entry> {

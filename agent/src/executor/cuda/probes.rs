@@ -13,24 +13,29 @@ pub const KERNEL_PROBE: &str = "kernq_kernel_";
 pub const TYPE_PROBE: &str = "kernq_type_";
 pub const SIGNATURE: &str = "kernq_signature";
 
-/// Followed by a number, a pointer to a function that takes a box for each of that kernel's
-/// parameters. A box's one member is the value or what it points to, unless that is incomplete.
+/// Followed by a number, a list with a box for each of that kernel's parameters. A box's one member
+/// is the value or what it points to, unless that is incomplete.
 pub const SHAPE_PROBE: &str = "kernq_shapes_";
 
-/// Debug information leaves out a type that is only pointed to, or whose size nothing asks for.
+/// Debug information leaves out a type that is only pointed to, so a variable must hold it. A union
+/// can hold any class without running its constructor.
 const BOXES: &str = "
-template <class, class = void> struct kernq_box {};
-template <class kernq_T> struct kernq_box<kernq_T, decltype(void(sizeof(kernq_T[1])))> {
+template <class, class = void> union kernq_box {};
+template <class kernq_T> union kernq_box<kernq_T, decltype(void(sizeof(kernq_T[1])))> {
     kernq_T kernq_value;
+    __device__ kernq_box() {}
+    __device__ ~kernq_box() {}
 };
-template <class kernq_T> struct kernq_boxed {
-    typedef kernq_box<kernq_T> kernq_type;
-    enum { kernq_size = sizeof(kernq_type) };
+template <class...> struct kernq_list {};
+template <class kernq_T, class... kernq_U> struct kernq_list<kernq_T, kernq_U...> {
+    kernq_box<kernq_T> kernq_first;
+    kernq_list<kernq_U...> kernq_rest;
 };
-template <class kernq_T> struct kernq_param : kernq_boxed<kernq_T> {};
-template <class kernq_T> struct kernq_param<kernq_T *> : kernq_boxed<kernq_T> {};
-template <class... kernq_T> __device__ auto kernq_boxes(void (*)(kernq_T...))
-    -> void (*)(typename kernq_param<kernq_T>::kernq_type...);
+template <class kernq_T, class... kernq_U> struct kernq_list<kernq_T *, kernq_U...> {
+    kernq_box<kernq_T> kernq_first;
+    kernq_list<kernq_U...> kernq_rest;
+};
+template <class... kernq_T> __device__ kernq_list<kernq_T...> kernq_boxes(void (*)(kernq_T...));
 ";
 
 #[derive(Clone, Copy, PartialEq)]

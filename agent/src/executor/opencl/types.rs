@@ -7,7 +7,6 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::ptr::null_mut;
 
 use kernq_jobs::device::Backend;
 use kernq_jobs::dtype::DType;
@@ -15,7 +14,7 @@ use kernq_jobs::plan::Member;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::kernel::Kernel;
-use opencl3::memory::{Buffer, CL_MEM_WRITE_ONLY, ClMem};
+use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, ClMem};
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
@@ -119,11 +118,12 @@ impl Prober<'_> {
     fn run(&self, program: &Program, bytes: usize) -> opencl3::Result<Vec<u8>> {
         let (context, mut answers) = (self.context, vec![0; bytes]);
         let kernel = Kernel::create(program, "kernq_show")?;
-        // SAFETY: the device is the context's own, no host pointer is given, the kernel's one
+        // SAFETY: the device is the context's own, `answers` has `bytes` bytes, the kernel's one
         // parameter is a pointer, and the read ends before `answers` is used.
         unsafe {
             let queue = CommandQueue::create(context, context.default_device(), 0)?;
-            let buffer = Buffer::<u8>::create(context, CL_MEM_WRITE_ONLY, bytes, null_mut())?;
+            let zeros = answers.as_mut_ptr().cast();
+            let buffer = Buffer::<u8>::create(context, CL_MEM_COPY_HOST_PTR, bytes, zeros)?;
             kernel.set_arg(0, &buffer.get())?;
             queue.enqueue_nd_range_kernel(kernel.get(), 1, std::ptr::null(), &1, &1, &[])?;
             queue.enqueue_read_buffer(&buffer, CL_BLOCKING, 0, &mut answers, &[])?;
@@ -189,6 +189,8 @@ fn sorting_probe(names: &[&str]) -> String {
     probe
 }
 
+/// The loop is unrolled so that the compiler reads the constants itself. NVIDIA's writes a 3-vector
+/// into device memory without its padding, which shifts the members after it.
 fn filling_probe(names: &[&str]) -> String {
     let (ones, minus_ones) = ("1,".repeat(SEEN_MEMBERS), "-1,".repeat(SEEN_MEMBERS));
     let mut probe = String::from("#pragma clang diagnostic ignored \"-Wint-conversion\"\n");
@@ -202,10 +204,11 @@ fn filling_probe(names: &[&str]) -> String {
         let _ = writeln!(
             body,
             "*(__global unsigned int *)kernq_out = sizeof({name});
+             #pragma unroll 256
              for (int kernq_i = 0; kernq_i <= sizeof({name}) && kernq_i < {SEEN_BYTES}; kernq_i++) {{
-                 kernq_out[4 + kernq_i] = ((volatile __constant char *)&kernq_plus_{index})[kernq_i];
+                 kernq_out[4 + kernq_i] = ((__constant char *)&kernq_plus_{index})[kernq_i];
                  kernq_out[4 + {SEEN_BYTES} + kernq_i] =
-                     ((volatile __constant char *)&kernq_minus_{index})[kernq_i];
+                     ((__constant char *)&kernq_minus_{index})[kernq_i];
              }}
              kernq_out += {ANSWER_BYTES};"
         );
@@ -236,5 +239,10 @@ fn read_record(answer: &[u8]) -> Option<Shape> {
         members.push(Member { offset, dtype });
     }
     // The member that follows the type gets its 1 only if all of the type's own have had theirs.
-    Some(Shape { bytes, members, is_partial: plus.get(bytes) != Some(&1), ..Shape::default() })
+    let is_partial = plus.get(bytes) != Some(&1);
+    if is_partial && members.len() < SEEN_MEMBERS && bytes < SEEN_BYTES {
+        // That 1 has landed elsewhere, so the other members may have too.
+        members.clear();
+    }
+    Some(Shape { bytes, members, is_partial, ..Shape::default() })
 }

@@ -20,7 +20,7 @@ pub fn opencl_drivers(named: Vec<Driver>) -> Vec<Driver> {
         Some(library) => vec![Driver::named(&library)],
         None => registered(),
     };
-    drivers.extend(named);
+    add_new(&mut drivers, named);
 
     // Containers often have NVIDIA's OpenCL library, but no file that registers it.
     let is_registered = drivers.iter().any(|driver| driver.library.contains("nvidia-opencl"));
@@ -54,15 +54,16 @@ fn vendors_folders() -> Vec<PathBuf> {
     }
 }
 
-/// One folder may be a link to another, or a copy of it.
 fn registered() -> Vec<Driver> {
-    let mut drivers = Vec::<Driver>::new();
-    for folder in vendors_folders() {
-        let mut listed = listed_in(&folder);
-        listed.retain(|driver| drivers.iter().all(|known| known.library != driver.library));
-        drivers.extend(listed);
-    }
+    let mut drivers = Vec::new();
+    vendors_folders().iter().for_each(|folder| add_new(&mut drivers, listed_in(folder)));
     drivers
+}
+
+/// One folder may be a copy of another, and a variable may name a registered library again.
+fn add_new(drivers: &mut Vec<Driver>, mut more: Vec<Driver>) {
+    more.retain(|driver| drivers.iter().all(|known| known.library != driver.library));
+    drivers.extend(more);
 }
 
 fn listed_in(folder: &Path) -> Vec<Driver> {
