@@ -1,6 +1,5 @@
 //! The `kernq` binary.
 
-mod args;
 mod commands;
 mod connection;
 mod exit;
@@ -11,6 +10,8 @@ mod job_file;
 #[cfg_attr(windows, path = "os/windows.rs")]
 mod os;
 mod out_folder;
+mod role_args;
+mod serve;
 mod service;
 mod show;
 mod signals;
@@ -31,7 +32,7 @@ fn main() -> ExitCode {
     }
     #[cfg(unix)]
     kernq_agent::withhold_inherited_files();
-    let cli = args::Cli::parse();
+    let cli = commands::Cli::parse();
     start_log(cli.command.is_service());
     kernq_config::use_ring();
     commands::run(cli).unwrap_or_else(|error| exit::report(&error)).into()

@@ -27,6 +27,40 @@ pub enum Backend {
     Command,
 }
 
+/// How a backend's kernel language differs from the others'.
+pub struct Dialect {
+    /// A vector of three takes the room of four.
+    pub pads_vectors: bool,
+    /// Local memory is a parameter of the kernel, and not asked for beside them.
+    pub local_is_param: bool,
+    /// The driver picks a group size where a launch gives none.
+    pub picks_groups: bool,
+    /// The compiler is told which kernels to build, so that it can instantiate templates.
+    pub builds_by_name: bool,
+}
+
+impl Backend {
+    /// Those that run kernels.
+    pub const FOR_KERNELS: [Self; 2] = [Self::Opencl, Self::Cuda];
+
+    pub fn dialect(self) -> Dialect {
+        match self {
+            Self::Cuda => Dialect {
+                pads_vectors: false,
+                local_is_param: false,
+                picks_groups: false,
+                builds_by_name: true,
+            },
+            Self::Opencl | Self::Command => Dialect {
+                pads_vectors: true,
+                local_is_param: true,
+                picks_groups: true,
+                builds_by_name: false,
+            },
+        }
+    }
+}
+
 /// One way to run work on one device.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Lane {

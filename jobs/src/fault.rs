@@ -63,7 +63,7 @@ impl fmt::Display for Fault {
 /// are made visible, so the result is safe for a terminal.
 pub fn render(faults: &[Fault], file: &str, document: &[u8], color: bool) -> String {
     let renderer = if color { Renderer::styled() } else { Renderer::plain() };
-    let text = crate::document::text(document);
+    let text = crate::text::text(document);
     let reports = faults.iter().map(|fault| renderer.render(&[fault.report(file, &text)]));
     reports.collect::<Vec<_>>().join("\n\n")
 }

@@ -68,12 +68,19 @@ impl Job {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
+    pub fn program(&self, backend: Backend) -> Option<&Arc<Program>> {
+        match backend {
+            Backend::Cuda => self.cuda.as_ref(),
+            Backend::Opencl => self.opencl.as_ref(),
+            Backend::Command => None,
+        }
+    }
+
     /// The backends that the job can run on.
     pub fn backends(&self) -> Vec<Backend> {
-        let cuda = self.cuda.as_ref().map(|_| Backend::Cuda);
-        let opencl = self.opencl.as_ref().map(|_| Backend::Opencl);
-        let command = self.command.as_ref().map(|_| Backend::Command);
-        [cuda, opencl, command].into_iter().flatten().collect()
+        let for_kernels =
+            Backend::FOR_KERNELS.into_iter().rev().filter(|it| self.program(*it).is_some());
+        for_kernels.chain(self.command.as_ref().map(|_| Backend::Command)).collect()
     }
 
     /// Every blob that some task reads, each once, sorted.

@@ -22,6 +22,7 @@ pub mod spec;
 pub mod task;
 #[cfg(test)]
 mod testing;
+mod text;
 
 pub use document::Syntax;
 pub use plan::Plan;

@@ -115,7 +115,6 @@ pub struct Hello {
     #[serde(default)]
     pub running: Vec<Underway>,
     /// How much longer an agent with a time limit takes work.
-    #[serde(default)]
     pub time_left: Option<Duration>,
 }
 

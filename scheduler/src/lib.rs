@@ -1,25 +1,18 @@
-//! The scheduler of kernq.
+//! The scheduler of kernq, as a service.
 //!
-//! A request comes in through `listener` to a route of `api`. `intake` makes a job of a
-//! submission. `hub` joins the decisions of `core` with `store` and with each agent's `link`.
+//! `cluster` joins the core's decisions with the store. `submit`, `agents`, `autoscale` and
+//! `policy_file` tell it what happens, `http` takes the requests, and `server` wires them together.
 
-mod api;
-mod blobs;
-mod core;
-mod dashboard;
-mod events;
-mod hub;
-mod intake;
+mod agents;
+mod autoscale;
+mod cluster;
+mod http;
 mod limits;
-mod link;
-mod listener;
-mod metrics;
-mod os;
 mod outputs;
 mod policy_file;
-mod pools;
-mod service;
-mod store;
+mod server;
+mod submit;
 
-pub use service::Scheduler;
-pub use store::{Copied, backup, migrate};
+pub use kernq_store::{Copied, backup, migrate};
+
+pub use self::server::Scheduler;

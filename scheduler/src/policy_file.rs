@@ -13,7 +13,7 @@ use anyhow::anyhow;
 use kernq_config::policy::Policy;
 use kernq_jobs::fault;
 
-use crate::hub::Hub;
+use crate::cluster::Cluster;
 use crate::limits;
 
 const PERIOD: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ impl PolicyFile {
         Ok((Self { path: path.into(), judged: reading.clone(), previous: reading }, policy))
     }
 
-    pub async fn follow(mut self, hub: Arc<Hub>) {
+    pub async fn follow(mut self, cluster: Arc<Cluster>) {
         loop {
             tokio::time::sleep(PERIOD).await;
             let path = self.path.clone();
@@ -44,15 +44,15 @@ impl PolicyFile {
             };
             match self.judge(reading) {
                 Some(Ok(policy)) => {
-                    for warning in policy.unknown_labels(&hub.node_labels()) {
+                    for warning in policy.unknown_labels(&cluster.node_labels()) {
                         tracing::warn!("{}: {warning}", self.path.display());
                     }
-                    hub.set_policy(Arc::new(policy));
-                    hub.audit("(file)", &format!("applied the policy {}", self.path.display()));
+                    cluster.set_policy(Arc::new(policy));
+                    cluster.audit("(file)", &format!("applied the policy {}", self.path.display()));
                 }
                 Some(Err(error)) => {
                     tracing::warn!("the last good policy stays in force:\n{error}");
-                    hub.metrics.policy_rejections.inc();
+                    cluster.metrics.policy_rejections.inc();
                 }
                 None => {}
             }

@@ -3,13 +3,13 @@
 //! Executors write here, so a path below these folders may turn into a link at any moment. Only
 //! their direct children are ever removed, whole.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
 
 use kernq_jobs::digest::Digest;
 use tokio::sync::Notify;
+use walkdir::WalkDir;
 
 const PROGRAMS: &str = "programs";
 
@@ -20,7 +20,7 @@ const DRIVERS: [(&str, &str); 3] =
 /// A driver may still be working in an entry this young, and would not survive its removal.
 const SETTLING: Duration = Duration::from_secs(60);
 
-const MAX_DEPTH: u32 = 16;
+const MAX_DEPTH: usize = 16;
 
 pub struct BuildCache {
     root: PathBuf,
@@ -31,7 +31,7 @@ pub struct BuildCache {
 /// One user's part of the cache.
 pub struct Builds(PathBuf);
 
-struct Entry {
+struct CachedBuild {
     path: PathBuf,
     bytes: u64,
     used: SystemTime,
@@ -104,7 +104,7 @@ fn trim(root: &Path, limit_bytes: u64, now: SystemTime) -> bool {
     // Folders are named, not listed: `--cache` may point at a place that holds other things too.
     let kinds = children(root).flat_map(|user| Builds(user).folders().collect::<Vec<_>>());
     let paths = kinds.flat_map(|kind| children(&kind));
-    let mut entries: Vec<_> = paths.map(|path| measure(path, 0)).collect();
+    let mut entries: Vec<_> = paths.map(measure).collect();
     entries.sort_unstable_by_key(|entry| entry.used);
     let mut bytes = entries.iter().fold(0, |sum: u64, entry| sum.saturating_add(entry.bytes));
     for entry in entries {
@@ -118,17 +118,12 @@ fn trim(root: &Path, limit_bytes: u64, now: SystemTime) -> bool {
     bytes <= limit_bytes
 }
 
-fn measure(path: PathBuf, depth: u32) -> Entry {
-    let mut entry = Entry { path, bytes: 0, used: SystemTime::UNIX_EPOCH };
-    let Ok(metadata) = entry.path.symlink_metadata() else { return entry };
-    entry.used = metadata.modified().unwrap_or(entry.used);
-    if !metadata.is_dir() {
-        entry.bytes = metadata.len();
-    } else if depth < MAX_DEPTH {
-        for child in children(&entry.path).map(|child| measure(child, depth + 1)) {
-            entry.bytes = entry.bytes.saturating_add(child.bytes);
-            entry.used = entry.used.max(child.used);
-        }
+fn measure(path: PathBuf) -> CachedBuild {
+    let walk = WalkDir::new(&path).follow_root_links(false).max_depth(MAX_DEPTH);
+    let mut entry = CachedBuild { path, bytes: 0, used: SystemTime::UNIX_EPOCH };
+    for facts in walk.into_iter().filter_map(|file| file.ok()?.metadata().ok()) {
+        entry.bytes = entry.bytes.saturating_add(if facts.is_dir() { 0 } else { facts.len() });
+        entry.used = entry.used.max(facts.modified().unwrap_or(entry.used));
     }
     entry
 }

@@ -11,10 +11,9 @@ use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::disk;
+use super::Cache;
 use super::inputs::{Pinned, stamp};
-use crate::agent::Agent;
-use crate::link::{Backoff, RequestError, promptly};
+use crate::client::{Backoff, Client, RequestError, promptly};
 
 /// How often the scheduler may answer with something else than the blob.
 const BAD_ANSWERS: u32 = 8;
@@ -37,18 +36,23 @@ enum Setback {
     Final(FetchError),
 }
 
-pub async fn fetch(agent: Arc<Agent>, job: JobId, pinned: Pinned) -> Result<(), FetchError> {
-    let mut good = pinned.slot.lock().await;
+pub async fn fetch(
+    client: Arc<Client>,
+    cache: Arc<Cache>,
+    job: JobId,
+    pinned: Pinned,
+) -> Result<(), FetchError> {
+    let mut good = pinned.fill_lock.lock().await;
     if good.is_some() && *good == stamp(&pinned.path) {
         return Ok(());
     }
-    let _permit = agent.server.downloads.acquire().await;
+    let _permit = client.downloads.acquire().await;
     let cached = pinned.clone();
     *good = spawn_blocking(move || cached.verify()).await.ok().flatten();
     let (mut backoff, mut bad_answers, mut part) = (Backoff::default(), 0, None);
     let mut furthest = 0;
     while good.is_none() {
-        match download(&agent, job, &pinned, &mut part).await {
+        match download(&client, &cache, job, &pinned, &mut part).await {
             Ok(()) => {
                 *good = stamp(&pinned.path);
                 continue;
@@ -76,13 +80,14 @@ struct Part {
 
 /// Goes on from `part`, and leaves there what a cut has spared.
 async fn download(
-    agent: &Agent,
+    client: &Client,
+    cache: &Cache,
     job: JobId,
     pinned: &Pinned,
     part: &mut Option<Part>,
 ) -> Result<(), Setback> {
     let damaged = |why: String| Setback::Answered(FetchError::Damaged(pinned.digest, why));
-    let asked = agent.server.get_blob(pinned.digest, job, arrived(part)).await;
+    let asked = client.get_blob(pinned.digest, job, arrived(part)).await;
     let response = asked.map_err(|error| match error {
         RequestError::Unreachable(error) => Setback::Unreachable(error),
         RequestError::Refused { status: StatusCode::NOT_FOUND, detail } => damaged(detail),
@@ -93,10 +98,10 @@ async fn download(
     let rest = response.content_length().unwrap_or_default();
     let bytes = rest.saturating_add(arrived(&start));
     let unwritable = |error| Setback::Final(FetchError::Disk { error, bytes });
-    disk::make_room(agent, rest).map_err(unwritable)?;
-    agent.inputs.reserve(pinned, bytes);
+    cache.make_room(rest).map_err(unwritable)?;
+    cache.inputs.reserve(pinned, bytes);
 
-    let start = start.map_or_else(|| Part::new(agent), Ok).map_err(unwritable)?;
+    let start = start.map_or_else(|| Part::new(cache), Ok).map_err(unwritable)?;
     let (chunks, arriving) = mpsc::channel(8);
     let writer = spawn_blocking(move || start.extend(arriving));
     let received = receive(response, chunks).await;
@@ -125,8 +130,8 @@ async fn receive(mut response: Response, chunks: mpsc::Sender<Bytes>) -> Result<
 }
 
 impl Part {
-    fn new(agent: &Agent) -> io::Result<Self> {
-        let file = NamedTempFile::new_in(&agent.folders.work)?;
+    fn new(cache: &Cache) -> io::Result<Self> {
+        let file = NamedTempFile::new_in(&cache.folders.work)?;
         Ok(Self { file, hasher: Hasher::default(), bytes: 0 })
     }
 

@@ -3,17 +3,17 @@
 //! A file is used only after its digest was checked by this process, and checked again if its
 //! size or time has changed since. So nothing here needs to be synced.
 
-use std::collections::{HashMap, HashSet};
+use lru::LruCache;
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
+use walkdir::WalkDir;
 
 use kernq_jobs::digest::{Digest, Hasher};
 use parking_lot::Mutex;
-
-pub use super::download::{FetchError, fetch};
 
 pub struct InputCache {
     root: PathBuf,
@@ -21,20 +21,19 @@ pub struct InputCache {
     index: Mutex<Index>,
 }
 
-#[derive(Default)]
 struct Index {
-    entries: HashMap<PathBuf, Entry>,
+    entries: LruCache<PathBuf, CachedInput>,
     bytes: u64,
 }
 
-struct Entry {
+struct CachedInput {
     bytes: u64,
-    used: SystemTime,
-    slot: Arc<Slot>,
+
+    fill_lock: Arc<FillLock>,
 }
 
 /// Locked by whoever fills or checks the file. It holds what the file was like when it was good.
-type Slot = tokio::sync::Mutex<Option<Stamp>>;
+type FillLock = tokio::sync::Mutex<Option<Stamp>>;
 
 pub(super) type Stamp = (u64, SystemTime);
 
@@ -43,19 +42,20 @@ pub(super) type Stamp = (u64, SystemTime);
 pub struct Pinned {
     pub digest: Digest,
     pub path: PathBuf,
-    pub(super) slot: Arc<Slot>,
+    pub(super) fill_lock: Arc<FillLock>,
 }
 
 impl InputCache {
     pub fn open(root: PathBuf, limit_bytes: u64) -> io::Result<Self> {
-        let mut index = Index::default();
-        for user in fs::read_dir(&root)? {
-            for file in fs::read_dir(user?.path()).into_iter().flatten() {
-                let path = file?.path();
-                let Some((bytes, used)) = stamp(&path) else { continue };
-                index.entries.insert(path, Entry { bytes, used, slot: Arc::default() });
-                index.bytes += bytes;
-            }
+        let files = WalkDir::new(&root).min_depth(2).max_depth(2).into_iter();
+        let files = files.map(|file| Ok(file?.into_path())).collect::<io::Result<Vec<_>>>()?;
+        let mut files: Vec<_> =
+            files.into_iter().filter_map(|it| Some((stamp(&it)?, it))).collect();
+        files.sort_by_key(|((_, changed), _)| *changed);
+        let mut index = Index { entries: LruCache::unbounded(), bytes: 0 };
+        for ((bytes, _), path) in files {
+            index.entries.put(path, CachedInput { bytes, fill_lock: Arc::default() });
+            index.bytes += bytes;
         }
         let cache = Self { root, limit_bytes, index: Mutex::new(index) };
         cache.trim();
@@ -68,11 +68,11 @@ impl InputCache {
 
     pub fn pin(&self, owner: &str, digest: Digest) -> Pinned {
         let path = self.folder(owner).join(digest.hex());
-        let (mut index, used) = (self.index.lock(), SystemTime::now());
-        let empty = || Entry { bytes: 0, used, slot: Arc::default() };
-        let entry = index.entries.entry(path.clone()).or_insert_with(empty);
-        entry.used = used;
-        Pinned { digest, path, slot: entry.slot.clone() }
+        let mut index = self.index.lock();
+        let entry = index
+            .entries
+            .get_or_insert(path.clone(), || CachedInput { bytes: 0, fill_lock: Arc::default() });
+        Pinned { digest, path, fill_lock: entry.fill_lock.clone() }
     }
 
     /// Counts `bytes` for a file that is about to be written, and makes room for them.
@@ -90,7 +90,7 @@ impl InputCache {
     pub fn trim(&self) {
         let mut index = self.index.lock();
         if index.bytes > self.limit_bytes {
-            // Going a little further spares a sort for each of the next small files.
+            // Going a little further spares a search for each of the next small files.
             index.shrink_to(self.limit_bytes - self.limit_bytes / 16);
         }
     }
@@ -119,26 +119,24 @@ impl InputCache {
     }
 }
 
-impl Entry {
+impl CachedInput {
     fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.slot) == 1
+        Arc::strong_count(&self.fill_lock) == 1
     }
 }
 
 impl Index {
     fn idle_bytes(&self) -> u64 {
-        self.entries.values().filter(|entry| entry.is_idle()).map(|entry| entry.bytes).sum()
+        self.entries.iter().filter(|(_, it)| it.is_idle()).map(|(_, entry)| entry.bytes).sum()
     }
 
     fn shrink_to(&mut self, bytes: u64) {
-        let free = self.entries.iter().filter(|(_, entry)| entry.is_idle());
-        let mut free: Vec<_> = free.map(|(path, entry)| (entry.used, path.clone())).collect();
-        free.sort_unstable();
-        for (_, path) in free {
+        let idle = self.entries.iter().rev().filter(|(_, entry)| entry.is_idle());
+        for path in Vec::from_iter(idle.map(|(path, _)| path.clone())) {
             if self.bytes <= bytes {
                 break;
             }
-            self.bytes -= self.entries.remove(&path).map_or(0, |entry| entry.bytes);
+            self.bytes -= self.entries.pop(&path).map_or(0, |entry| entry.bytes);
             let _ = fs::remove_file(path);
         }
     }
@@ -147,7 +145,7 @@ impl Index {
 impl Pinned {
     /// The quick test, for a file that was good before.
     pub fn is_ready(&self) -> bool {
-        self.slot.try_lock().is_ok_and(|good| good.is_some() && *good == stamp(&self.path))
+        self.fill_lock.try_lock().is_ok_and(|good| good.is_some() && *good == stamp(&self.path))
     }
 
     /// Reads the whole file.

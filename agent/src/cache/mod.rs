@@ -2,6 +2,31 @@
 
 pub mod builds;
 pub mod disk;
-mod download;
+pub mod download;
 pub mod drivers;
+pub mod folders;
 pub mod inputs;
+
+use anyhow::Context;
+use kernq_config::AgentSettings;
+
+use self::builds::BuildCache;
+use self::folders::Folders;
+use self::inputs::InputCache;
+
+pub struct Cache {
+    pub folders: Folders,
+    pub inputs: InputCache,
+    pub builds: BuildCache,
+}
+
+impl Cache {
+    pub fn open(settings: &AgentSettings) -> anyhow::Result<Self> {
+        let bytes = settings.cache_bytes().map_err(anyhow::Error::msg)?;
+        let folders = Folders::open(&settings.data_folder(), &settings.cache_folder())?;
+        let build_bytes = bytes / 4;
+        let inputs = InputCache::open(folders.blobs.clone(), bytes - build_bytes)
+            .with_context(|| format!("can't read {}", folders.blobs.display()))?;
+        Ok(Self { inputs, builds: BuildCache::new(folders.builds.clone(), build_bytes), folders })
+    }
+}

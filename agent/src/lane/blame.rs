@@ -6,15 +6,16 @@
 
 use std::time::Instant;
 
+use kernq_executor::progress::{Phase, Progress};
 use kernq_jobs::link::Return;
 use kernq_jobs::results::{BATCH_RECORDS, Batch};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
+use kernq_os::Death;
 
-use super::child::{Executor, Fault};
-use super::{Began, Shift, health, timed_out};
-use crate::cache::disk;
-use crate::executor::progress::{Phase, Progress};
-use crate::process::{Death, os};
+use super::clock::{StartTime, timed_out};
+use super::context::RunContext;
+use super::executor::{Executor, Fault};
+use super::health;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
@@ -24,7 +25,7 @@ pub enum Pass {
     Afresh,
 }
 
-pub struct Accident {
+pub struct ExecutorFailure {
     pub fault: Fault,
     pub pass: Pass,
     pub unreported: TaskSet,
@@ -32,7 +33,7 @@ pub struct Accident {
     pub first_in_executor: Option<TaskIndex>,
     /// The task that the lane was timing.
     pub watched: Option<TaskIndex>,
-    pub began: Began,
+    pub began: StartTime,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,55 +44,55 @@ enum Verdict {
 }
 
 /// Ends the executor, fails the task if it is known, and gives what must run next to know it.
-pub fn settle(
-    shift: &Shift,
+pub fn handle_failure(
+    context: &RunContext,
     mut executor: Executor,
-    accident: Accident,
+    failure: ExecutorFailure,
 ) -> Option<(Pass, TaskSet)> {
     executor.process.kill();
     let progress = executor.stop.progress();
-    let verdict = accident.verdict(&progress);
+    let verdict = failure.verdict(&progress);
     let suspects = match &verdict {
         Verdict::Nobody => TaskSet::new(),
         Verdict::Guilty(task) => TaskSet::from([*task]),
         Verdict::Again(_, tasks) => tasks.clone(),
     };
-    shift.agent.ledger.lock().end_run(shift.lane, &(&accident.unreported - &suspects));
-    if suspects.is_empty() || shift.is_aborted() {
+    context.services.state.lock().end_run(context.lane, &(&failure.unreported - &suspects));
+    if suspects.is_empty() || context.is_aborted() {
         return None;
     }
     tracing::debug!(
         "job {} lost its executor on {}: {}",
-        shift.job.id,
-        shift.lane.device,
-        accident.fault
+        context.job.id,
+        context.lane.device,
+        failure.fault
     );
-    let record = |task| accident.began.record(task, None, executor.last_words());
+    let record = |task| failure.began.record(task, None, executor.last_words());
     let mut record = suspects.min().map(record)?;
-    if accident.doubts_driver_cache(progress.phase) {
-        shift.doubts_driver_cache.set(true);
+    if failure.doubts_driver_cache(progress.phase) {
+        context.doubts_driver_cache.set(true);
     }
     // Before the executor's folder goes, and with it whatever filled the disk.
-    let disk_was_full = disk::is_full(shift.agent);
+    let disk_was_full = context.services.cache.is_disk_full();
     drop(executor);
     if disk_was_full {
-        disk::pause(shift.agent, &std::io::ErrorKind::StorageFull.into(), 0);
+        context.services.pause_for_disk(&std::io::ErrorKind::StorageFull.into());
     }
     if !disk_was_full && let Verdict::Again(pass, tasks) = verdict {
         return Some((pass, tasks));
     }
-    if disk_was_full || !health::passes_after_fault(shift) {
-        shift.hand_back(suspects, Return::DeviceLost);
+    if disk_was_full || !health::passes_after_fault(context) {
+        context.hand_back(suspects, Return::DeviceLost);
         return None;
     }
-    let error = accident.error(shift, progress.phase);
-    remember(shift, record.index, &error);
+    let error = failure.error(context, progress.phase);
+    remember(context, record.index, &error);
     record.error = Some(error);
-    shift.fail(record);
+    context.fail(record);
     None
 }
 
-impl Accident {
+impl ExecutorFailure {
     fn verdict(&self, progress: &Progress) -> Verdict {
         let mut suspects = TaskSet::new();
         if progress.phase != Phase::Idle && !progress.in_flight.is_empty() {
@@ -120,7 +121,7 @@ impl Accident {
 
     fn death(&self) -> Option<Death> {
         match self.fault {
-            Fault::Died(status) => status.map(os::death),
+            Fault::Died(status) => status.map(kernq_os::death),
             _ => None,
         }
     }
@@ -139,7 +140,7 @@ impl Accident {
         }
     }
 
-    fn error(&self, shift: &Shift, phase: Phase) -> TaskError {
+    fn error(&self, context: &RunContext, phase: Phase) -> TaskError {
         let hint = match self.death() {
             Some(Death::BadAddress) => {
                 "; look for an index that is out of bounds, or for private arrays that overflow \
@@ -149,7 +150,7 @@ impl Accident {
             _ => "",
         };
         match &self.fault {
-            Fault::Timeout => timed_out(shift.job.job.timeout()),
+            Fault::Timeout => timed_out(context.job.job.timeout()),
             Fault::Overreach(message) => TaskError::new(ErrorKind::Build, message),
             fault if phase == Phase::Building => {
                 TaskError::new(ErrorKind::Build, format!("while compiling, {fault}"))
@@ -159,34 +160,34 @@ impl Accident {
     }
 }
 
-fn remember(shift: &Shift, task: TaskIndex, error: &TaskError) {
+fn remember(context: &RunContext, task: TaskIndex, error: &TaskError) {
     if error.kind != ErrorKind::Timeout {
-        shift.job.on_crash(Instant::now());
+        context.job.on_crash(Instant::now());
     }
     if error.kind == ErrorKind::Build
-        && let Ok(plan) = shift.job.plan()
+        && let Ok(plan) = context.job.plan()
     {
-        let program = (shift.lane.clone(), plan.variant(task));
-        shift.job.broken_builds.lock().insert(program, error.clone());
+        let program = (context.lane.clone(), plan.variant(task));
+        context.job.broken_builds.lock().insert(program, error.clone());
     }
 }
 
 /// Ends the tasks whose program is known to take the compiler down, and gives some of the others.
-pub fn spare_broken_builds(shift: &Shift, tasks: TaskSet) -> TaskSet {
-    let broken = shift.job.broken_builds.lock().clone();
-    let Some(plan) = (!broken.is_empty()).then(|| shift.job.plan().ok()).flatten() else {
+pub fn spare_broken_builds(context: &RunContext, tasks: TaskSet) -> TaskSet {
+    let broken = context.job.broken_builds.lock().clone();
+    let Some(plan) = (!broken.is_empty()).then(|| context.job.plan().ok()).flatten() else {
         return tasks;
     };
     let (mut sound, mut batch) = (TaskSet::new(), Batch::default());
     for task in tasks.iter().take(BATCH_RECORDS) {
-        let error = broken.get(&(shift.lane.clone(), plan.variant(task)));
+        let error = broken.get(&(context.lane.clone(), plan.variant(task)));
         if error.is_none() || !matches!(plan.task(task), Ok(Some(_))) {
             sound.insert(task);
-        } else if !shift.take(&TaskSet::from([task]), None).is_empty() {
-            batch.records.push(Began::now().record(task, error.cloned(), String::new()));
+        } else if !context.take(&TaskSet::from([task]), None).is_empty() {
+            batch.records.push(StartTime::now().record(task, error.cloned(), String::new()));
         }
     }
-    shift.deliver(batch, Vec::new());
+    context.deliver(batch, Vec::new());
     sound
 }
 
@@ -205,8 +206,8 @@ mod tests {
     /// Tasks 2 to 9 have no result, the lane was timing task 4, and the executor began its life
     /// with task 2.
     fn verdict(fault: Fault, pass: Pass, phase: Phase, in_flight: RangeInclusive<u32>) -> Verdict {
-        let (unreported, began) = ((2..10).collect(), Began::now());
-        let accident = Accident {
+        let (unreported, began) = ((2..10).collect(), StartTime::now());
+        let failure = ExecutorFailure {
             fault,
             pass,
             unreported,
@@ -214,7 +215,7 @@ mod tests {
             watched: Some(4),
             began,
         };
-        accident.verdict(&Progress { phase, in_flight })
+        failure.verdict(&Progress { phase, in_flight })
     }
 
     #[test]

@@ -1,79 +1,82 @@
 //! Tells a bad kernel from a bad device, and brings a bad device back once it works again.
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::task::TaskSet;
 
-use super::child::{Executor, Fault, Purpose};
-use super::{LaneThread, Shift, TICK};
-use crate::agent::Agent;
-use crate::cache::disk;
-use crate::discovery::Locator;
-use crate::process::os;
+use super::LaneThread;
+use super::clock::TICK;
+use super::context::RunContext;
+use super::executor::{Executor, Fault, Purpose};
+use super::services::Services;
 
-const FIRST_RETEST: Duration = Duration::from_millis(500);
-const LONGEST_RETEST: Duration = Duration::from_secs(15);
+const RETESTS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_secs(15))
+    .without_max_times();
 const SHORTEST_WATCHDOG: Duration = Duration::from_secs(1);
 
-/// A warm executor or a new one, or `None` if the turn is over.
-pub fn ready_executor(shift: &Shift, tasks: &TaskSet) -> Option<Executor> {
+/// A warm executor or a new one, or `None` if the assignment is over.
+pub fn ready_executor(context: &RunContext, tasks: &TaskSet) -> Option<Executor> {
     let first = TaskSet::from([tasks.min()?]);
-    let warm = shift.pool.take(&shift.job.owner, &shift.locator);
-    if let Some(executor) = warm.or_else(|| start(shift).ok()) {
+    let warm = context.pool.take(&context.job.owner, &context.locator);
+    if let Some(executor) = warm.or_else(|| start(context).ok()) {
         return Some(executor);
     }
-    if !examine(shift) {
-        shift.lose_taken();
+    if !examine(context) {
+        context.lose_taken();
         return None;
     }
     let failed = |fault: &Fault| {
-        shift.take(&first, None);
-        shift.on_unprepared(&io::Error::other(fault.to_string()));
+        context.take(&first, None);
+        context.on_unprepared(&io::Error::other(fault.to_string()));
     };
-    start(shift).inspect_err(failed).ok()
+    start(context).inspect_err(failed).ok()
 }
 
 /// Takes back an executor that has run its tasks to the end.
-pub fn release(shift: &Shift, executor: Executor) {
-    if shift.doubts_driver_cache.take() {
+pub fn release(context: &RunContext, executor: Executor) {
+    if context.doubts_driver_cache.take() {
         // The tasks crashed with the drivers' caches, and ran without them.
         executor.builds.condemn_drivers();
-    } else if !shift.agent.ledger.lock().is_paused() {
+    } else if !context.services.state.lock().is_paused() {
         // On a paused node, it would remember a build that failed only because the disk was full.
-        shift.pool.put(executor, &shift.device);
+        context.pool.put(executor, &context.device);
     }
 }
 
 /// Loading PoCL's compiler takes over a second. The self-test is compiled along with a user's
 /// first program, which pays for that anyway, so that it is quick when a fault calls for it.
-fn start(shift: &Shift) -> Result<Executor, Fault> {
-    let purpose = if shift.doubts_driver_cache.get() { Purpose::Retrial } else { Purpose::Tasks };
-    let mut executor = open(shift, purpose(&shift.job))?;
-    if executor.builds.is_first_use_of(shift.locator.driver()) {
-        executor.self_test(shift.agent)?;
+fn start(context: &RunContext) -> Result<Executor, Fault> {
+    let purpose = if context.doubts_driver_cache.get() { Purpose::Retrial } else { Purpose::Tasks };
+    let mut executor = open(context, purpose(&context.job))?;
+    if executor.builds.is_first_use_of(context.locator.driver()) {
+        executor.self_test(context.services)?;
     }
     Ok(executor)
 }
 
-fn open(shift: &Shift, purpose: Purpose) -> Result<Executor, Fault> {
-    shift.pool.make_way(&shift.locator);
-    Executor::start(shift.agent, &shift.locator, purpose)
+fn open(context: &RunContext, purpose: Purpose) -> Result<Executor, Fault> {
+    context.pool.make_way(&context.locator);
+    Executor::start(context.services, &context.locator, purpose)
 }
 
 /// The self-test runs first in the executor that the job needs next anyway.
-pub fn passes_after_fault(shift: &Shift) -> bool {
-    let started = open(shift, Purpose::Tasks(&shift.job));
-    let tested = started.and_then(|mut it| it.self_test(shift.agent).map(|()| it));
-    tested.map(|executor| shift.pool.put(executor, &shift.device)).is_ok() || examine(shift)
+pub fn passes_after_fault(context: &RunContext) -> bool {
+    let started = open(context, Purpose::Tasks(&context.job));
+    let tested = started.and_then(|mut it| it.self_test(context.services).map(|()| it));
+    tested.map(|executor| context.pool.put(executor, &context.device)).is_ok() || examine(context)
 }
 
 /// Holds the device back if the watchdog may have ended a run that `lasted` so long.
-pub fn rest_if_reset(shift: &Shift, lasted: Duration) {
-    if shift.device.watchdog == Some(true) && lasted >= SHORTEST_WATCHDOG {
-        let until = Instant::now() + os::REST_AFTER_GPU_RESET;
-        while Instant::now() < until && !shift.agent.ledger.lock().is_closed() {
+pub fn rest_if_reset(context: &RunContext, lasted: Duration) {
+    if context.device.watchdog == Some(true) && lasted >= SHORTEST_WATCHDOG {
+        let until = Instant::now() + kernq_os::REST_AFTER_GPU_RESET;
+        while Instant::now() < until && !context.services.state.lock().is_closed() {
             std::thread::sleep(TICK);
         }
     }
@@ -81,25 +84,31 @@ pub fn rest_if_reset(shift: &Shift, lasted: Duration) {
 
 /// Only this can put a device out of order. It runs with the device to itself, and with nothing
 /// that a job has touched.
-fn examine(shift: &Shift) -> bool {
-    shift.pool.clear();
-    match self_test(shift.agent, &shift.locator) {
+fn examine(context: &RunContext) -> bool {
+    context.pool.clear();
+    match self_test(context.services, &context.locator) {
         Ok(()) => {
-            shift.agent.builds.of(&shift.job.owner).iter().for_each(|it| it.condemn_drivers());
+            context
+                .services
+                .cache
+                .builds
+                .of(&context.job.owner)
+                .iter()
+                .for_each(|it| it.condemn_drivers());
             return true;
         }
         Err(Fault::Aborted) => {}
-        Err(_) if disk::is_full(shift.agent) => {
-            disk::pause(shift.agent, &io::ErrorKind::StorageFull.into(), 0);
+        Err(_) if context.services.cache.is_disk_full() => {
+            context.services.pause_for_disk(&io::ErrorKind::StorageFull.into());
         }
         Err(fault) => {
             let reason = format!(
                 "its {} self-test fails, and will be repeated: {fault}",
-                shift.lane.backend
+                context.lane.backend
             );
-            tracing::warn!("{} takes no work: {reason}", shift.lane.device);
-            shift.agent.ledger.lock().set_fault(shift.lane, Some(reason));
-            shift.agent.device_fault.notify_one();
+            tracing::warn!("{} takes no work: {reason}", context.lane.device);
+            context.services.state.lock().set_fault(context.lane, Some(reason));
+            context.services.device_fault.notify_one();
         }
     }
     false
@@ -107,26 +116,24 @@ fn examine(shift: &Shift) -> bool {
 
 /// Returns once the lane's device is in order or gone, or the agent stops.
 pub fn await_recovery(thread: &LaneThread) {
-    let LaneThread { agent, lane, waker, .. } = thread;
-    let mut pause = FIRST_RETEST;
-    while agent.ledger.lock().has_fault(lane) {
-        os::keep_awake(false);
-        let mut ledger = agent.ledger.lock();
+    let LaneThread { services, lane, waker, .. } = thread;
+    for pause in RETESTS.build().take_while(|_| services.state.lock().has_fault(lane)) {
+        kernq_os::keep_awake(false);
+        let mut state = services.state.lock();
         let until = Instant::now() + pause;
-        while !ledger.is_closed() && !waker.wait_until(&mut ledger, until).timed_out() {}
-        if ledger.is_closed() {
+        while !state.is_closed() && !waker.wait_until(&mut state, until).timed_out() {}
+        if state.is_closed() {
             return;
         }
-        let located = ledger.locate(lane);
-        drop(ledger);
-        if located.is_none_or(|(_, locator)| self_test(agent, &locator).is_ok()) {
+        let located = state.locate(lane);
+        drop(state);
+        if located.is_none_or(|(_, locator)| self_test(services, &locator).is_ok()) {
             tracing::info!("{} is no longer out of order", lane.device);
-            agent.ledger.lock().set_fault(lane, None);
+            services.state.lock().set_fault(lane, None);
         }
-        pause = (pause * 2).min(LONGEST_RETEST);
     }
 }
 
-fn self_test(agent: &Agent, locator: &Arc<Locator>) -> Result<(), Fault> {
-    Executor::start(agent, locator, Purpose::SelfTest)?.self_test(agent)
+fn self_test(services: &Services, locator: &Arc<Locator>) -> Result<(), Fault> {
+    Executor::start(services, locator, Purpose::SelfTest)?.self_test(services)
 }

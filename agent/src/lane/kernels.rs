@@ -1,46 +1,48 @@
-//! Has an executor run a turn's tasks, and passes their results on as they come.
+//! Has an executor run an assignment's tasks, and passes their results on as they come.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use kernq_executor::protocol::{Leftover, Reply, Request};
 use kernq_jobs::link::Return;
 use kernq_jobs::results::{Batch, Place, Record};
 use kernq_jobs::task::{ErrorKind, TaskIndex, TaskSet};
+use kernq_os::Process;
 
-use super::blame::{self, Accident, Pass};
-use super::child::{Executor, Fault, Stop};
-use super::watch::Watch;
-use super::{Began, Shift, health, vet};
-use crate::cache::disk;
-use crate::executor::protocol::{Leftover, Reply, Request};
-use crate::link::upload::Spooled;
-use crate::process::Process;
+use super::blame::{self, ExecutorFailure, Pass};
+use super::clock::StartTime;
+use super::context::RunContext;
+use super::executor::{Executor, Fault, Stop};
+use super::timeout::TaskTimer;
+use super::upload::Spooled;
+use super::{health, validate};
 
 /// Short tasks of a cancelled job may end by themselves, which keeps their executor warm.
 const ABORT_GRACE: Duration = Duration::from_millis(60);
 
 /// One request to an executor.
 struct Run<'a> {
-    shift: &'a Shift<'a>,
+    context: &'a RunContext<'a>,
     unreported: TaskSet,
     copy_inputs: bool,
-    began: Began,
-    last_batch: Option<Began>,
+    began: StartTime,
+    last_batch: Option<StartTime>,
 }
 
-pub fn run(shift: &Shift, tasks: TaskSet) {
-    let mut next = Some((Pass::Together, blame::spare_broken_builds(shift, tasks)));
+pub fn run(context: &RunContext, tasks: TaskSet) {
+    let mut next = Some((Pass::Together, blame::spare_broken_builds(context, tasks)));
     while let Some((pass, mut tasks)) = next.take()
-        && let Some(mut executor) = health::ready_executor(shift, &tasks)
+        && let Some(mut executor) = health::ready_executor(context, &tasks)
     {
         executor.stop.lower();
         if pass == Pass::Together {
-            tasks = shift.take(&tasks, Some(executor.stop.clone()));
+            tasks = context.take(&tasks, Some(executor.stop.clone()));
         }
-        let (unreported, copy_inputs) = (tasks.clone(), shift.job.needs_own_inputs.load(Relaxed));
-        let mut run = Run { shift, unreported, copy_inputs, began: Began::now(), last_batch: None };
-        let mut watch = Watch::new(shift.job.job.timeout(), Instant::now());
+        let (unreported, copy_inputs) = (tasks.clone(), context.job.needs_own_inputs.load(Relaxed));
+        let mut run =
+            Run { context, unreported, copy_inputs, began: StartTime::now(), last_batch: None };
+        let mut watch = TaskTimer::new(context.job.job.timeout(), Instant::now());
         // A task that shared its inputs may do better with a copy, so this run can't convict it.
         let is_fair = !executor.used && (run.copy_inputs || pass != Pass::Together);
         let first_in_executor = tasks.min().filter(|_| is_fair);
@@ -49,16 +51,16 @@ pub fn run(shift: &Shift, tasks: TaskSet) {
                 let is_tainted = leftover.is_tainted;
                 next = run.finish(pass, leftover).map(|suspect| (Pass::OneByOne, [suspect].into()));
                 if !is_tainted {
-                    health::release(shift, executor);
+                    health::release(context, executor);
                 }
             }
             Err(fault) => {
                 let is_crash = matches!(fault, Fault::Died(_) | Fault::Broken(_));
-                shift.job.needs_own_inputs.fetch_or(is_crash, Relaxed);
-                let accident = run.accident(fault, pass, first_in_executor, watch.task());
-                let lasted = accident.began.elapsed();
-                next = blame::settle(shift, executor, accident);
-                health::rest_if_reset(shift, lasted);
+                context.job.needs_own_inputs.fetch_or(is_crash, Relaxed);
+                let failure = run.failure(fault, pass, first_in_executor, watch.task());
+                let lasted = failure.began.elapsed();
+                next = blame::handle_failure(context, executor, failure);
+                health::rest_if_reset(context, lasted);
             }
         }
     }
@@ -70,23 +72,28 @@ impl Run<'_> {
         executor: &mut Executor,
         pass: Pass,
         tasks: &TaskSet,
-        watch: &mut Watch,
+        watch: &mut TaskTimer,
     ) -> Result<Leftover, Fault> {
         if tasks.is_empty() {
             return Ok(Leftover::default());
         }
-        let (shift, mut aborted) = (self.shift, None);
+        let (context, mut aborted) = (self.context, None);
         let mut look = |process: &Process, stop: &Stop| {
-            if shift.is_aborted()
+            if context.is_aborted()
                 && aborted.get_or_insert_with(Instant::now).elapsed() > ABORT_GRACE
             {
                 return Err(Fault::Aborted);
             }
             watch.look(&stop.progress(), tasks, || process.resident_bytes(), Instant::now())
         };
-        let mut requests = executor.introduce(&shift.job);
+        let mut requests = executor.introduce(&context.job);
         let (alone, copy_inputs) = (pass != Pass::Together, self.copy_inputs);
-        requests.push(Request::Run { job: shift.job.id, tasks: tasks.clone(), alone, copy_inputs });
+        requests.push(Request::Run {
+            job: context.job.id,
+            tasks: tasks.clone(),
+            alone,
+            copy_inputs,
+        });
         executor.used = true;
         executor.send(&requests, &mut look)?;
         loop {
@@ -114,24 +121,24 @@ impl Run<'_> {
     }
 
     fn accept(&mut self, executor: &Executor, mut batch: Batch) -> Result<(), Fault> {
-        let shift = self.shift;
+        let context = self.context;
         if batch.records.is_empty() && batch.filtered.is_empty() {
             return Ok(());
         }
-        vet::vet(&mut batch, &shift.job.job, &self.unreported, self.began)
+        validate::batch(&mut batch, &context.job.job, &self.unreported, self.began)
             .map_err(Fault::Garbled)?;
         let files = self.take_files(executor, &batch.records);
         let files = files.map_err(|error| Fault::Garbled(format!("an output's file: {error}")))?;
         // Other executors may hold the memory that was missing. Without them, the task runs again.
-        if batch.records.iter().any(lacked_memory) && shift.pool.clear() {
+        if batch.records.iter().any(lacked_memory) && context.pool.clear() {
             batch.records.retain(|record| !lacked_memory(record));
         }
         if batch.records.iter().any(|record| record.timing.build_ns > 0) {
-            shift.agent.builds.on_build();
+            context.services.cache.builds.on_build();
         }
         self.unreported -= batch.tasks();
-        self.last_batch = Some(Began::now());
-        shift.deliver(batch, files);
+        self.last_batch = Some(StartTime::now());
+        context.deliver(batch, files);
         Ok(())
     }
 
@@ -140,8 +147,12 @@ impl Run<'_> {
         for Record { index, outputs, .. } in records {
             for (position, output) in outputs.iter().enumerate() {
                 let Place::Blob(digest) = output.place else { continue };
-                let path = executor.output_path(self.shift.job.id, *index, position);
-                let file = vet::take_file(&path, output.bytes, &self.shift.agent.folders.work)?;
+                let path = executor.output_path(self.context.job.id, *index, position);
+                let file = validate::take_file(
+                    &path,
+                    output.bytes,
+                    &self.context.services.cache.folders.work,
+                )?;
                 files.push(Spooled { task: *index, digest, bytes: output.bytes, file });
             }
         }
@@ -150,31 +161,38 @@ impl Run<'_> {
 
     /// Gives the task that must run next, if any.
     fn finish(self, pass: Pass, leftover: Leftover) -> Option<TaskIndex> {
-        let suspect = self.suspect(pass, &leftover).filter(|_| !self.shift.is_aborted());
-        let Self { shift, mut unreported, .. } = self;
+        let suspect = self.suspect(pass, &leftover).filter(|_| !self.context.is_aborted());
+        let Self { context, mut unreported, .. } = self;
         unreported -= TaskSet::from_iter(suspect);
         let too_big = leftover.too_big & &unreported;
         if !too_big.is_empty() {
-            shift.hand_back(too_big, Return::TooBig { bytes: leftover.too_big_bytes });
+            context.hand_back(too_big, Return::TooBig { bytes: leftover.too_big_bytes });
         }
         if leftover.disk_full {
-            disk::pause(shift.agent, &io::ErrorKind::StorageFull.into(), 0);
+            context.services.pause_for_disk(&io::ErrorKind::StorageFull.into());
             let stopped_at = (leftover.unstarted & &unreported).min();
-            shift.hand_back(stopped_at.into_iter().collect(), Return::DeviceLost);
+            context.hand_back(stopped_at.into_iter().collect(), Return::DeviceLost);
         }
-        shift.agent.ledger.lock().end_run(shift.lane, &unreported);
+        context.services.state.lock().end_run(context.lane, &unreported);
         suspect
     }
 
-    fn accident(
+    fn failure(
         self,
         fault: Fault,
         pass: Pass,
         first_in_executor: Option<TaskIndex>,
         watched: Option<TaskIndex>,
-    ) -> Accident {
+    ) -> ExecutorFailure {
         let began = self.last_batch.unwrap_or(self.began);
-        Accident { fault, pass, unreported: self.unreported, first_in_executor, watched, began }
+        ExecutorFailure {
+            fault,
+            pass,
+            unreported: self.unreported,
+            first_in_executor,
+            watched,
+            began,
+        }
     }
 }
 

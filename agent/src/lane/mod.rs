@@ -1,19 +1,24 @@
 //! The thread that serves one device through one backend.
 //!
-//! It sleeps until the ledger gives it a turn on the device, gets the inputs of some tasks, and
+//! It sleeps until the state gives it an assignment and the device, gets the inputs of some tasks, and
 //! has them run by an executor or as commands. While they run it looks in on them every [`TICK`].
 
-mod ahead;
 mod blame;
-mod child;
+mod clock;
+pub mod command;
+mod context;
+mod disk_shortage;
+mod executor;
 mod health;
 mod inputs;
 mod kernels;
 mod pool;
-mod room;
-mod shift;
-mod vet;
-mod watch;
+mod precompile;
+mod services;
+mod threads;
+mod timeout;
+mod upload;
+mod validate;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,23 +27,18 @@ use kernq_jobs::device::Lane;
 use kernq_jobs::task::TaskSet;
 use parking_lot::{Condvar, MutexGuard};
 
-pub use self::ahead::Backlogs;
+use self::clock::TICK;
+use self::context::RunContext;
 use self::inputs::Inputs;
-pub use self::pool::Pool;
-pub use self::room::Misfit;
-pub use self::shift::{Began, Shift, timed_out};
-use crate::agent::Agent;
-use crate::command;
-use crate::process::os;
-
-/// How late a lane may be to notice a timeout or a cancel.
-pub const TICK: Duration = Duration::from_millis(20);
+use self::pool::Pool;
+pub use self::services::Services;
+pub use self::threads::Lanes;
 
 /// A lane tidies up after this long with no work.
 const LULL: Duration = Duration::from_secs(1);
 
 pub struct LaneThread {
-    pub agent: Arc<Agent>,
+    pub services: Arc<Services>,
     pub lane: Lane,
     pub waker: Arc<Condvar>,
     /// Shared by the lanes of the device.
@@ -46,40 +46,48 @@ pub struct LaneThread {
 }
 
 impl LaneThread {
-    /// Returns when the ledger is closed.
+    /// Returns when the state is closed.
     pub fn serve(&self) {
         let mut prefetched = Inputs::default();
-        while let Some((shift, waiting)) = self.next_turn(&mut prefetched) {
-            os::keep_awake(true);
-            work(&shift, waiting, &mut prefetched);
-            self.agent.ledger.lock().end_turn(&self.lane);
+        while let Some((context, waiting)) = self.next_assignment(&mut prefetched) {
+            kernq_os::keep_awake(true);
+            work(&context, waiting, &mut prefetched);
+            self.services.state.lock().deactivate(&self.lane);
             health::await_recovery(self);
         }
         self.pool.clear();
     }
 
-    fn next_turn(&self, prefetched: &mut Inputs) -> Option<(Shift<'_>, TaskSet)> {
-        let mut ledger = self.agent.ledger.lock();
+    fn next_assignment(&self, prefetched: &mut Inputs) -> Option<(RunContext<'_>, TaskSet)> {
+        let mut state = self.services.state.lock();
         let mut tidy_after = Some(LULL);
-        while !ledger.is_closed() {
-            if let Some((device, locator)) = ledger.locate(&self.lane)
-                && let Some(turn) = ledger.begin_turn(&self.lane)
+        while !state.is_closed() {
+            if let Some((device, locator)) = state.locate(&self.lane)
+                && let Some(active) = state.activate(&self.lane)
             {
-                let (key, job) = (turn.work.key, turn.work.job.clone());
-                let Self { agent, lane, pool, .. } = self;
+                let (key, job) = (active.work.key, active.work.job.clone());
+                let Self { services, lane, pool, .. } = self;
                 let doubts_driver_cache = false.into();
-                let shift =
-                    Shift { agent, lane, pool, device, locator, key, job, doubts_driver_cache };
-                return Some((shift, turn.work.waiting.clone()));
+                let context = RunContext {
+                    services,
+                    lane,
+                    pool,
+                    device,
+                    locator,
+                    key,
+                    job,
+                    doubts_driver_cache,
+                };
+                return Some((context, active.work.waiting.clone()));
             }
-            if ledger.has_slowed_work(&self.lane) {
-                self.waker.wait_for(&mut ledger, TICK);
+            if state.has_slowed_work(&self.lane) {
+                self.waker.wait_for(&mut state, TICK);
             } else if let Some(after) = tidy_after {
-                if self.waker.wait_for(&mut ledger, after).timed_out() {
-                    tidy_after = MutexGuard::unlocked(&mut ledger, || self.tidy(prefetched));
+                if self.waker.wait_for(&mut state, after).timed_out() {
+                    tidy_after = MutexGuard::unlocked(&mut state, || self.tidy(prefetched));
                 }
             } else {
-                self.waker.wait(&mut ledger);
+                self.waker.wait(&mut state);
             }
         }
         None
@@ -87,23 +95,23 @@ impl LaneThread {
 
     /// Gives the time until there is more to tidy.
     fn tidy(&self, prefetched: &mut Inputs) -> Option<Duration> {
-        os::keep_awake(false);
+        kernq_os::keep_awake(false);
         *prefetched = Inputs::default();
-        self.agent.inputs.trim();
+        self.services.cache.inputs.trim();
         self.pool.tidy()
     }
 }
 
-fn work(shift: &Shift, waiting: TaskSet, prefetched: &mut Inputs) {
-    ahead::plan(shift, &waiting);
-    let Some((tasks, _pinned)) = inputs::obtain(shift, waiting, prefetched) else { return };
-    match &shift.job.job.command {
+fn work(context: &RunContext, waiting: TaskSet, prefetched: &mut Inputs) {
+    precompile::plan(context, &waiting);
+    let Some((tasks, _pinned)) = inputs::obtain(context, waiting, prefetched) else { return };
+    match &context.job.job.command {
         Some(command) => {
-            shift.pool.make_way_for_command(&shift.locator, &shift.device);
-            if let Err(error) = command::run(shift, command, &tasks) {
-                shift.on_unprepared(&error);
+            context.pool.make_way_for_command(&context.locator, &context.device);
+            if let Err(error) = command::run(context, command, &tasks) {
+                context.on_unprepared(&error);
             }
         }
-        None => kernels::run(shift, tasks),
+        None => kernels::run(context, tasks),
     }
 }

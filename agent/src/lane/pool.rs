@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::device::Device;
 use parking_lot::Mutex;
 
-use super::child::Executor;
-use crate::discovery::Locator;
+use super::executor::Executor;
 
 /// So many stay warm on the smallest device, and beside a command.
 const FEWEST: usize = 4;

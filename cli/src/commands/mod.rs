@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod cli;
 pub mod devices;
 pub mod fetch;
 pub mod fleet;
@@ -11,16 +12,17 @@ mod pages;
 mod picture;
 pub mod policy;
 pub mod run;
-pub mod serve;
-mod serverless;
+pub mod serverless;
 pub mod storage;
 mod submit;
 pub mod tasks;
 pub mod tokens;
 
+use crate::serve;
 use anyhow::Result;
 
-use crate::args::{Cli, Command};
+pub use self::cli::Cli;
+use self::cli::Command;
 use crate::connection::Connection;
 use crate::exit::Exit;
 use crate::show::Format;
@@ -51,10 +53,10 @@ pub fn run(cli: Cli) -> Result<Exit> {
         Command::Best { id } => tasks::best(&client()?, id, format),
         Command::Fetch { id, save } => fetch::fetch(&client()?, id, &save, format),
         Command::Up { data, config, scheduler, agent } => {
-            serve::up(data, config, *scheduler, *agent)
+            serve::up(data, config, *scheduler, *agent, service::announce_ready)
         }
-        Command::Scheduler(args) => serve::scheduler(*args),
-        Command::Agent(args) => serve::agent(*args, flags),
+        Command::Scheduler(args) => serve::scheduler(*args, service::announce_ready),
+        Command::Agent(args) => serve::agent(*args, flags, service::announce_ready),
         Command::Login(args) => login::login(args, flags),
         Command::Policy(command) => policy::run(command, client, format),
         Command::Nodes => fleet::nodes(&client()?, format),

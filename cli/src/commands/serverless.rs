@@ -76,7 +76,7 @@ impl<'a> Serverless<'a> {
         let token = read_token(&scheduler.admin_token_file())?;
         let client = Client::new(vec![scheduler.url().parse()?], &token, None)?;
         let shutdown = CancellationToken::new();
-        let both = super::serve::together(scheduler, agent, shutdown.clone());
+        let both = crate::serve::together(scheduler, agent, shutdown.clone());
         let service = runtime.spawn(async {
             // The client would otherwise wait a minute for a restart that never comes.
             if let Err(error) = both.await {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use kernq_config::{SchedulerSettings, folders};
 
-use crate::args::data_help;
+use crate::role_args::data_help;
 use crate::show::{self, text};
 
 #[derive(clap::Args)]

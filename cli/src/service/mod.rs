@@ -18,9 +18,8 @@ use kernq_config::{AgentSettings, ClientSettings, SchedulerSettings};
 
 use self::installation::Installation;
 pub use self::manager::announce_ready;
-use crate::args::RoleArgs;
-use crate::commands::serve;
-use crate::show;
+use crate::role_args::RoleArgs;
+use crate::{serve, show};
 
 #[derive(clap::Args)]
 pub struct ServiceArgs {
@@ -88,10 +87,12 @@ impl Role {
             Self::Agent => serve::agent(
                 RoleArgs { config, data: None, settings: Default::default() },
                 ClientSettings::default(),
+                announce_ready,
             ),
-            Self::Scheduler => {
-                serve::scheduler(RoleArgs { config, data: None, settings: Default::default() })
-            }
+            Self::Scheduler => serve::scheduler(
+                RoleArgs { config, data: None, settings: Default::default() },
+                announce_ready,
+            ),
         }
     }
 

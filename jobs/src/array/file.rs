@@ -2,42 +2,10 @@
 
 use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 
-use serde::{Deserialize, Serialize};
-
-use super::stream::{MAX_DECODED_BYTES, Stream, check_size};
+use super::format::Format;
+use super::stream::{File, MAX_DECODED_BYTES, ReadSeek, Stream, check_size};
 use super::{Error, Result, invalid, npy, npz, png, table, tiff};
 use crate::dtype::{DType, Layout};
-
-/// How a data file is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Npy,
-    Npz,
-    Csv,
-    Tsv,
-    Txt,
-    Png,
-    Tif,
-    Raw,
-}
-
-impl Format {
-    /// By the ending of a file's name, in either case.
-    pub fn of(name: &str) -> Option<Self> {
-        Some(match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
-            "npy" => Self::Npy,
-            "npz" => Self::Npz,
-            "csv" => Self::Csv,
-            "tsv" => Self::Tsv,
-            "txt" => Self::Txt,
-            "png" => Self::Png,
-            "tif" | "tiff" => Self::Tif,
-            "bin" | "raw" => Self::Raw,
-            _ => return None,
-        })
-    }
-}
 
 /// The keys of a buffer that bear on how its file is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -73,13 +41,6 @@ pub fn open<'a>(file: impl Read + Seek + 'a, name: &str, options: &Options) -> R
     let stream = read(Box::new(file), name, options).map_err(|error| blame(name, error))?;
     Ok(Decoded { layout: stream.layout.clone(), offset: stream.offset, name: name.into(), stream })
 }
-
-/// Boxed, so that each decoder is compiled once.
-pub(super) type File<'a> = BufReader<Box<dyn ReadSeek + 'a>>;
-
-pub(super) trait ReadSeek: Read + Seek {}
-
-impl<T: Read + Seek> ReadSeek for T {}
 
 fn read<'a>(mut file: Box<dyn ReadSeek + 'a>, name: &str, options: &Options) -> Result<Stream<'a>> {
     let format = options.format.or(Format::of(name)).ok_or_else(|| {

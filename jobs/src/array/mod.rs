@@ -5,6 +5,7 @@
 
 mod compare;
 mod file;
+mod format;
 mod npy;
 mod npz;
 mod png;
@@ -17,8 +18,9 @@ mod tiff;
 #[cfg(test)]
 mod tests;
 
+pub use self::format::Format;
 pub use compare::{Comparison, Mismatch, Tolerance};
-pub use file::{Decoded, Format, Options, open};
+pub use file::{Decoded, Options, open};
 pub use npy::npy_header;
 pub use random::{BadRange, Random};
 pub use scalar::{Element, Scalar, Unfit, fill};

@@ -4,8 +4,7 @@ use std::io::Read;
 
 use py_literal::Value;
 
-use super::file::File;
-use super::stream::{Stream, damaged, read_error};
+use super::stream::{File, Stream, damaged, read_error};
 use super::{Result, invalid};
 use crate::dtype::{DType, Layout};
 

@@ -5,9 +5,8 @@ use std::io;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::file::File;
 use super::npy::Header;
-use super::stream::{Stream, copy, damaged, read_error};
+use super::stream::{File, Stream, copy, damaged, read_error};
 use super::{Error, Result, invalid};
 
 /// A message lists no more members than this.

@@ -2,8 +2,7 @@
 
 use png::{BitDepth, ColorType, Decoder, DecodingError, Info, Transformations};
 
-use super::file::File;
-use super::stream::{MAX_HELD_BYTES, PIECE_BYTES, Stream, check_size, read_error};
+use super::stream::{File, MAX_HELD_BYTES, PIECE_BYTES, Stream, check_size, read_error};
 use super::{Error, Result, invalid};
 use crate::dtype::{DType, Layout};
 

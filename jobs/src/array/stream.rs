@@ -3,7 +3,7 @@
 //! A reader looks at a file's header and returns a [`Stream`]. Its layout is known at once, so
 //! every limit is checked before any data is read.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read, Seek};
 
 use bytesize::ByteSize;
 
@@ -178,3 +178,10 @@ pub(super) fn read_error(error: io::Error) -> Error {
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     invalid(format!("the file is damaged ({cause}); save or copy it again"))
 }
+
+/// Boxed, so that each decoder is compiled once.
+pub(super) type File<'a> = BufReader<Box<dyn ReadSeek + 'a>>;
+
+pub(super) trait ReadSeek: Read + Seek {}
+
+impl<T: Read + Seek> ReadSeek for T {}

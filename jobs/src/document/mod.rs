@@ -9,6 +9,7 @@ mod syntax;
 mod tests;
 mod tree;
 
+pub use crate::text::text;
 use std::borrow::Cow;
 
 use serde::de::DeserializeOwned;
@@ -51,12 +52,6 @@ pub fn locate(bytes: &[u8], syntax: Syntax, faults: Vec<Fault>) -> Vec<Fault> {
         Ok(document) => document.finish(Vec::new(), faults),
         Err(_) => faults,
     }
-}
-
-/// UTF-8, or UTF-16 with a byte order mark, with plain line ends. Bad bytes become U+FFFD.
-pub fn text(bytes: &[u8]) -> Cow<'_, str> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text }
 }
 
 /// As [`text`], but refuses a document that is too large or in another encoding.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Failure;
 use super::compiler::{Compiler, ElementTerm, Term, is_complex, maybe, scalar};
-use super::scope::{Point, Slot};
-use super::task::{Expected, Initial};
+use super::scope::Slot;
+use super::task::{Expected, Initial, Point};
 use crate::array::{Random, Tolerance};
 use crate::dtype::{DType, Layout};
 use crate::expr::Value;

@@ -35,11 +35,11 @@ pub struct Invocation {
 
 impl Plan {
     pub(super) fn program(&self, backend: Backend) -> Option<&Program> {
-        match backend {
-            Backend::Opencl => self.opencl.as_deref(),
-            Backend::Cuda => self.cuda.as_deref(),
-            Backend::Command => None,
-        }
+        self.programs.get(&backend).map(|program| &**program)
+    }
+
+    fn kernels(&self, backend: Backend) -> &[String] {
+        self.kernels.get(&backend).map_or(&[], Vec::as_slice)
     }
 
     /// The first task that compiles the same program as this one. It is cheap, unlike a build.
@@ -62,9 +62,9 @@ impl Plan {
             let name = name.replace(|c: char| c.is_control() || c == '"', "_");
             let _ = writeln!(text, "#line {} \"{name}\"\n{}", source.first_line, source.text);
         }
-        let kernels = &self.kernels[usize::from(backend == Backend::Cuda)];
-        // NVRTC compiles the templates that it is asked for, so the names are part of the build.
-        let named = (backend == Backend::Cuda).then_some(kernels);
+        let kernels = self.kernels(backend);
+
+        let named = backend.dialect().builds_by_name.then_some(kernels);
         let Program { sources: _, headers, options, compiler, binary } = program;
         let key = digest(&(backend, &text, headers, options, compiler, binary, named));
         Some(Build { key, text, program, kernels })
@@ -73,7 +73,9 @@ impl Plan {
     /// Equal for jobs that run the same code, whatever their data and params.
     pub fn program_key(&self) -> Digest {
         let words = self.command.as_ref().map(|command| &command.words);
-        digest(&(&self.opencl, &self.cuda, &self.kernels, words))
+        // Run times are stored under this key, so its form stays as it is.
+        let [opencl, cuda] = Backend::FOR_KERNELS.map(|backend| self.program(backend));
+        digest(&(opencl, cuda, Backend::FOR_KERNELS.map(|backend| self.kernels(backend)), words))
     }
 
     /// `None` for a kernel job.

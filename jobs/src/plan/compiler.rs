@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Failure;
-use super::scope::{Names, Point, Slot};
+use super::scope::{Names, Slot};
 use super::sweep::Sweep;
+use super::task::Point;
 use crate::array::{Element, Scalar};
 use crate::dtype::DType;
 use crate::expr::{Env, Expr, Type, Value};

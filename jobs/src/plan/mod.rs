@@ -15,7 +15,7 @@ mod tests;
 mod trial;
 mod walk;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use self::args::{Arg, Member, ValueKind};
@@ -29,6 +29,7 @@ use self::sweep::Sweep;
 pub use self::task::{Expected, Initial, Task, TaskBuffer};
 pub use self::trial::Memory;
 pub use self::walk::{Launch, Runner, Span};
+use crate::device::Backend;
 use crate::dtype::DType;
 use crate::expr::{Type, Value};
 use crate::fault::Fault;
@@ -53,10 +54,9 @@ pub struct Plan {
     steps: Vec<Step>,
     swaps: bool,
     /// What the steps launch, on OpenCL and on CUDA.
-    kernels: [Vec<String>; 2],
+    kernels: BTreeMap<Backend, Vec<String>>,
     defines: Vec<String>,
-    opencl: Option<Arc<Program>>,
-    cuda: Option<Arc<Program>>,
+    programs: BTreeMap<Backend, Arc<Program>>,
     command: Option<Arc<Command>>,
     needs: Needs,
 }
@@ -113,8 +113,11 @@ impl Plan {
             swaps,
             kernels,
             defines: job.defines.clone(),
-            opencl: job.opencl.clone(),
-            cuda: job.cuda.clone(),
+            programs: job
+                .backends()
+                .into_iter()
+                .filter_map(|it| Some((it, job.program(it)?.clone())))
+                .collect(),
             command: job.command.clone(),
             needs: needs(job),
         })
@@ -188,4 +191,13 @@ impl From<Failure> for TaskError {
     fn from(Failure(kind, fault): Failure) -> Self {
         Self::new(kind, fault.to_string())
     }
+}
+
+/// For an agent. The scheduler has made this plan too, so a fault means that the two releases differ.
+pub fn plan_of(job: &Job) -> Result<Plan, TaskError> {
+    Plan::new(job).map_err(|faults| {
+        let faults: Vec<_> = faults.iter().map(ToString::to_string).collect();
+        let message = format!("this agent can't read the job: {}", faults.join("; "));
+        TaskError::new(ErrorKind::Expression, message)
+    })
 }

@@ -4,13 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
 use super::sweep::Sweep;
-use super::task::TaskBuffer;
 use crate::document::suggest;
 use crate::dtype::Layout;
-use crate::expr::{Binding, Env, Scope, Type, Value};
+use crate::expr::{Binding, Scope, Type, Value};
 use crate::job::Buffer;
 use crate::limits::MAX_COSTLY_CALLS;
-use crate::task::TaskIndex;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Slot {
@@ -113,24 +111,6 @@ impl Scope for Names<'_> {
         match self.in_steps {
             true => self.buffer(name),
             false => Err(format!("`{name}.at` reads the device, so it works only inside steps")),
-        }
-    }
-}
-
-/// A task before its first step.
-pub(super) struct Point<'a> {
-    pub(super) sweep: &'a Sweep,
-    pub(super) index: TaskIndex,
-    pub(super) buffers: &'a [TaskBuffer<'a>],
-}
-
-impl Env<Slot> for Point<'_> {
-    fn get(&self, slot: Slot) -> Value {
-        match slot {
-            Slot::Task => Value::Int(self.index.into()),
-            Slot::Axis(axis) => self.sweep.value(axis, self.index),
-            Slot::Buffer(buffer, fact) => fact.of(&self.buffers[buffer].layout),
-            Slot::Counter(_) => unreachable!("counters are in scope only inside steps"),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Compiles steps, and checks that each has the keys of exactly one kind.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::args::{self, ArgPlan};
 use super::compiler::{Compiler, ElementTerm, Term};
 use super::sweep::name_fault;
@@ -27,7 +29,6 @@ pub(super) enum Action {
 
 #[derive(Debug)]
 pub(super) struct LaunchPlan {
-    pub(super) id: usize,
     pub(super) kernel: String,
     pub(super) grid: Vec<Term>,
     /// Whether `grid` counts groups rather than work-items.
@@ -58,7 +59,7 @@ pub(super) struct Compiled {
     pub(super) steps: Vec<Step>,
     pub(super) swaps: bool,
     /// Sorted names, for OpenCL and for CUDA.
-    pub(super) kernels: [Vec<String>; 2],
+    pub(super) kernels: BTreeMap<Backend, Vec<String>>,
 }
 
 pub(super) fn compile(compiler: &mut Compiler) -> Compiled {
@@ -78,13 +79,13 @@ pub(super) fn compile(compiler: &mut Compiler) -> Compiled {
     }
     compiler.names.in_steps = true;
     let job = compiler.job;
-    let mut steps = Steps { compiler, launches: 0, kernels: Default::default() };
+    let mut steps = Steps { compiler, kernels: Default::default() };
     let compiled = steps.list(&job.steps, "", None);
-    let kernels = steps.kernels.map(|mut kernels| {
-        kernels.sort_unstable();
-        kernels.dedup();
-        kernels
-    });
+    let kernels = steps
+        .kernels
+        .into_iter()
+        .map(|(backend, names)| (backend, Vec::from_iter(names)))
+        .collect();
     Compiled { steps: compiled, swaps: !swapped.is_empty(), kernels }
 }
 
@@ -123,8 +124,8 @@ fn keys(step: &spec::Step) -> impl Iterator<Item = (&'static str, &'static str)>
 
 struct Steps<'c, 'a> {
     compiler: &'c mut Compiler<'a>,
-    launches: usize,
-    kernels: [Vec<String>; 2],
+
+    kernels: BTreeMap<Backend, BTreeSet<String>>,
 }
 
 impl<'a> Steps<'_, 'a> {
@@ -203,12 +204,13 @@ impl<'a> Steps<'_, 'a> {
         if kernel.is_empty() || kernel.contains(char::is_control) {
             return self.refuse(&format!("{path}.kernel"), "expected the name of a kernel");
         }
-        for (backend, kernels) in [Backend::Opencl, Backend::Cuda].iter().zip(&mut self.kernels) {
-            kernels.extend(only.is_none_or(|only| only == *backend).then(|| kernel.clone()));
+        for backend in
+            Backend::FOR_KERNELS.into_iter().filter(|it| only.is_none_or(|only| only == *it))
+        {
+            self.kernels.entry(backend).or_default().insert(kernel.clone());
         }
-        self.launches += 1;
-        let (id, in_groups) = (self.launches - 1, step.groups.is_some());
-        Some(Action::Launch(LaunchPlan { id, kernel, grid: grid?, in_groups, local, args }))
+        let in_groups = step.groups.is_some();
+        Some(Action::Launch(LaunchPlan { kernel, grid: grid?, in_groups, local, args }))
     }
 
     fn repeat(

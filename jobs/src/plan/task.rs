@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use super::scope::Point;
+use super::scope::Slot;
+use super::sweep::Sweep;
 use super::{Failure, Plan};
 use crate::array::{Element, Random, Tolerance};
 use crate::digest::Digest;
 use crate::dtype::{DType, Layout};
-use crate::expr::Value;
+use crate::expr::{Env, Value};
 use crate::job::Input;
 use crate::limits::MAX_TASK_BYTES;
 use crate::task::TaskIndex;
@@ -139,5 +140,23 @@ impl<'p> Task<'p> {
     /// The allocation that a buffer's name holds, after the swaps of the latest walk.
     pub fn holder(&self, buffer: usize) -> usize {
         self.holders.get(buffer).map_or(buffer, Cell::get)
+    }
+}
+
+/// A task before its first step.
+pub(super) struct Point<'a> {
+    pub(super) sweep: &'a Sweep,
+    pub(super) index: TaskIndex,
+    pub(super) buffers: &'a [TaskBuffer<'a>],
+}
+
+impl Env<Slot> for Point<'_> {
+    fn get(&self, slot: Slot) -> Value {
+        match slot {
+            Slot::Task => Value::Int(self.index.into()),
+            Slot::Axis(axis) => self.sweep.value(axis, self.index),
+            Slot::Buffer(buffer, fact) => fact.of(&self.buffers[buffer].layout),
+            Slot::Counter(_) => unreachable!("counters are in scope only inside steps"),
+        }
     }
 }

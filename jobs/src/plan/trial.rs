@@ -99,7 +99,7 @@ impl Plan {
             Err(failure) => failures.push(failure),
             Ok(None) => {}
             Ok(Some(task)) => {
-                for backend in [Backend::Opencl, Backend::Cuda] {
+                for backend in Backend::FOR_KERNELS {
                     if self.program(backend).is_some() {
                         let idle = &mut Idle;
                         let walker = Walker::new(&task, backend, idle);

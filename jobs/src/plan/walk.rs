@@ -33,8 +33,6 @@ pub trait Runner {
 pub struct Launch<'a> {
     /// The step's path in the job, for messages.
     pub step: &'a str,
-    /// Numbers the job's launch steps from 0.
-    pub id: usize,
     pub kernel: &'a str,
     /// From 1 to 3. Sizes past it are 1.
     pub dimensions: usize,
@@ -186,7 +184,6 @@ impl<'a, R: Runner> Walker<'a, R> {
         let local_bytes = self.evaluate(|walker| walker.pack(&plan.args))?;
         let launch = Launch {
             step: path,
-            id: plan.id,
             kernel: &plan.kernel,
             dimensions: plan.grid.len().max(plan.local.as_ref().map_or(0, Vec::len)),
             global,

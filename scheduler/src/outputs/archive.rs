@@ -5,9 +5,9 @@ use std::io;
 use bytes::Bytes;
 use kernq_jobs::array::npy_header;
 use kernq_jobs::dtype::Layout;
+use kernq_store::{JobRecord, Store, TaskFilter};
 
 use super::{Error, Folders, Result, Sink, Stack};
-use crate::store::{self, JobRecord, Store, TaskFilter};
 
 const BLOCK_BYTES: u64 = 512;
 
@@ -102,7 +102,9 @@ impl<'a, S: Sink> Tar<'a, S> {
         header.set_gid(0);
         self.headers.get_mut().resize(self.padding, 0);
         // With no data, the builder writes the header alone, and a long name's extra entry.
-        self.headers.append_data(&mut header, path, io::empty()).map_err(store::Error::from)?;
+        self.headers
+            .append_data(&mut header, path, io::empty())
+            .map_err(kernq_store::Error::from)?;
         self.padding = (size.wrapping_neg() % BLOCK_BYTES) as usize;
         self.sink.put(std::mem::take(self.headers.get_mut()).into()).await?;
         self.sink.put(start).await

@@ -12,12 +12,12 @@ use kernq_jobs::array;
 use kernq_jobs::dtype::Layout;
 use kernq_jobs::results::Output;
 use kernq_jobs::task::{JobId, TaskState};
+use kernq_store::objects::{BlobStream, Spool};
+use kernq_store::{Content, Run, Store, TaskFilter, TaskReader};
 
 pub use self::archive::{archive, stacked_archive};
 pub use self::folders::Folders;
 pub use self::stack::Stack;
-use crate::blobs::{BlobStream, Spool};
-use crate::store::{self, Content, Run, Store, TaskFilter, TaskReader};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,7 +29,7 @@ pub enum Error {
     #[error("the reader has left")]
     Gone,
     #[error(transparent)]
-    Store(#[from] store::Error),
+    Store(#[from] kernq_store::Error),
 }
 
 impl From<array::Error> for Error {
@@ -51,11 +51,11 @@ pub trait Sink: Send {
 /// This blocks, so it is for threads that may.
 impl Sink for Spool {
     async fn put(&mut self, bytes: Bytes) -> Result<()> {
-        Ok(self.write_all(&bytes).map_err(store::Error::from)?)
+        Ok(self.write_all(&bytes).map_err(kernq_store::Error::from)?)
     }
 }
 
-pub async fn succeeded(store: &Store, job: JobId) -> store::Result<TaskReader> {
+pub async fn succeeded(store: &Store, job: JobId) -> kernq_store::Result<TaskReader> {
     let filter = TaskFilter { state: Some(TaskState::Succeeded), ..TaskFilter::default() };
     store.tasks(job, filter).await
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use kernq_jobs::dtype::{DType, Layout};
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
+use kernq_store::{Run, Store};
 
 use super::{Error, Result, Sink};
-use crate::store::{self, Run, Store};
 
 /// The rows are fixed by a first pass over the tasks, because a `.npy` file starts with its shape
 /// and a refusal must come before the first byte.
@@ -76,7 +76,7 @@ impl Stack {
             super::pour(store, tasks.output(&run, output).await?, sink).await?;
             left -= 1;
         }
-        if left == 0 { Ok(()) } else { Err(store::Error::NoSuchJob(self.job).into()) }
+        if left == 0 { Ok(()) } else { Err(kernq_store::Error::NoSuchJob(self.job).into()) }
     }
 
     /// Of the array that gives each row's task.

@@ -85,7 +85,7 @@ fn nothing_outlives_a_command_or_its_agent_under_wine() {
 
     cluster.submit(&family_job("wait", ""), &[]);
     let family = workers_beside(&cluster, "started", |_| true);
-    assert!(family.len() >= 3, "no keeper, command and orphan: {family:?}");
+    assert!(family.len() >= 3, "no supervisor, command and orphan: {family:?}");
     cluster.agent("a").kill();
     family.into_iter().for_each(assert_ends);
 }

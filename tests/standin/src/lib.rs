@@ -11,8 +11,6 @@ mod opencl;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
-#[cfg(unix)]
-mod pocl;
 
 use serde_json::Value;
 

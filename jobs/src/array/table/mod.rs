@@ -15,8 +15,7 @@ use std::io::Read;
 
 use self::number::{Mark, parse};
 use self::rows::{Row, declared_separator, likely_separator, rows};
-use super::file::File;
-use super::stream::{Pieces, Sink, Stream, check_size};
+use super::stream::{File, Pieces, Sink, Stream, check_size};
 use super::{Error, Format, Result, invalid};
 use crate::dtype::{DType, Layout};
 
@@ -81,7 +80,7 @@ impl Table {
             table.check_width(row, first)?;
             table.height += 1;
         }
-        table.mark = marks.settle(separator)?;
+        table.mark = marks.decide(separator)?;
         Ok(table)
     }
 
@@ -151,7 +150,7 @@ impl<'a> Marks<'a> {
 
     /// Without proof, semicolons suggest a decimal comma and all other separators a point. That
     /// is trusted only as far as it reads no character as grouping thousands.
-    fn settle(self, separator: char) -> Result<Mark> {
+    fn decide(self, separator: char) -> Result<Mark> {
         let (mark, doubtful) = match (self.point, self.comma) {
             (Some(point), Some(comma)) => {
                 return Err(comma.fault(format!(

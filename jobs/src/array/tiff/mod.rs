@@ -11,8 +11,7 @@ use tiff::tags::Tag;
 
 use self::lens::Lens;
 use self::page::Page;
-use super::file::File;
-use super::stream::{MAX_HELD_BYTES, Stream, read_error};
+use super::stream::{File, MAX_HELD_BYTES, Stream, read_error};
 use super::{Error, Result, invalid};
 
 const MAX_PAGES: u64 = 100_000;
@@ -41,7 +40,7 @@ fn stack(decoder: &mut Decoder, length: u64) -> Result<Vec<Page>> {
     let (mut pages, mut pictures) = (Vec::<Page>::new(), 0_u64);
     for index in 0..MAX_PAGES as usize {
         if !is_auxiliary(decoder)? {
-            let page = Page::read(decoder, index, length)?;
+            let page = read_page(decoder, index, length)?;
             if let Some(first) = pages.first().filter(|first| first.layout != page.layout) {
                 return Err(unlike(first, &page));
             }
@@ -71,7 +70,13 @@ fn only_preview(decoder: &mut Decoder, length: u64) -> Result<Vec<Page>> {
     if decoder.image_ifd().find_entry(Tag::SubIfd).is_some() {
         return Err(unsupported("its pages are thumbnails, and the picture lies in a SubIFD"));
     }
-    Ok(vec![Page::read(decoder, 0, length)?])
+    Ok(vec![read_page(decoder, 0, length)?])
+}
+
+fn read_page(decoder: &mut Decoder, index: usize, length: u64) -> Result<Page> {
+    let mut page = Page::read(decoder, index)?;
+    page.pictures = run::pictures(decoder, &page, length)?;
+    Ok(page)
 }
 
 fn unlike(first: &Page, other: &Page) -> Error {

@@ -4,7 +4,7 @@ use tiff::decoder::ChunkType;
 use tiff::tags::{CompressionMethod, PhotometricInterpretation, Tag};
 
 use super::lens::{self, View};
-use super::{Decoder, run, unsupported};
+use super::{Decoder, unsupported};
 use crate::array::png::picture_layout;
 use crate::array::stream::{
     MAX_HELD_BYTES, PIECE_BYTES, Sink, check_size, damaged, gather, read_error,
@@ -39,7 +39,7 @@ pub(super) struct Page {
 
 impl Page {
     /// The decoder's current page, in a file of `length` bytes.
-    pub fn read(decoder: &mut Decoder, index: usize, length: u64) -> Result<Self> {
+    pub fn read(decoder: &mut Decoder, index: usize) -> Result<Self> {
         check_kind(decoder)?;
         let (width, height) = decoder.dimensions()?;
         let bands = number(decoder, Tag::SamplesPerPixel, 1)?;
@@ -53,7 +53,7 @@ impl Page {
         let (planes, samples) = if is_planar { (bands, 1) } else { (1, bands) };
         let compression =
             CompressionMethod::from_u16_exhaustive(number(decoder, Tag::Compression, 1)?);
-        let mut page = Self {
+        let page = Self {
             index,
             header: decoder.ifd_pointer().map_or(0, |pointer| pointer.0),
             layout,
@@ -73,7 +73,7 @@ impl Page {
             let bytes = (page.stored_row(across as usize) as u64).saturating_mul(down.into());
             check_size("a tile", bytes, MAX_HELD_BYTES)?;
         }
-        page.pictures = run::pictures(decoder, &page, length)?;
+
         Ok(page)
     }
 

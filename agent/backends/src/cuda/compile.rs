@@ -1,0 +1,351 @@
+//! Turns CUDA source into a cubin, through NVRTC or nvcc.
+
+use std::sync::LazyLock;
+
+use kernq_jobs::plan::Build;
+use kernq_jobs::spec::Compiler;
+use regex::Regex;
+
+use super::cubin::{self, Cubin};
+use super::dwarf::Types;
+use super::module::assemble;
+use super::nvcc::Nvcc;
+use super::nvrtc::Nvrtc;
+use super::probes::{self, Probes};
+use super::target::{Gpu, Output};
+use super::toolkit::Toolkit;
+use crate::compiler::includes::{Reads, Scanner};
+use crate::compiler::signature::{Kind, Param, unchecked};
+use crate::compiler::source::{self, BuildFolder};
+use crate::compiler::{Binary, Compiled, Fingerprint, Kernel};
+use crate::error::Result;
+
+pub struct Compilers {
+    toolkit: Toolkit,
+    gpu: Gpu,
+    /// Each is chosen on first use.
+    nvrtc: Option<Nvrtc>,
+    nvcc: Option<Nvcc>,
+    scanner: Scanner,
+}
+
+impl Compilers {
+    pub fn new(toolkit: Toolkit, architecture: i32, driver_major: i32) -> Self {
+        let gpu = Gpu { architecture, driver_major };
+        Self { toolkit, gpu, nvrtc: None, nvcc: None, scanner: Scanner::default() }
+    }
+
+    pub fn fingerprint(&mut self, build: &Build) -> Result<Fingerprint> {
+        let (compiler, reads) = match (&build.program.binary, build.program.compiler) {
+            (Some(_), _) => ("driver".into(), Reads::Nothing),
+            (None, Compiler::Nvcc) => {
+                let folder = BuildFolder::with_headers(build)?;
+                let options = self.options(build, &folder)?;
+                let nvcc = self.nvcc()?;
+                (nvcc.0.display().to_string(), nvcc.reads(build, &folder, &options)?)
+            }
+            (None, Compiler::Nvrtc) => {
+                let Nvrtc { installation, release, .. } = self.nvrtc()?;
+                let (name, headers) =
+                    (format!("{installation:?} {release}"), installation.headers.clone());
+                (name, self.scanner.reads(build, &headers))
+            }
+        };
+        Ok(Fingerprint { compiler: format!("sm_{} {compiler}", self.gpu.architecture), reads })
+    }
+
+    /// Whether compiling may end with the driver's step from PTX to a cubin.
+    pub fn gives_ptx(&mut self, build: &Build) -> Result<bool> {
+        let architecture = self.gpu.architecture;
+        Ok(match (&build.program.binary, build.program.compiler) {
+            (Some(code), _) => !cubin::is_cubin(code),
+            (None, Compiler::Nvcc) => false,
+            (None, Compiler::Nvrtc) => {
+                names_architecture(build) || !self.nvrtc()?.architectures.contains(&architecture)
+            }
+        })
+    }
+
+    pub fn compile(&mut self, build: &Build) -> Result<Compiled> {
+        let names = build.kernels.iter().map(|name| Some(name.as_str())).collect();
+        let Output { mut log, code } = match &build.program.binary {
+            Some(code) => assembled(Output { log: String::new(), code: Some(code.to_vec()) })?,
+            None => self.compile_with_probes(build, Probes::Symbols, names)?,
+        };
+        let Some(code) = code else { return Ok(Compiled { log, binary: None }) };
+        let cubin = Cubin::read(&code)?;
+        let mut binary = describe(build, &cubin, code);
+        if build.program.binary.is_none() {
+            log += &self.add_shapes(build, &cubin, &mut binary.kernels)?;
+        }
+        Ok(Compiled { log, binary: Some(binary) })
+    }
+
+    /// Completes the parameters whose types a symbol only names, and gives lines for the log.
+    fn add_shapes(
+        &mut self,
+        build: &Build,
+        cubin: &Cubin,
+        kernels: &mut [Kernel],
+    ) -> Result<String> {
+        let name = |kernel: &Kernel| match build.kernels.binary_search(&kernel.name) {
+            _ if !kernel.params.iter().flatten().any(lacks_shape) => None,
+            Ok(probe) if cubin.has_probe(probe) => Some(kernel.name.clone()),
+            _ => Some(cubin::source_name(&kernel.symbol)),
+        };
+        let names: Vec<_> = kernels.iter().map(name).collect();
+        if names.iter().all(Option::is_none) {
+            return Ok(String::new());
+        }
+        let names = names.iter().map(Option::as_deref).collect();
+        let code = self.compile_with_probes(build, Probes::Shapes, names)?.code;
+        let (types, mut log) = (code.and_then(|code| Types::read(&code)), String::new());
+        for (probe, kernel) in kernels.iter_mut().enumerate() {
+            let shapes = types.as_ref().and_then(|types| types.shapes(probe)).unwrap_or_default();
+            let params = kernel.params.iter_mut().flatten().enumerate();
+            for (position, param) in params.filter(|(_, param)| lacks_shape(param)) {
+                match (&mut param.kind, shapes.get(position).cloned().flatten()) {
+                    (Kind::Pointer(shape) | Kind::Value(shape), found @ Some(_)) => *shape = found,
+                    _ => log += &unchecked(&param.declaration),
+                }
+            }
+        }
+        Ok(log)
+    }
+
+    /// A name that the compiler rejects loses its probe. If it is no kernel, its launch says so.
+    fn compile_with_probes(
+        &mut self,
+        build: &Build,
+        probes: Probes,
+        mut names: Vec<Option<&str>>,
+    ) -> Result<Output> {
+        let mut output = self.compile_text(build, probes, &names)?;
+        let rejected = |probe: &usize| probes::is_rejected(*probe, &output.log);
+        let rejected: Vec<_> = (0..names.len()).filter(rejected).collect();
+        if output.code.is_none() && !rejected.is_empty() {
+            rejected.into_iter().for_each(|probe| names[probe] = None);
+            output = self.compile_text(build, probes, &names)?;
+        }
+        assembled(output)
+    }
+
+    fn options(&mut self, build: &Build, folder: &BuildFolder) -> Result<Vec<String>> {
+        let mut options = vec![format!("-I{}", folder.name())];
+        options.extend(build.program.options.iter().cloned());
+        let architecture = self.gpu.architecture;
+        let mut target = format!("-arch=sm_{architecture}");
+        if build.program.compiler == Compiler::Nvrtc {
+            let nvrtc = self.nvrtc()?;
+            // An NVRTC older than the device writes PTX, which the driver then compiles.
+            let known = nvrtc.architectures.iter().rfind(|known| **known <= architecture);
+            if let Some(older) = known.filter(|known| **known < architecture) {
+                target = format!("-arch=compute_{older}");
+            }
+            let headers = nvrtc.installation.headers.iter();
+            options.extend(headers.map(|folder| format!("-I{}", folder.display())));
+        }
+        options.extend((!names_architecture(build)).then_some(target));
+        Ok(options)
+    }
+
+    fn compile_text(
+        &mut self,
+        build: &Build,
+        probes: Probes,
+        names: &[Option<&str>],
+    ) -> Result<Output> {
+        let (folder, text) =
+            (BuildFolder::with_headers(build)?, &probes.append(&build.text, names));
+        let mut options = self.options(build, &folder)?;
+        if probes == Probes::Shapes {
+            // The compilers refuse to be told this twice, or together with lesser forms of it.
+            let lesser = ["-G", "--device-debug", "-lineinfo", "--generate-line-info"];
+            options.retain(|option| !lesser.contains(&option.as_str()));
+            options.extend(["-G".into(), "-w".into()]);
+        }
+        let name = build.program.sources.first().map_or("code", |source| &source.name);
+        if build.program.compiler == Compiler::Nvcc {
+            return self.nvcc()?.compile(&folder, text, name, &options);
+        }
+        let mut output = self.nvrtc()?.compile(text, name, &options)?;
+        output.log = folder.hide_in(&output.log);
+        let signs_of_host_code =
+            ["open source file", "host function", "A function without execution"];
+        if output.code.is_none() && signs_of_host_code.iter().any(|sign| output.log.contains(sign))
+        {
+            output.log += "\nhint: NVRTC takes device code only. For a file with host code or the host's \
+                           headers, set `compiler = \"nvcc\"` under [cuda].\n";
+        }
+        Ok(output)
+    }
+
+    fn nvrtc(&mut self) -> Result<&Nvrtc> {
+        let loaded = self.nvrtc.take().map(Ok);
+        let nvrtc = loaded.unwrap_or_else(|| Nvrtc::open(&self.toolkit.nvrtc, self.gpu))?;
+        Ok(self.nvrtc.insert(nvrtc))
+    }
+
+    fn nvcc(&mut self) -> Result<&Nvcc> {
+        let chosen = self.nvcc.take().map(Ok);
+        let nvcc = chosen.unwrap_or_else(|| Nvcc::choose(&self.toolkit.nvcc, self.gpu))?;
+        Ok(self.nvcc.insert(nvcc))
+    }
+}
+
+fn names_architecture(build: &Build) -> bool {
+    let spellings = ["-arch", "--gpu-architecture", "-gencode", "--generate-code"];
+    build.program.options.iter().any(|option| spellings.iter().any(|name| option.starts_with(name)))
+}
+
+/// Has the driver make a cubin of PTX.
+fn assembled(mut output: Output) -> Result<Output> {
+    let Some(ptx) = output.code.take_if(|code| !cubin::is_cubin(code)) else { return Ok(output) };
+    let Output { log, code } = assemble(ptx.strip_suffix(b"\0").unwrap_or(&ptx))?;
+    Ok(Output { log: output.log + &log, code })
+}
+
+fn lacks_shape(param: &Param) -> bool {
+    matches!(param.kind, Kind::Pointer(None) | Kind::Value(None))
+        && !["void*", "void const*"].contains(&param.declaration.as_str())
+}
+
+fn describe(build: &Build, cubin: &Cubin, code: Vec<u8>) -> Binary {
+    let find = |(index, name): (usize, &String)| cubin.kernel(index, name);
+    let mut kernel_names = cubin.kernel_names();
+    kernel_names.extend(source::texts(build).flat_map(kernel_templates));
+    kernel_names.sort();
+    kernel_names.dedup();
+    Binary {
+        kernels: build.kernels.iter().enumerate().filter_map(find).collect(),
+        kernel_names,
+        prints: cubin.prints,
+        stateful: !cubin.variables.is_empty(),
+        code: code.into(),
+    }
+}
+
+/// A template that nothing instantiates leaves no trace in the cubin.
+fn kernel_templates(text: &str) -> impl Iterator<Item = String> {
+    static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r"template\s*(<[^;{}()]+>)[\w\s]*__global__(?:[\w\s]*__\([^)]*\))?[\w\s]*\s(\w+)\s*\(",
+        )
+        .expect("a valid pattern")
+    });
+    TEMPLATE.captures_iter(text).map(|found| format!("{}{}", &found[2], &found[1]))
+}
+
+#[cfg(test)]
+mod tests {
+    use kernq_jobs::digest::Digest;
+    use kernq_jobs::job::Program;
+
+    use super::*;
+
+    const SOURCE: &str = r#"#line 1 "k.cu"
+        #include <cooperative_groups.h>
+        #include <cub/block/block_scan.cuh>
+        typedef float real;
+        __constant__ float taps[4];
+        namespace tools { __device__ int counter; __global__ void count(int *y) { *y = counter++; } }
+        extern "C" __global__ void scale(real a, const real *__restrict__ x, real *y) {
+            *y = sinf(a) * *x * taps[1];
+        }
+        template <class T, unsigned N> __global__ void put(T *y) { static_assert(N > 0, "no N"); *y = N; }
+    "#;
+
+    /// Needs no GPU: the compilers only have to be told of one.
+    fn compile(compiler: Compiler, names: &[&str]) -> Compiled {
+        let kernels: &Vec<_> = &names.iter().map(|name| name.to_string()).collect();
+        let program = &Program { compiler, ..Program::default() };
+        let build = Build { key: Digest([0; 32]), text: SOURCE.into(), program, kernels };
+        Compilers::new(Toolkit::find(), 90, i32::MAX).compile(&build).unwrap()
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvcc"]
+    fn nvidia_compilers_give_kernels_by_source_name_with_their_types() {
+        for compiler in [Compiler::Nvrtc, Compiler::Nvcc] {
+            let compiled = compile(compiler, &["scale", "typo", "put<double, 2 * 4>", "count"]);
+            let binary = compiled.binary.unwrap_or_else(|| panic!("{}", compiled.log));
+            let signature = |kernel: &crate::compiler::Kernel| {
+                let params = kernel.params.iter().flatten().map(|param| &*param.declaration);
+                format!("{}({})", kernel.symbol, params.collect::<Vec<_>>().join(", "))
+            };
+            assert_eq!(
+                binary.kernels.iter().map(signature).collect::<Vec<_>>(),
+                [
+                    "scale(float, float const*, float*)",
+                    "_Z3putIdLj8EEvPT_(double*)",
+                    "_ZN5tools5countEPi(int*)"
+                ]
+            );
+            assert!(binary.kernels[0].params.as_ref().unwrap()[1].read_only);
+            let variables = Cubin::read(&binary.code).unwrap().variables;
+            let mut variables: Vec<_> = variables.iter().map(|variable| &variable.name).collect();
+            variables.sort();
+            assert_eq!(variables, ["taps", "tools::counter"]);
+
+            let failed = compile(compiler, &["put<int, 0>"]);
+            assert!(failed.binary.is_none() && failed.log.contains("k.cu(9)"), "{}", failed.log);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC and nvcc"]
+    fn nvidia_compilers_give_the_shapes_of_classes() {
+        let text = "#include <cuda_bf16.h>
+            #include <cuda_fp16.h>
+            enum class Mode : short { A };
+            struct Base { char tag; };
+            class Rich : Base { float3 at[2]; __half h; Mode m; const float *p; public: __device__ Rich(const Rich &) {} };
+            struct Loose { int a; union { int i; float f; }; int bits : 3; };
+            struct Bits { unsigned short bits; };
+            template <class T> struct Pair { T a, b; };
+            struct Opaque;
+            namespace in { __global__ void k(Loose, Opaque *, void *, const float (*)[2], Bits *, __nv_bfloat162 *) {} }
+            template <class T> __global__ void t(const Rich *__restrict__, Pair<T> *, Pair<__half2>) {}";
+        let kernels = &["k".into(), "t<double>".into()];
+        let shown = |param: &Param| match &param.kind {
+            Kind::Pointer(Some(shape)) | Kind::Value(Some(shape)) => {
+                format!("{shape}{}", if shape.may_wrap_halves { " or halves" } else { "" })
+            }
+            _ => "?".into(),
+        };
+        let expected = [
+            "12 bytes (i32 at 0, …)",
+            "?",
+            "?",
+            "8 bytes (2 f32 at 0)",
+            "2 bytes (i16 at 0) or halves",
+            "4 bytes (2 i16 at 0)",
+            "40 bytes (i8 at 0, 6 f32 at 4, f16 at 28, i16 at 30, u64 at 32)",
+            "16 bytes (2 f64 at 0)",
+            "8 bytes (4 f16 at 0)",
+        ];
+        for (compiler, architecture) in
+            [(Compiler::Nvrtc, 90), (Compiler::Nvrtc, 120), (Compiler::Nvcc, 90)]
+        {
+            let program = &Program { compiler, ..Program::default() };
+            let build = Build { key: Digest([0; 32]), text: text.into(), program, kernels };
+            let compiled =
+                Compilers::new(Toolkit::find(), architecture, i32::MAX).compile(&build).unwrap();
+            let kernels = compiled.binary.unwrap_or_else(|| panic!("{}", compiled.log)).kernels;
+            let params = kernels.iter().flat_map(|kernel| kernel.params.iter().flatten());
+            assert_eq!(params.map(shown).collect::<Vec<_>>(), expected, "{compiler:?}");
+        }
+    }
+
+    #[test]
+    fn templates_are_listed_with_their_parameters() {
+        let text = "template <class T, int N>\n__global__ void sum(T *x) {}\n\
+                    template<int N> static __global__ void __launch_bounds__(N) scan (int *x) {}\n\
+                    template <class T> __device__ T twice(T x) { return 2 * x; }\n\
+                    __global__ void plain(int *x) {}";
+        assert_eq!(
+            kernel_templates(text).collect::<Vec<_>>(),
+            ["sum<class T, int N>", "scan<int N>"]
+        );
+    }
+}

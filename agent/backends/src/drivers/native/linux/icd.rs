@@ -1,0 +1,86 @@
+//! The `.icd` files that register OpenCL drivers, and the variables that replace them.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use crate::drivers::driver::{Api, Driver};
+
+/// The second is where NixOS keeps them.
+const VENDORS_FOLDERS: [&str; 2] = ["/etc/OpenCL/vendors", "/run/opengl-driver/etc/OpenCL/vendors"];
+
+pub fn opencl_drivers(named: Vec<Driver>) -> Vec<Driver> {
+    let mut drivers = match chosen_vendors() {
+        Some(chosen) if chosen.is_dir() => listed_in(&chosen),
+        Some(chosen) if is_icd_file(&chosen) => {
+            let listed = vendors_folders().into_iter().map(|folder| folder.join(&chosen));
+            let file = [chosen.clone()].into_iter().chain(listed).find(|file| file.exists());
+            vec![from_icd_file(&file.unwrap_or(chosen))]
+        }
+        Some(library) => vec![Driver::named(&library)],
+        None => registered(),
+    };
+    add_new(&mut drivers, named);
+
+    // Containers often have NVIDIA's OpenCL library, but no file that registers it.
+    let is_registered = drivers.iter().any(|driver| driver.library.contains("nvidia-opencl"));
+    if !is_registered && chosen_vendors().is_none() {
+        drivers.push(Driver::guess(Api::Opencl, "libnvidia-opencl.so.1"));
+    }
+    drivers
+}
+
+/// The variables that make an ICD loader see this driver alone. It keeps a file in `folder`.
+pub fn isolate(driver: &Driver, folder: &Path) -> io::Result<Vec<(OsString, OsString)>> {
+    let vendors = std::path::absolute(folder.join("icd"))?;
+    fs::create_dir_all(&vendors)?;
+    let stem = Path::new(&driver.source).file_stem().unwrap_or_default();
+    let mut file = vendors.join(stem).into_os_string();
+    file.push(".icd");
+    fs::write(file, format!("{}\n", driver.library))?;
+    // Older loaders from Khronos add no separator between the folder and the file.
+    Ok(vec![("OCL_ICD_VENDORS".into(), vendors.join("").into())])
+}
+
+/// Set where the user has picked the OpenCL drivers by hand.
+pub fn chosen_vendors() -> Option<PathBuf> {
+    variable("OCL_ICD_VENDORS").map(PathBuf::from)
+}
+
+fn vendors_folders() -> Vec<PathBuf> {
+    match variable("OPENCL_VENDOR_PATH") {
+        Some(folder) => vec![folder.into()],
+        None => VENDORS_FOLDERS.map(PathBuf::from).into(),
+    }
+}
+
+fn registered() -> Vec<Driver> {
+    let mut drivers = Vec::new();
+    vendors_folders().iter().for_each(|folder| add_new(&mut drivers, listed_in(folder)));
+    drivers
+}
+
+/// One folder may be a copy of another, and a variable may name a registered library again.
+fn add_new(drivers: &mut Vec<Driver>, mut more: Vec<Driver>) {
+    more.retain(|driver| drivers.iter().all(|known| known.library != driver.library));
+    drivers.extend(more);
+}
+
+fn listed_in(folder: &Path) -> Vec<Driver> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    files.filter(|file| is_icd_file(file)).map(|file| from_icd_file(&file)).collect()
+}
+
+fn is_icd_file(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "icd")
+}
+
+fn from_icd_file(file: &Path) -> Driver {
+    let text = fs::read_to_string(file).unwrap_or_default();
+    let library = text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
+    Driver { source: file.display().to_string(), ..Driver::named(Path::new(library.trim())) }
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}

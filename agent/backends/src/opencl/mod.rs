@@ -1,0 +1,342 @@
+//! The OpenCL backend: one context and one in-order queue, using nothing newer than OpenCL 1.2.
+
+#![allow(unsafe_code)]
+
+mod launch;
+mod memory;
+mod options;
+mod program;
+mod types;
+pub mod views;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::ptr::{null, null_mut};
+use std::time::{Duration, Instant};
+
+use kernq_jobs::device::Backend;
+use kernq_jobs::job;
+use kernq_jobs::plan::Build;
+use kernq_jobs::task::ErrorKind;
+use opencl3::command_queue::{self as queue, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::context::Context;
+use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
+use opencl3::error_codes::{self as codes, ClError};
+use opencl3::event::{CL_RUNNING, Event};
+use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR};
+use opencl3::platform::Platform;
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_int};
+
+use self::memory::Memory;
+use crate::compiler::{Binary, Compiled, Fingerprint};
+use crate::context::{
+    Argument, At, BuiltIn, DeviceContext, Grid, Limits, SLOTS, STAGING_BYTES, TIMED_LAUNCHES,
+};
+use crate::error::{Error, Result};
+
+const POCL: &str = "Portable Computing Language";
+
+/// How the versions of PoCL begin the name of the driver that runs kernels in the calling thread.
+const POCL_IN_THREAD: [&str; 2] = ["basic", "cpu-minimal"];
+
+pub struct OpenCl {
+    slots: Vec<Slot>,
+    current: usize,
+    queue: CommandQueue,
+    context: Context,
+    device: Device,
+    limits: Limits,
+    /// In bytes. A sub-buffer starts at a multiple of it.
+    alignment: u64,
+    /// Its events tell the time. Without that, each launch is waited for and timed by the host.
+    has_clock: bool,
+}
+
+struct Slot {
+    /// Mapped for good, which is how OpenCL gives out pinned memory.
+    _pinned: Buffer<u8>,
+    staging: *mut u8,
+    /// Those whose time is not in `kernel_ns` yet.
+    launches: VecDeque<Event>,
+    kernel_ns: u64,
+    /// The last command, unless that was a launch.
+    transfer: Option<Event>,
+}
+
+impl OpenCl {
+    pub fn open(id: cl_device_id) -> Result<Self> {
+        let device = Device::new(id);
+        let context = Context::from_device(&device)?;
+        // SAFETY: the device is the context's own.
+        let queue = unsafe { CommandQueue::create(&context, id, CL_QUEUE_PROFILING_ENABLE) }?;
+        let slots = (0..SLOTS).map(|_| Slot::new(&context, &queue)).collect::<Result<_>>()?;
+        let alignment = u64::from(device.mem_base_addr_align()? / 8).max(1);
+        let limits = limits(device)?;
+        let mut opened =
+            Self { slots, current: 0, queue, context, limits, device, alignment, has_clock: true };
+        opened.has_clock = opened.clock_advances()?;
+        Ok(opened)
+    }
+
+    /// Some versions of Mesa's rusticl give every command the same times.
+    fn clock_advances(&mut self) -> Result<bool> {
+        let memory = self.allocate(1)?;
+        let mut now = || -> Result<Option<u64>> {
+            self.upload(0..1, (&memory, 0))?;
+            self.sync()?;
+            Ok(self.slots[0].transfer.take().and_then(|it| it.profiling_command_end().ok()))
+        };
+        Ok(now()? < now()?)
+    }
+
+    /// Waits for a slot's oldest launches and adds up their times.
+    fn time(&mut self, slot: usize, launches: usize) -> Result<()> {
+        let slot = &mut self.slots[slot];
+        if let Some(last) = launches.checked_sub(1) {
+            slot.launches[last].wait().map_err(kernel_fault)?;
+        }
+        for launch in slot.launches.drain(..launches) {
+            let end = launch.profiling_command_end().map_err(kernel_fault)?;
+            slot.kernel_ns += end.saturating_sub(launch.profiling_command_start()?);
+        }
+        Ok(())
+    }
+
+    fn timed(&mut self, launch: impl FnOnce(&CommandQueue) -> Result<Event>) -> Result<()> {
+        if !self.has_clock {
+            self.sync()?;
+            let began = Instant::now();
+            launch(&self.queue)?.wait().map_err(kernel_fault)?;
+            self.slots[self.current].kernel_ns += began.elapsed().as_nanos() as u64;
+            return Ok(());
+        }
+        let slot = &mut self.slots[self.current];
+        slot.launches.push_back(launch(&self.queue)?);
+        slot.transfer = None;
+        if slot.launches.len() >= TIMED_LAUNCHES {
+            self.time(self.current, TIMED_LAUNCHES / 2)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn issued(&mut self, event: std::result::Result<cl_event, cl_int>) -> Result<()> {
+        self.slots[self.current].transfer = Some(Event::new(event.map_err(ClError)?));
+        Ok(())
+    }
+
+    fn staged(&mut self, range: &Range<usize>) -> *mut std::ffi::c_void {
+        self.staging(self.current)[range.clone()].as_mut_ptr().cast()
+    }
+}
+
+fn is_in_thread(device: Device) -> bool {
+    device.name().is_ok_and(|name| POCL_IN_THREAD.iter().any(|start| name.starts_with(start)))
+}
+
+fn limits(device: Device) -> Result<Limits> {
+    let sides = device.max_work_item_sizes()?;
+    let pocl_cpu = Platform::new(device.platform()?).name()? == POCL
+        && device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
+    let in_thread = pocl_cpu && is_in_thread(device);
+    Ok(Limits {
+        memory: device.global_mem_size()?,
+        allocation: device.max_mem_alloc_size()?,
+        local_memory: device.local_mem_size()?,
+        group_sides: std::array::from_fn(|axis| sides.get(axis).map_or(1, |side| *side as u64)),
+        groups: [u32::MAX.into(); 3],
+        compiles_at_launch: pocl_cpu && !in_thread,
+        in_thread,
+        in_host_memory: pocl_cpu,
+        host_threads: pocl_cpu.then_some(device.max_compute_units()?.max(1).into()),
+    })
+}
+
+impl Slot {
+    fn new(context: &Context, queue: &CommandQueue) -> Result<Self> {
+        let (flags, access) = (CL_MEM_ALLOC_HOST_PTR, CL_MAP_READ | CL_MAP_WRITE);
+        let mut staging = null_mut();
+        // SAFETY: no host pointer is given, and the mapping covers the buffer exactly.
+        let pinned = unsafe {
+            let pinned = Buffer::create(context, flags, STAGING_BYTES, null_mut())?;
+            let size = STAGING_BYTES;
+            queue.enqueue_map_buffer(&pinned, CL_BLOCKING, access, 0, size, &mut staging, &[])?;
+            pinned
+        };
+        let (staging, launches) = (staging.cast(), VecDeque::new());
+        Ok(Self { _pinned: pinned, staging, launches, kernel_ns: 0, transfer: None })
+    }
+}
+
+impl DeviceContext for OpenCl {
+    const BACKEND: Backend = Backend::Opencl;
+
+    type Memory = Memory;
+    type Program = program::Loaded;
+
+    fn built_in(kernel: BuiltIn) -> (&'static str, job::Program) {
+        let text = match kernel {
+            BuiltIn::SelfTest => include_str!("self_test.cl"),
+            BuiltIn::Checksum => include_str!("checksum.cl"),
+        };
+        (text, job::Program::default())
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn in_thread_twin(&self) -> Option<Self> {
+        if !self.limits.compiles_at_launch {
+            return None;
+        }
+        let platform = Platform::new(self.device.platform().ok()?);
+        let cpus = platform.get_devices(CL_DEVICE_TYPE_CPU).ok()?;
+        Self::open(cpus.into_iter().find(|id| is_in_thread(Device::new(*id)))?).ok()
+    }
+
+    fn fingerprint(&mut self, build: &Build) -> Result<Fingerprint> {
+        program::fingerprint(self.device, build)
+    }
+
+    fn compile(&mut self, build: &Build) -> Result<Compiled> {
+        program::compile(&self.context, build)
+    }
+
+    fn load(&mut self, build: &Build, binary: &mut Binary) -> Result<Self::Program> {
+        program::Loaded::new(&self.context, build, binary)
+    }
+
+    fn reset(&mut self, program: &Self::Program) -> Result<()> {
+        program.reload(&self.context)
+    }
+
+    /// Symbols are CUDA's. A job's OpenCL kernels take such a buffer as an argument.
+    fn set_symbol(&mut self, _: &Self::Program, _: &str, _: At<Memory>, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn begin(&mut self, slot: usize) -> Result<()> {
+        self.current = slot;
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.queue.flush().map_err(kernel_fault)
+    }
+
+    fn wait(&mut self, slot: usize) -> Result<u64> {
+        if let Some(transfer) = self.slots[slot].transfer.take() {
+            transfer.wait().map_err(kernel_fault)?;
+        }
+        self.time(slot, self.slots[slot].launches.len())?;
+        Ok(std::mem::take(&mut self.slots[slot].kernel_ns))
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.queue.finish().map_err(kernel_fault)
+    }
+
+    fn wait_for_start(&mut self) -> Result<()> {
+        self.queue.flush()?;
+        if let Some(launch) = self.slots[self.current].launches.back() {
+            let mut pause = Duration::from_micros(20);
+            // The states count down from queued to complete, and errors are below that.
+            while launch.command_execution_status()?.0 > CL_RUNNING {
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(Duration::from_millis(1));
+            }
+        }
+        Ok(())
+    }
+
+    fn staging(&mut self, slot: usize) -> &mut [u8] {
+        // SAFETY: the mapping has this size, and lasts as long as the slot.
+        unsafe { std::slice::from_raw_parts_mut(self.slots[slot].staging, STAGING_BYTES) }
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Result<Self::Memory> {
+        let allocate = if self.limits.in_host_memory { Memory::on_host } else { Memory::on_device };
+        allocate(&self.context, bytes)
+    }
+
+    fn make_read_only(&mut self, memory: &Memory) -> Result<()> {
+        Ok(memory.make_read_only()?)
+    }
+
+    fn host_view(memory: &Memory) -> Option<&[u8]> {
+        memory.host_view()
+    }
+
+    fn upload(&mut self, from: Range<usize>, (to, offset): At<Self::Memory>) -> Result<()> {
+        let (queue, host, bytes) = (self.queue.get(), self.staged(&from), from.len());
+        let (to, offset) = (to.handle(), offset as usize);
+        // SAFETY: the range lies in staging memory, which outlives the command.
+        self.issued(unsafe {
+            queue::enqueue_write_buffer(queue, to, CL_NON_BLOCKING, offset, bytes, host, 0, null())
+        })
+    }
+
+    fn download(&mut self, (from, offset): At<Self::Memory>, to: Range<usize>) -> Result<()> {
+        let (queue, host, bytes) = (self.queue.get(), self.staged(&to), to.len());
+        let (from, offset) = (from.handle(), offset as usize);
+        // SAFETY: the range lies in staging memory, which outlives the command.
+        self.issued(unsafe {
+            queue::enqueue_read_buffer(queue, from, CL_NON_BLOCKING, offset, bytes, host, 0, null())
+        })
+    }
+
+    fn fill(&mut self, (to, offset): At<Self::Memory>, element: &[u8], bytes: u64) -> Result<()> {
+        // Some drivers fill pattern by pattern, so they get the widest one that divides the range.
+        let mut wide = [0; 128];
+        wide.chunks_exact_mut(element.len()).for_each(|part| part.copy_from_slice(element));
+        let width = 1 << (offset | bytes).trailing_zeros().min(wide.len().ilog2());
+        let (queue, pattern, bytes) = (self.queue.get(), wide.as_ptr().cast(), bytes as usize);
+        let (to, offset) = (to.handle(), offset as usize);
+        // SAFETY: the pattern holds `width` bytes, which the driver copies before it returns.
+        self.issued(unsafe {
+            queue::enqueue_fill_buffer(queue, to, pattern, width, offset, bytes, 0, null())
+        })
+    }
+
+    fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()> {
+        let (source, target) = (from.0.handle(), to.0.handle());
+        let [from, to, bytes] = [from.1, to.1, bytes].map(|value| value as usize);
+        // SAFETY: both buffers are live, and the driver checks the ranges.
+        self.issued(unsafe {
+            queue::enqueue_copy_buffer(self.queue.get(), source, target, from, to, bytes, 0, null())
+        })
+    }
+
+    fn launch<'a>(
+        &mut self,
+        program: &Self::Program,
+        kernel: usize,
+        grid: Grid,
+        args: impl Iterator<Item = Argument<'a, Self::Memory>>,
+    ) -> Result<()> {
+        self.launch_kernel(&program.kernel(kernel), grid, args)
+    }
+}
+
+/// An error met while waiting means that a command failed on the device.
+fn kernel_fault(error: ClError) -> Error {
+    Error::Broken(format!(
+        "the device failed while it ran a kernel, most likely on an access out of bounds \
+         (OpenCL error {}, {error})",
+        error.0
+    ))
+}
+
+impl From<ClError> for Error {
+    fn from(error: ClError) -> Self {
+        match error.0 {
+            codes::CL_MEM_OBJECT_ALLOCATION_FAILURE
+            | codes::CL_OUT_OF_HOST_MEMORY
+            | codes::CL_INVALID_BUFFER_SIZE => {
+                Self::task(ErrorKind::Memory, format!("the device is out of memory ({error})"))
+            }
+            code => Self::Broken(format!("the OpenCL driver failed with error {code}, {error}")),
+        }
+    }
+}

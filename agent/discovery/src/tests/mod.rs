@@ -1,0 +1,3 @@
+mod desktops;
+mod locators;
+mod properties;

@@ -1,0 +1,192 @@
+//! Issues one run of a task: its buffers, then its steps.
+
+use std::ops::Range;
+
+use kernq_backends::context::{Argument, DeviceContext, Grid, STAGING_BYTES};
+use kernq_backends::error::{Error, Result};
+use kernq_jobs::plan::{Arg, Launch, Plan, Runner, Span, Task};
+
+use super::Pipeline;
+use crate::engine::flight::Flight;
+use crate::engine::launch;
+use crate::engine::programs::Program;
+use crate::progress::Phase;
+
+/// Issuing blocks once a driver's queue is full, so a task with more steps than this settles.
+const UNBLOCKED_STEPS: u64 = 64;
+
+/// Launches bound a driver's queue. A loop that has none waits after this many steps.
+const QUEUED_STEPS: u64 = 1024;
+
+/// A launch of a new shape is watched for a compile until a program has had this many shapes.
+const MOST_SHAPES: usize = 256;
+
+/// PoCL compiles one form of a kernel for grids below this side, and one for the rest.
+const SMALL_GRID: u64 = 65_535;
+
+pub struct Attempt<'r, 'a, D: DeviceContext> {
+    pub(super) pipeline: &'r mut Pipeline<'a, D>,
+    pub(super) flight: &'r mut Flight<D>,
+    pub(super) plan: &'r Plan,
+    pub(super) task: &'r Task<'r>,
+    pub(super) program: &'r Program<D>,
+    /// No input is made resident.
+    pub(super) frugal: bool,
+    /// How much of the slot's staging memory outstanding transfers may be using.
+    staged_bytes: usize,
+    steps: u64,
+    steps_since_launch: u64,
+}
+
+impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
+    pub fn new(
+        pipeline: &'r mut Pipeline<'a, D>,
+        flight: &'r mut Flight<D>,
+        plan: &'r Plan,
+        task: &'r Task<'r>,
+        program: &'r Program<D>,
+        frugal: bool,
+    ) -> Self {
+        Self {
+            pipeline,
+            flight,
+            plan,
+            task,
+            program,
+            frugal,
+            staged_bytes: 0,
+            steps: 0,
+            steps_since_launch: 0,
+        }
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let task = self.task;
+        self.set_up_buffers()?;
+        task.walk(D::BACKEND, &mut self)
+    }
+
+    pub(super) fn driver(&mut self) -> &mut D {
+        &mut self.pipeline.engine.driver
+    }
+
+    /// Waits for all that has been issued.
+    pub(super) fn sync(&mut self) -> Result<()> {
+        self.pipeline.drain()?;
+        self.staged_bytes = 0;
+        self.driver().sync()
+    }
+
+    /// A part of the slot's staging memory that no transfer is using.
+    pub(super) fn reserve(&mut self, bytes: usize) -> Result<Range<usize>> {
+        if self.staged_bytes + bytes > STAGING_BYTES {
+            self.sync()?;
+        }
+        self.staged_bytes += bytes;
+        Ok(self.staged_bytes - bytes..self.staged_bytes)
+    }
+
+    fn count_step(&mut self) -> Result<()> {
+        self.steps += 1;
+        self.steps_since_launch += 1;
+        if self.steps_since_launch.is_multiple_of(QUEUED_STEPS) {
+            self.sync()?;
+        }
+        if self.steps == UNBLOCKED_STEPS { self.pipeline.drain() } else { Ok(()) }
+    }
+
+    fn launch_checked(&mut self, launch: &Launch) -> Result<()> {
+        let (program, task, job) = (self.program, self.task, &*self.pipeline.job.job);
+        let (position, kernel) = launch::find_kernel(&program.binary, launch.kernel)?;
+        launch::check_arguments(D::BACKEND, kernel, launch, job, task)?;
+        let grid = launch::grid(D::BACKEND, self.driver().limits(), kernel, launch)?;
+        let args = || launch::with_params(D::BACKEND, kernel, launch);
+        for (arg, param) in args() {
+            if let (Arg::Buffer { buffer, .. }, false) =
+                (arg, param.is_some_and(|param| param.read_only))
+            {
+                self.make_own(*buffer)?;
+            }
+        }
+        let compiles =
+            self.driver().limits().compiles_at_launch && self.is_new_shape(position, grid);
+        if compiles {
+            self.sync()?;
+        }
+        let buffers = &self.flight.buffers;
+        let arguments = args().map(|(arg, param)| match *arg {
+            Arg::Buffer { buffer, offset, .. } => Argument::Buffer {
+                array: buffers[buffer].block().at(0),
+                offset,
+                layout: &task.buffers()[buffer].layout,
+                image: launch::is_image(job.buffers[buffer].image, param),
+                written: param.is_none_or(|param| !param.read_only),
+            },
+            Arg::Value { ref bytes, .. } => Argument::Value(&launch.values[bytes.clone()]),
+            Arg::Local(bytes) => Argument::Local(bytes),
+            Arg::Null => Argument::Null,
+        });
+        let driver = &mut self.pipeline.engine.driver;
+        driver.launch(&program.loaded, position, grid, arguments)?;
+        self.flight.launches += 1;
+        self.steps_since_launch = 0;
+        if compiles {
+            let host = self.pipeline.host;
+            self.flight.while_building(host, || {
+                host.page.set_phase(Phase::Launching);
+                driver.wait_for_start()
+            })?;
+        }
+        Ok(())
+    }
+
+    fn is_new_shape(&self, kernel: usize, mut grid: Grid) -> bool {
+        if grid.local.is_some() {
+            grid.global = [grid.global.iter().any(|side| *side >= SMALL_GRID).into(); 3];
+        }
+        let mut launched = self.program.launched.borrow_mut();
+        launched.len() < MOST_SHAPES && launched.insert((kernel, grid))
+    }
+}
+
+impl<D: DeviceContext> Runner for Attempt<'_, '_, D> {
+    type Error = Error;
+
+    fn launch(&mut self, launch: &Launch) -> Result<()> {
+        self.count_step()?;
+        self.launch_checked(launch).map_err(|error| match error {
+            Error::Task(error) => {
+                let message =
+                    format!("{}, kernel `{}`: {}", launch.step, launch.kernel, error.message);
+                Error::task(error.kind, message)
+            }
+            _ => error,
+        })
+    }
+
+    fn set(&mut self, buffer: usize, element: &[u8]) -> Result<()> {
+        self.count_step()?;
+        self.make_own(buffer)?;
+        self.fill(buffer, element)
+    }
+
+    fn copy(&mut self, from: usize, to: usize, span: Span) -> Result<()> {
+        self.count_step()?;
+        self.make_own(to)?;
+        let [from, to] = [from, to].map(|buffer| self.flight.buffers[buffer].block());
+        self.pipeline.engine.driver.copy(
+            from.at(span.from_offset),
+            to.at(span.to_offset),
+            span.bytes,
+        )
+    }
+
+    fn read(&mut self, buffer: usize, offset: u64, into: &mut [u8]) -> Result<()> {
+        let (range, slot) = (self.reserve(into.len())?, self.flight.slot);
+        let from = self.flight.buffers[buffer].block().at(offset);
+        self.pipeline.engine.driver.download(from, range.clone())?;
+        self.sync()?;
+        into.copy_from_slice(&self.driver().staging(slot)[range]);
+        Ok(())
+    }
+}
