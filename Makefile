@@ -46,8 +46,9 @@ chaos:
 	KERNQ_TEST_FAULTS=$(or $(FAULTS),1000) KERNQ_TEST_SEED=$(or $(SEED),$(shell date +%s)) \
 		cargo test --locked --test e2e -- --exact chaos::nothing_is_lost --nocapture
 
-## The linter and the type checker, for Python.
+## The linter and the type checker for Python, and the order of Rust modules.
 lint: $(TOOLS)/installed
+	python3 scripts/check_imports.py
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check
 	cd python && ../$(TOOLS)/bin/mypy
@@ -62,13 +63,13 @@ test-gpu:
 ## A Debian package, in dist/.
 deb:
 	scripts/setup demo
-	cargo build --release --locked -p kernq
+	cargo build --profile dist --locked -p kernq
 	scripts/deb
 
 ## kernq.exe, in dist/.
 windows:
-	scripts/cross windows build --locked --release --bin kernq
-	install -D -t dist target/cross/x86_64-pc-windows-gnu/release/kernq.exe
+	scripts/cross windows build --locked --profile dist --bin kernq
+	install -D -t dist target/cross/x86_64-pc-windows-gnu/dist/kernq.exe
 
 ## Lint and link the workspace for macOS, on a machine that is no Mac.
 macos:

@@ -69,6 +69,7 @@ pub fn create_inside(folder: &Path, name: &str) -> io::Result<File> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
 
     #[test]
     fn a_name_that_cannot_be_a_file_is_the_jobs_fault() {

@@ -13,12 +13,14 @@ pub struct Log {
     cut_bytes: usize,
 }
 
-impl Log {
-    pub fn new() -> Self {
+impl Default for Log {
+    fn default() -> Self {
         let decoder = UTF_8.new_decoder_without_bom_handling();
         Self { decoder, head: String::new(), tail: String::new(), cut_bytes: 0 }
     }
+}
 
+impl Log {
     /// Gives the new text. A character may be split between two calls.
     pub fn push(&mut self, bytes: &[u8]) -> String {
         let room = self.decoder.max_utf8_buffer_length(bytes.len());
@@ -59,7 +61,7 @@ mod tests {
 
     #[test]
     fn characters_survive_any_split_and_bad_bytes_are_replaced() {
-        let mut log = Log::new();
+        let mut log = Log::default();
         let live: String = b"\xc3\xa9t\xc3\xa9 \xff!".chunks(1).map(|it| log.push(it)).collect();
         assert_eq!(live, "été \u{fffd}!");
         assert_eq!(log.finish(), live);
@@ -68,7 +70,7 @@ mod tests {
     #[test]
     fn a_long_log_keeps_both_its_ends() {
         let text = format!("first{}last", "€".repeat(MAX_LOG_BYTES));
-        let mut log = Log::new();
+        let mut log = Log::default();
         text.as_bytes().chunks(4097).for_each(|chunk| drop(log.push(chunk)));
         let kept = log.finish();
         let (head, rest) = kept.split_once("\n[").unwrap();

@@ -187,7 +187,7 @@ impl Executor {
 
     /// What the task that it died in had printed.
     pub fn last_words(&self) -> String {
-        let mut log = Log::new();
+        let mut log = Log::default();
         let _ = read_log(&protocol::log_path(self.scratch.path()), &mut log);
         log.finish()
     }

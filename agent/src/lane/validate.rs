@@ -57,7 +57,7 @@ fn check_record(record: &mut Record, job: &Job, payload_bytes: u64) -> Result<()
         error.message = shorten(std::mem::take(&mut error.message));
     }
     if record.log.len() > MAX_LOG_BYTES {
-        let mut log = Log::new();
+        let mut log = Log::default();
         log.push(record.log.as_bytes());
         record.log = log.finish();
     }

@@ -19,6 +19,7 @@ pub mod tasks;
 pub mod tokens;
 
 use crate::serve;
+use crate::service;
 use anyhow::Result;
 
 pub use self::cli::Cli;

@@ -7,7 +7,7 @@ use std::process::Command;
 use kernq_tests::{Daemon, Site, built};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
-/// The site's folders of the given names, as small disks if the system allows that.
+/// The site's folders of the given names, as small disks that can be filled, or as they are.
 pub struct Disks {
     /// Keeps the namespace while the processes in it come and go.
     holder: Option<Daemon>,
@@ -15,22 +15,16 @@ pub struct Disks {
 }
 
 impl Disks {
-    pub fn mount(site: &Site, names: &[String]) -> Self {
+    pub fn mount(site: &Site, names: &[String], are_small: bool) -> Self {
         names.iter().for_each(|name| fs::create_dir(site.path(name)).unwrap());
-        let mounting = |then: &str| {
-            let script = format!(
-                "for d; do mount -t tmpfs -o size=64m,mode=700 none $d || exit; done; {then}"
-            );
-            let mut command = site.program("unshare");
-            command.args(["-rm", "sh", "-c", &script, "sh"]).args(names);
-            command
-        };
-        if !mounting("").output().is_ok_and(|tried| tried.status.success()) {
-            println!("no disk will be filled: this system allows no user namespaces");
+        if !are_small {
             return Self { holder: None, root: site.path("") };
         }
-        let mut holder =
-            Daemon::spawn(&mut mounting("echo mounted; exec sleep 1d"), site.path("disks.log"));
+        let script = "for d; do mount -t tmpfs -o size=64m,mode=700 none $d || exit; done; \
+              echo mounted; exec sleep 1d";
+        let mut mounting = site.program("unshare");
+        mounting.args(["-rm", "sh", "-c", script, "sh"]).args(names);
+        let mut holder = Daemon::spawn(&mut mounting, site.path("disks.log"));
         holder.wait_for("mounted");
         Self { root: format!("/proc/{}/cwd", holder.pid()).into(), holder: Some(holder) }
     }

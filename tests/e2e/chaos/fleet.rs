@@ -44,13 +44,18 @@ pub struct Child {
 
 impl<'a> Fleet<'a> {
     /// One scheduler on SQLite, or two on `servers`.
-    pub fn start(servers: Option<Servers>, logs: &Path, history: &'a History) -> Self {
+    pub fn start(
+        servers: Option<Servers>,
+        small_disks: bool,
+        logs: &Path,
+        history: &'a History,
+    ) -> Self {
         let schedulers = if servers.is_some() { 2 } else { 1 };
         let names: Vec<_> = ((0..schedulers).map(|n| format!("scheduler{n}")))
             .chain((0..AGENTS).map(|n| format!("agent{n}")))
             .collect();
         let site = Site::new();
-        let disks = Disks::mount(&site, &names);
+        let disks = Disks::mount(&site, &names, small_disks);
         let (members, wires, urls, orphans) = Default::default();
         let logs = logs.into();
         let mut fleet = Self { members, wires, disks, servers, urls, history, orphans, logs, site };

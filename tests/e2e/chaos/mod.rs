@@ -37,22 +37,29 @@ const USERS: usize = 3;
 const ROUND: u32 = 50;
 
 #[test]
+#[cfg_attr(not(user_namespaces), ignore = "needs user namespaces, to fill disks")]
 fn nothing_is_lost() {
-    run(None, 40, Duration::from_millis(250));
+    run(None, true, 40, Duration::from_millis(250));
+}
+
+#[test]
+#[cfg(not(user_namespaces))]
+fn nothing_is_lost_while_disks_have_room() {
+    run(None, false, 40, Duration::from_millis(250));
 }
 
 /// A change of leader takes seconds, so faults come more slowly.
 #[test]
 #[ignore = "needs scripts/with-servers"]
 fn nothing_is_lost_on_servers() {
-    run(Some(Servers::new()), 35, Duration::from_millis(1000));
+    run(Some(Servers::new()), true, 35, Duration::from_millis(1000));
 }
 
 fn setting(name: &str) -> Option<u32> {
     std::env::var(name).ok().map(|value| value.parse().expect(name))
 }
 
-fn run(servers: Option<Servers>, faults: u32, pace: Duration) {
+fn run(servers: Option<Servers>, small_disks: bool, faults: u32, pace: Duration) {
     let faults = setting("KERNQ_TEST_FAULTS").unwrap_or(faults);
     let seed = setting("KERNQ_TEST_SEED").unwrap_or(1);
     let logs = TempDir::with_prefix_in("chaos-", env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
@@ -60,7 +67,7 @@ fn run(servers: Option<Servers>, faults: u32, pace: Duration) {
     kernq_config::use_ring();
 
     let (history, mut rng) = (History::create(&logs.join("history")), Rng::with_seed(seed.into()));
-    let mut fleet = Fleet::start(servers, &logs, &history);
+    let mut fleet = Fleet::start(servers, small_disks, &logs, &history);
     let (urls, token) = (fleet.wire_urls(fleet.wires.len() - 1), fleet.admin_token());
     let client = || Client::new(urls.clone(), &token, &history);
     warm_up(client());

@@ -118,10 +118,10 @@ fn peek(cluster: &Cluster, target: Target, at: usize, first_writer: u32) -> Vec<
          args = ['x', 'seen', {{ i32 = {at} }}, {{ i32 = 'n >= {first_writer} ? 1 : 0' }}]"
     );
     let code = "
-        #define WRITABLE GLOBAL volatile int *
+        #define R const
         KERNEL peek(GLOBAL const int *x, GLOBAL int *seen, int at, int writes) {
-            if (writes) ((WRITABLE)x)[at] += 1;
-            *seen = ((WRITABLE)x)[at];
+            if (writes) ((GLOBAL volatile int * R)x)[at] += 1;
+            *seen = ((GLOBAL volatile int * R)x)[at];
         }";
     let id = finish(cluster, target, &with_code(&job, code), "succeeded");
     cluster.kernq(&["fetch", &id.to_string(), "--out", "out", "--stack"]).ok();

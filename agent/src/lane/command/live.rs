@@ -34,7 +34,7 @@ pub struct LiveLog<'a> {
 
 impl<'a> LiveLog<'a> {
     pub fn new(context: &'a RunContext<'a>, task: TaskIndex) -> Self {
-        let (whole, next_report) = (Log::new(), Instant::now());
+        let (whole, next_report) = (Log::default(), Instant::now());
         Self { context, task, whole, unsent: String::new(), live_bytes: 0, next_report, link: None }
     }
 
