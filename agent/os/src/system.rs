@@ -17,5 +17,5 @@ impl System {
     };
 }
 
-/// Device Manager's codes.
+/// The code by which Windows' Device Manager says that a device waits for a restart.
 pub const NEEDS_RESTART: u32 = 14;

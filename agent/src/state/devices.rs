@@ -52,15 +52,15 @@ impl State {
         found: Inventory,
         locators: BTreeMap<Lane, Locator>,
     ) -> Vec<(Lane, Arc<Condvar>)> {
-        self.devices.values_mut().for_each(|device_state| device_state.locators.clear());
+        self.devices.values_mut().for_each(|entry| entry.locators.clear());
         for device in &found.devices {
             self.devices.entry(device.id.clone()).or_default().device = Arc::new(device.clone());
         }
         let mut new = Vec::new();
         for (lane, locator) in locators {
-            let device_state = self.devices.entry(lane.device.clone()).or_default();
-            device_state.locators.insert(lane.backend, Arc::new(locator));
-            device_state.wakers.entry(lane.backend).or_insert_with(|| {
+            let entry = self.devices.entry(lane.device.clone()).or_default();
+            entry.locators.insert(lane.backend, Arc::new(locator));
+            entry.wakers.entry(lane.backend).or_insert_with(|| {
                 let waker = Arc::new(Condvar::new());
                 new.push((lane, waker.clone()));
                 waker
@@ -73,12 +73,12 @@ impl State {
 
     /// `None` while discovery doesn't see the lane.
     pub fn locate(&self, lane: &Lane) -> Option<(Arc<Device>, Arc<Locator>)> {
-        let device_state = self.devices.get(&lane.device)?;
-        Some((device_state.device.clone(), device_state.locators.get(&lane.backend)?.clone()))
+        let entry = self.devices.get(&lane.device)?;
+        Some((entry.device.clone(), entry.locators.get(&lane.backend)?.clone()))
     }
 
     pub fn has_fault(&self, lane: &Lane) -> bool {
-        self.devices.get(&lane.device).is_some_and(|device_state| device_state.fault.is_some())
+        self.devices.get(&lane.device).is_some_and(|entry| entry.fault.is_some())
     }
 
     pub fn set_fault(&mut self, lane: &Lane, fault: Option<String>) {
@@ -98,8 +98,7 @@ impl State {
     pub(super) fn inventory(&self) -> Inventory {
         let mut inventory = self.found.clone();
         for device in inventory.devices.iter_mut().filter(|it| it.condition == Condition::Ready) {
-            let fault =
-                self.devices.get(&device.id).and_then(|device_state| device_state.fault.as_ref());
+            let fault = self.devices.get(&device.id).and_then(|entry| entry.fault.as_ref());
             if self.scheduler_is_older {
                 device.condition = Condition::Unavailable;
                 device.reason = Some(OLDER_SCHEDULER.into());
@@ -124,12 +123,11 @@ impl State {
     pub(super) fn decline_unservable(&mut self) {
         let barred = self.is_barred();
         let mut declined = Vec::new();
-        for device_state in self.devices.values_mut() {
-            let barred = barred || device_state.fault.is_some();
-            let stranded =
-                |work: &Work| barred || !device_state.locators.contains_key(&work.lane.backend);
-            declined.extend(device_state.queue.withdraw(stranded));
-            device_state.wake_next();
+        for entry in self.devices.values_mut() {
+            let barred = barred || entry.fault.is_some();
+            let stranded = |work: &Work| barred || !entry.locators.contains_key(&work.lane.backend);
+            declined.extend(entry.queue.withdraw(stranded));
+            entry.wake_next();
         }
         for work in declined {
             self.say(Report::Returned { work, why: Return::Declined });

@@ -33,7 +33,7 @@ pub struct State {
     /// The store that everything here belongs to.
     store: Option<String>,
     jobs: HashMap<JobId, Arc<LoadedJob>>,
-    /// By device id. A device that vanishes keeps its device_state, for its return.
+    /// By device id. A device that vanishes keeps its entry, for its return.
     devices: BTreeMap<String, DeviceState>,
     /// As discovery reports it, without what the lanes have found out.
     found: Inventory,
@@ -73,7 +73,7 @@ impl State {
     /// Whatever happens from here on is reported after the `Hello`.
     pub fn on_connected(&mut self) -> Declaration {
         self.outbox.on_connected();
-        let queued = self.devices.values().flat_map(|device_state| device_state.queue.held());
+        let queued = self.devices.values().flat_map(|entry| entry.queue.held());
         let held: Vec<_> = self.outbox.held().chain(queued).collect();
         self.jobs.retain(|id, _| held.iter().any(|work| work.job.id == *id));
         let running = self.devices.values().filter_map(|it| it.queue.underway()).collect();
@@ -104,7 +104,7 @@ impl State {
 
     pub fn on_disconnected(&mut self) {
         self.outbox.on_disconnected();
-        self.devices.values_mut().for_each(|device_state| device_state.queue.forget_recalls());
+        self.devices.values_mut().for_each(|entry| entry.queue.forget_recalls());
     }
 
     pub fn on_define(&mut self, id: JobId, user: &str, job: Arc<Job>) {
@@ -113,13 +113,13 @@ impl State {
 
     pub fn on_run(&mut self, work: Assignment) {
         let job = self.jobs.get(&work.job.id).filter(|_| self.takes_work(&work.lane)).cloned();
-        let (Some(job), Some(device_state)) = (job, self.devices.get_mut(&work.lane.device)) else {
+        let (Some(job), Some(entry)) = (job, self.devices.get_mut(&work.lane.device)) else {
             return self.say(Report::Returned { work, why: Return::Declined });
         };
         let Assignment { job: key, lane, tasks } = work;
         if !tasks.is_empty() {
-            device_state.queue.push(Work { key, job, lane, waiting: tasks });
-            device_state.wake_next();
+            entry.queue.push(Work { key, job, lane, waiting: tasks });
+            entry.wake_next();
         }
     }
 
@@ -131,21 +131,20 @@ impl State {
 
     pub fn on_drop(&mut self, job: JobKey) {
         self.discard(|key| key.id == job.id && key.generation <= job.generation);
-        if !self.devices.values().any(|device_state| device_state.queue.holds(job.id)) {
+        if !self.devices.values().any(|entry| entry.queue.holds(job.id)) {
             self.jobs.remove(&job.id);
         }
     }
 
     pub fn on_stop(&mut self, job: JobKey, device: &str, tasks: &TaskSet) {
-        if let Some(device_state) = self.devices.get_mut(device) {
-            device_state.queue.stop(job, tasks);
-            device_state.wake_next();
+        if let Some(entry) = self.devices.get_mut(device) {
+            entry.queue.stop(job, tasks);
+            entry.wake_next();
         }
     }
 
     pub fn on_halt(&mut self, job: JobKey) {
-        let unstarted =
-            self.devices.values_mut().flat_map(|device_state| device_state.queue.halt(job));
+        let unstarted = self.devices.values_mut().flat_map(|entry| entry.queue.halt(job));
         for work in Vec::from_iter(unstarted) {
             self.say(Report::Returned { work, why: Return::Recalled });
         }
@@ -164,9 +163,9 @@ impl State {
     }
 
     fn discard(&mut self, void: impl Fn(JobKey) -> bool) {
-        for device_state in self.devices.values_mut() {
-            device_state.queue.discard(&void);
-            device_state.wake_next();
+        for entry in self.devices.values_mut() {
+            entry.queue.discard(&void);
+            entry.wake_next();
         }
         self.shrink_outbox(|outbox| outbox.discard(void));
     }
@@ -185,17 +184,17 @@ impl State {
         if !self.takes_work(lane) || !self.outbox.has_room() {
             return None;
         }
-        let device_state = self.devices.get_mut(&lane.device)?;
-        if device_state.queue.activate(lane.backend, Instant::now()).is_none() {
-            device_state.wake_next();
+        let entry = self.devices.get_mut(&lane.device)?;
+        if entry.queue.activate(lane.backend, Instant::now()).is_none() {
+            entry.wake_next();
             return None;
         }
-        device_state.queue.active.as_ref()
+        entry.queue.active.as_ref()
     }
 
     /// Whether work waits that no event will announce, because its job is being slowed.
     pub fn has_slowed_work(&self, lane: &Lane) -> bool {
-        let queue = self.devices.get(&lane.device).map(|device_state| &device_state.queue);
+        let queue = self.devices.get(&lane.device).map(|entry| &entry.queue);
         queue.is_some_and(|queue| queue.active.is_none() && queue.has_waiting())
             && self.outbox.has_room()
     }
@@ -219,9 +218,9 @@ impl State {
 
     pub fn deactivate(&mut self, lane: &Lane) {
         self.end_run(lane, &TaskSet::new());
-        if let Some(device_state) = self.devices.get_mut(&lane.device) {
-            device_state.queue.deactivate();
-            device_state.wake_next();
+        if let Some(entry) = self.devices.get_mut(&lane.device) {
+            entry.queue.deactivate();
+            entry.wake_next();
         }
         self.last_active = Some(Instant::now());
         self.decline_unservable();
@@ -293,9 +292,9 @@ impl State {
     }
 
     fn answer_recalls(&mut self, device: &str) {
-        let Some(device_state) = self.devices.get_mut(device) else { return };
-        let answers = device_state.queue.answer_recalls();
-        device_state.wake_next();
+        let Some(entry) = self.devices.get_mut(device) else { return };
+        let answers = entry.queue.answer_recalls();
+        entry.wake_next();
         for work in answers {
             self.say(Report::Returned { work, why: Return::Recalled });
         }
@@ -334,7 +333,7 @@ impl State {
     }
 
     pub fn is_busy(&self) -> bool {
-        let mut queues = self.devices.values().map(|device_state| &device_state.queue);
+        let mut queues = self.devices.values().map(|entry| &entry.queue);
         self.outbox.has_results() || queues.any(|it| it.active.is_some() || it.has_waiting())
     }
 

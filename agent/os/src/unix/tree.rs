@@ -1,4 +1,4 @@
-//! A keeper's hold on its command and every descendant, on Unix.
+//! A supervisor's hold on its command and every descendant, on Unix.
 //!
 //! A process group is not enough: daemons leave theirs. Where this process can adopt orphans,
 //! killing its children until there are none ends the whole tree.

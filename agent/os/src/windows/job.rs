@@ -87,8 +87,8 @@ fn create_job() -> io::Result<OwnedHandle> {
     Ok(job)
 }
 
-/// A keeper's hold on its command. The descendants are in the keeper's own [`Group`], which the
-/// agent ends as soon as the keeper has.
+/// A supervisor's hold on its command. The descendants are in the supervisor's own [`Group`], which the
+/// agent ends as soon as the supervisor has.
 #[derive(Clone)]
 pub struct Tree {
     root: Arc<OwnedHandle>,

@@ -15,7 +15,7 @@ use crate::lane::context::RunContext;
 /// Output reaches the scheduler at most this often.
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// For the last output of a supervisor that has ended, in case a process that escaped holds the pipe.
+/// How long to read on after the supervisor has ended. A process that escaped may hold the pipe.
 const DRAINING_TIME: Duration = Duration::from_millis(500);
 
 /// Once a log is full, a report carries only the newest so much: a flood mustn't fill the link.
