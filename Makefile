@@ -28,7 +28,7 @@ test-servers:
 	scripts/setup test
 	cargo build --locked --all-targets
 	scripts/with-slurm cargo test --locked --test e2e -- --ignored slurm --test-threads 3
-	scripts/with-servers cargo test --locked -- --ignored servers a_full_disk_pauses large_inputs nixos
+	scripts/with-servers cargo test --locked -- --ignored servers a_full_disk_pauses large_inputs nixos as_root
 
 ## The tests of kernq.exe, under Wine.
 test-windows: for-wine

@@ -1,16 +1,16 @@
 //! The scheduler as an HTTP server: the upgrade to a WebSocket, and blobs in both directions.
 //! One client serves them all, so they share their TLS settings.
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::StreamExt;
 use kernq_config::{AgentSettings, Schedulers, Trust};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::link::{self, HEARTBEAT, MAX_FRAME_BYTES, SILENCE};
-use kernq_jobs::task::JobId;
+use kernq_jobs::task::{JobId, TaskIndex};
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Body, Response, StatusCode, Upgraded};
 use tokio::sync::{Semaphore, watch};
@@ -142,12 +142,14 @@ impl Client {
         &self,
         digest: Digest,
         job: JobId,
+        checkpoint_of: Option<TaskIndex>,
         file: tokio::fs::File,
         bytes: u64,
     ) -> Result<(), RequestError> {
         let (moved, mut movement) = watch::channel(());
         let chunks = ReaderStream::with_capacity(file, CHUNK_BYTES);
-        let request = (self.http.put(self.blob_url(digest, job)))
+        let task = checkpoint_of.map(|task| format!("&task={task}")).unwrap_or_default();
+        let request = (self.http.put(self.blob_url(digest, job) + &task))
             .header(header::CONTENT_LENGTH, bytes)
             .body(Body::wrap_stream(chunks.inspect(move |_| moved.send_replace(()))));
         let stall = async {

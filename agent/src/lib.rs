@@ -30,6 +30,7 @@ pub fn run_child() -> Option<ExitCode> {
     match std::env::args_os().nth(1)?.to_str()? {
         "__probe" => Some(kernq_discovery::child_main()),
         kernq_executor::protocol::SUBCOMMAND => Some(kernq_executor::child_main()),
+        kernq_os::sandbox::TRIAL_SUBCOMMAND => Some(kernq_os::sandbox::trial_main()),
         supervisor::SUBCOMMAND => Some(supervisor::main()),
         _ => None,
     }

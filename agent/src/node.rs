@@ -1,10 +1,10 @@
 //! What the agent tells the scheduler of its node.
 
+use crate::lane::Services;
+
 use anyhow::ensure;
-use kernq_backends::Toolkit;
 use kernq_config::AgentSettings;
 use kernq_jobs::device::Node;
-use kernq_os::sandbox::Sandbox;
 
 /// The name that the settings give this node, or else the host's.
 pub fn node_name(settings: &AgentSettings) -> anyhow::Result<String> {
@@ -14,12 +14,8 @@ pub fn node_name(settings: &AgentSettings) -> anyhow::Result<String> {
     Ok(name)
 }
 
-pub fn describe(
-    name: String,
-    settings: &AgentSettings,
-    sandbox: &Sandbox,
-    toolkit: &Toolkit,
-) -> Node {
+pub fn describe(name: String, settings: &AgentSettings, services: &Services) -> Node {
+    let Services { sandbox, toolkit, command_access: access, .. } = services;
     let sandboxed = sandbox.is_enforced();
     Node {
         name,
@@ -28,6 +24,8 @@ pub fn describe(
         labels: settings.labels(),
         sandboxed,
         sandbox: sandbox.to_string(),
+        isolation_problem: access.isolation_problem.clone(),
+        as_submitter: access.as_submitter || access.is_personal,
         admins_only: !sandboxed && !settings.allow_unconfined,
         nvcc: toolkit.nvcc().is_some(),
         version: env!("CARGO_PKG_VERSION").into(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernq_config::AgentSettings;
+use kernq_jobs::job::DEFAULT_GRACE;
 use kernq_os::sandbox::Sandbox;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -13,15 +14,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::client::Client;
 use crate::connection::{self, Connection};
-use crate::lane::{Lanes, Services};
+use crate::lane::{Lanes, Services, resend_journal};
 use crate::node::{self, node_name};
 use crate::state::State;
 
 /// How long running tasks have to end once the agent is told to stop.
-const GRACE: Duration = Duration::from_secs(20);
+const FINISHING_TIME: Duration = Duration::from_secs(20);
 
-/// How long it then takes to kill them and say so. Together they fit the 30 s of Kubernetes.
+/// How long it takes to say that they have been stopped.
 const FAREWELL: Duration = Duration::from_secs(5);
+
+/// How long a scheduler that answers is given to take outputs and checkpoints.
+const DELIVERY_TIME: Duration = Duration::from_secs(600);
+
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 /// Serves as a node until `shutdown`. Then it hands back what hasn't started, gives what runs a
 /// short while to end, and delivers its results.
@@ -40,12 +46,15 @@ pub async fn run(
         (Arc::<Mutex<State>>::default(), Arc::new(Client::new(&settings, &token)?));
     let services = Arc::new(Services::new(&settings, state.clone(), client.clone())?);
     let leaves_at = settings.time_limit.and_then(|it| Instant::now().checked_add(working_time(it)));
-    let node = node::describe(name, &settings, &services.sandbox, &services.toolkit);
+    let node = node::describe(name, &settings, &services);
     if node.admins_only {
         let note =
             format!("jobs are not confined ({}), so only admins' jobs run here", node.sandbox);
         // Where nothing can be done about it, it is no warning for each `kernq run` to print.
         if Sandbox::IS_POSSIBLE { tracing::warn!("{note}") } else { tracing::info!("{note}") }
+    }
+    if let Some(problem) = &node.isolation_problem {
+        tracing::info!("commands get no namespaces of their own: {problem}");
     }
     let (announce, mut findings) = mpsc::unbounded_channel();
     let watcher = kernq_discovery::watch(options, move |found| drop(announce.send(found)));
@@ -54,25 +63,28 @@ pub async fn run(
     };
     let mut lanes = Lanes::new(services.clone());
     lanes.on_found(found)?;
+    resend_journal(&services);
 
     let leaving = CancellationToken::new();
     let secret = services.cache.folders.secret.clone();
     let connection = Connection { state: state.clone(), client, node, secret, leaves_at };
     let link = tokio::spawn(connection::maintain(connection, leaving.clone(), on_started));
     let outcome = tokio::select! {
-        ended = AbortOnDropHandle::new(link) => ended?.map_err(Into::into),
-        outcome = lanes.follow(&watcher, &mut findings) => outcome,
-        () = leave(&state, leaves_at, &settings, &shutdown, &leaving) => Ok(()),
-        () = services.cache.builds.keep_trimmed() => Ok(()),
-        () = services.resume_when_possible() => Ok(()),
-    };
+            ended = async { let ended = AbortOnDropHandle::new(link).await;
+    // Without a scheduler, the results of commands go to the journal.
+    wait_while(&state, State::runs_commands).await; ended } => ended?.map_err(Into::into),
+            outcome = lanes.follow(&watcher, &mut findings) => outcome,
+            () = leave(&state, leaves_at, &settings, &shutdown, &leaving) => Ok(()),
+            () = services.cache.builds.keep_trimmed() => Ok(()),
+            () = services.resume_when_possible() => Ok(()),
+        };
     lanes.close().await;
     outcome
 }
 
 /// The part of a time limit that is left when leaving has had its share.
 fn working_time(limit: Duration) -> Duration {
-    limit.saturating_sub(GRACE + FAREWELL).max(limit / 2)
+    limit.saturating_sub(FINISHING_TIME + DEFAULT_GRACE + FAREWELL).max(limit / 2)
 }
 
 /// Returns only if leaving takes too long; otherwise the link ends first.
@@ -91,10 +103,18 @@ async fn leave(
     tracing::info!("{why}: taking no more work");
     state.lock().leave();
     leaving.cancel();
-    sleep(GRACE).await;
-    tracing::warn!("killing the tasks that still run; they will run again elsewhere");
-    state.lock().abort_active();
+    sleep(FINISHING_TIME).await;
+    tracing::warn!("stopping the tasks that still run; they will run again");
+    state.lock().stop_active(|_| true);
+    wait_while(state, State::runs_commands).await;
+    drop(tokio::time::timeout(DELIVERY_TIME, wait_while(state, State::is_delivering)).await);
     sleep(FAREWELL).await;
+}
+
+async fn wait_while(state: &Mutex<State>, condition: fn(&State) -> bool) {
+    while condition(&state.lock()) {
+        sleep(LOOK_AGAIN).await;
+    }
 }
 
 async fn idle_for(state: &Mutex<State>, limit: Duration) {

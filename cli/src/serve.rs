@@ -75,8 +75,9 @@ pub async fn together(
     shutdown: CancellationToken,
 ) -> Result<()> {
     let (url, local_cert) = scheduler.local_url();
-    let settings = AgentSettings { server: vec![url], ca: None, local_cert, ..agent };
     let token_file = scheduler.agent_token_file();
+    let secrets = Vec::from_iter(token_file.parent().map(Into::into));
+    let settings = AgentSettings { server: vec![url], ca: None, local_cert, secrets, ..agent };
     let agent_stopped = CancellationToken::new();
     let serving = scheduler.serve(agent_stopped.clone().cancelled_owned());
     let working = async {

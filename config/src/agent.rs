@@ -56,17 +56,28 @@ pub struct AgentSettings {
     #[arg(long)]
     pub allow_commands: bool,
 
-    /// Let commands read and run what is in this folder
+    /// Let commands read and run what is in this folder; {user} stands for the job's user
     #[arg(long, value_name = "DIR")]
     pub command_read: Vec<PathBuf>,
 
-    /// Let commands read and write in this folder
+    /// Let commands read and write in this folder; {user} stands for the job's user
     #[arg(long, value_name = "DIR")]
     pub command_write: Vec<PathBuf>,
 
     /// Let commands use the network
     #[arg(long)]
     pub command_network: bool,
+    /// For a root agent: run each command under the Unix account that is named as its user
+    #[arg(long, conflicts_with = "no_sandbox")]
+    pub as_submitter: bool,
+    /// Every job is that of the person who started this process, as in a run with no server.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub is_personal: bool,
+    /// The files of a scheduler in the same process, which no command may see.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub secrets: Vec<PathBuf>,
 
     /// Run jobs unconfined, for a driver that fails in the sandbox
     #[arg(long)]

@@ -80,6 +80,10 @@ pub struct Node {
     pub sandboxed: bool,
     /// What confines them, or why nothing does.
     pub sandbox: String,
+    /// Why commands get no namespaces of their own here, and how to mend that.
+    pub isolation_problem: Option<String>,
+    /// Commands run under their submitters' accounts.
+    pub as_submitter: bool,
     /// Set where the node is unconfined and its operator has not opened it to all users.
     pub admins_only: bool,
     pub nvcc: bool,

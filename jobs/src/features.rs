@@ -25,6 +25,11 @@ const FEATURES: &[Feature] = &[
         is_used_by: |job| job.command.is_none(),
     },
     Feature { version: 2, name: "the error kinds in `skip_on`", is_used_by: skips_a_later_kind },
+    Feature {
+        version: 2,
+        name: "the way in which this command keeps its files",
+        is_used_by: has_later_command_keys,
+    },
 ];
 
 impl Job {
@@ -36,6 +41,17 @@ impl Job {
 
 fn skips_a_later_kind(job: &Job) -> bool {
     job.skip_on.iter().any(|kind| matches!(kind, ErrorKind::OutOfBounds | ErrorKind::Disk))
+}
+
+fn has_later_command_keys(job: &Job) -> bool {
+    job.command.as_ref().is_some_and(|command| {
+        command.keeps_new_files
+            || command.grace.is_some()
+            || command.directory.is_some()
+            || !command.checkpoint.is_empty()
+            || !command.input_templates.is_empty()
+            || command.outputs.iter().any(|output| output.contains('{'))
+    })
 }
 
 #[cfg(test)]

@@ -22,8 +22,17 @@ use crate::task::{ErrorKind, JobId};
 /// what each has added.
 pub const VERSION: u32 = 2;
 
-/// The running time allowed to a task when neither its job nor its queue sets one.
+/// The running time allowed to a kernel task when neither its job nor its queue sets one.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// What a command gets instead. It is longer than any time that a job can ask for.
+pub const NO_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
+
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+pub fn default_timeout(is_command: bool) -> Duration {
+    if is_command { NO_TIMEOUT } else { DEFAULT_TIMEOUT }
+}
 
 /// Store it as MessagePack with named fields: JSON would lose NaN and the infinities.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,7 +74,7 @@ pub struct Job {
 
 impl Job {
     pub fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+        self.timeout.unwrap_or(default_timeout(self.command.is_some()))
     }
 
     pub fn program(&self, backend: Backend) -> Option<&Arc<Program>> {
@@ -221,6 +230,30 @@ pub struct Command {
     pub inputs: Vec<CommandInput>,
     /// Files or globs, relative to the task's folder and inside it.
     pub outputs: Vec<String>,
+    /// The job names no outputs, and keeps whatever a task makes.
+    pub keeps_new_files: bool,
+    pub checkpoint: Vec<String>,
+    pub grace: Option<Duration>,
+    pub directory: Option<String>,
+    /// The entries of the job's `inputs` that hold a `{name}`.
+    pub input_templates: Vec<String>,
+}
+
+impl Command {
+    /// Globs that select the outputs of every task, whatever its values.
+    pub fn output_patterns(&self) -> impl Iterator<Item = String> {
+        let widen = |entry: &String| {
+            let mut pieces = entry.split('{');
+            let start = pieces.next().unwrap_or_default().to_owned();
+            pieces.fold(start, |glob, piece| match piece.split_once('}') {
+                Some((_, rest)) => {
+                    format!("{}*{}", glob.trim_end_matches('*'), rest.trim_start_matches('*'))
+                }
+                None => format!("{glob}{{{piece}"),
+            })
+        };
+        self.outputs.iter().map(widen)
+    }
 }
 
 /// A whole blob, to be copied into a command's folder.
@@ -229,4 +262,7 @@ pub struct CommandInput {
     /// Relative, with `/` between its parts, and never leaving the folder.
     pub path: String,
     pub blob: Digest,
+    /// The filled-in templates that select it. With none, every task gets it.
+    #[serde(default)]
+    pub selected_by: Vec<String>,
 }

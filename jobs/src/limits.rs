@@ -58,3 +58,6 @@ pub const MAX_MEASURED_RUNS: u32 = 100_000;
 
 /// The buffers of one task together. It is all that 48 bits can address, and no device has as much.
 pub const MAX_TASK_BYTES: u64 = 1 << 48;
+
+/// Whatever needs a device waits this long at most for the command that it stops there.
+pub const MAX_GRACE: std::time::Duration = std::time::Duration::from_secs(600);

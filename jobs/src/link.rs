@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::{Device, DriverProblem, Lane, Node};
 use crate::job::Job;
-use crate::results::Batch;
+use crate::results::{Batch, Output};
 use crate::task::{JobId, JobKey, TaskIndex, TaskSet};
 
 pub const PATH: &str = "/v1/link";
@@ -77,6 +77,24 @@ pub enum Order {
     Halt {
         job: JobKey,
     },
+    /// Stops these tasks so that they can run again later. A running command is reported as
+    /// pending, with its checkpoint, and all others come back as [`Return::Stopped`].
+    Preempt {
+        work: Assignment,
+        why: String,
+    },
+    /// Precedes the `Run` of a command's task that has had attempts before.
+    Resume {
+        job: JobId,
+        task: TaskIndex,
+        from: Resumption,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resumption {
+    pub earlier_attempts: u32,
+    pub checkpoint: Vec<Output>,
 }
 
 /// From an agent to the scheduler.
@@ -86,6 +104,8 @@ pub enum Report {
     Hello(Box<Hello>),
     Inventory(Inventory),
     Results(Results),
+    /// A command that still runs, with its checkpoint if that has changed. It needs no `Ack`.
+    Progress(Results),
     /// Tasks that the agent no longer holds, and that have no result.
     Returned {
         work: Assignment,
@@ -164,6 +184,8 @@ pub enum Return {
     DeviceLost,
     /// The tasks never started: the device is out of order, or the agent is leaving.
     Declined,
+    /// The answer to a `Preempt`.
+    Stopped,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -227,6 +249,7 @@ mod tests {
             outputs: vec![Output { name: "y".into(), layout: None, bytes: 0, place }],
             error: None,
             log: "é".into(),
+            extra: None,
         };
         let Assignment { job, lane, .. } = work();
         let batch = Batch { records: vec![record], filtered: [2, 3].into(), payload: "ab".into() };

@@ -50,7 +50,8 @@ impl Batch {
 pub struct Record {
     #[serde(rename = "i")]
     pub index: TaskIndex,
-    /// `Succeeded`, `Failed`, or `Skipped` through `skip_on`.
+    /// `Succeeded`, `Failed`, or `Skipped` through `skip_on`. A command can also be `Cancelled`, be
+    /// `Pending` again after it was stopped, or still be `Running` in a report of its progress.
     #[serde(rename = "s")]
     pub state: TaskState,
     #[serde(rename = "a")]
@@ -66,6 +67,24 @@ pub struct Record {
     pub error: Option<TaskError>,
     #[serde(rename = "l", default, skip_serializing_if = "String::is_empty")]
     pub log: String,
+    #[serde(rename = "x", default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<Box<Extra>>,
+}
+
+/// What most tasks of a sweep don't have, and should not pay for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extra {
+    /// Files for the next attempt. Each is a blob.
+    pub checkpoint: Vec<Output>,
+    /// Why the attempt was stopped, through no fault of its own.
+    pub stopped: Option<String>,
+}
+
+impl Record {
+    pub fn checkpoint(&self) -> &[Output] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.checkpoint)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,4 +125,13 @@ pub enum Place {
     Packed(u64),
     #[serde(rename = "b")]
     Blob(Digest),
+}
+
+impl Output {
+    pub fn blob(&self) -> Option<Digest> {
+        match self.place {
+            Place::Blob(digest) => Some(digest),
+            Place::Packed(_) => None,
+        }
+    }
 }

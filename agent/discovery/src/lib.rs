@@ -31,6 +31,7 @@ use self::machine::Machine;
 pub use self::options::Options;
 use self::probe::Probe;
 pub use self::probe::child_main;
+pub use self::visibility::numbered_from_zero;
 pub use self::watch::{Watcher, watch};
 
 /// What this machine has, at one moment.

@@ -14,6 +14,7 @@ use kernq_os::System;
 use super::merge::Group;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 const AMD_ORDINAL: &str = "GPU_DEVICE_ORDINAL";
 const HIP: &str = "HIP_VISIBLE_DEVICES";
@@ -92,7 +93,13 @@ impl Masks {
         };
         let index = group.best().position.index.to_string();
         let shown = match group.vendor() {
-            "nvidia" => vec![(CUDA, nvidia_name(group).unwrap_or_else(|| self.entry(CUDA, index)))],
+            // Some programs take no UUID.
+            "nvidia" => match group.views().find_map(|view| view.ordinal) {
+                Some(ordinal) => {
+                    vec![(CUDA, ordinal.to_string()), (CUDA_ORDER, "PCI_BUS_ID".into())]
+                }
+                None => vec![(CUDA, nvidia_name(group).unwrap_or_else(|| self.entry(CUDA, index)))],
+            },
             // ROCR's mask applies first, and the other two count within it.
             "amd" => {
                 let entry = self.entry(ROCR, self.entry(AMD_ORDINAL, index));
@@ -110,6 +117,17 @@ impl Masks {
         let entry = || self.0.get(mask)?.split(',').nth(number.parse().ok()?);
         entry().map_or(number.clone(), |entry| entry.trim().to_owned())
     }
+}
+
+/// For a command that has the device files of just these `count` GPUs of a vendor, which its driver
+/// then numbers from 0.
+pub fn numbered_from_zero(
+    vendor: &str,
+    count: usize,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let numbers = Vec::from_iter((0..count).map(|number| number.to_string())).join(",");
+    let masks = VENDORS.into_iter().chain([(HIP, "amd")]).filter(move |(_, of)| *of == vendor);
+    masks.map(move |(name, _)| (name, numbers.clone()))
 }
 
 /// What `CUDA_VISIBLE_DEVICES` calls this device.

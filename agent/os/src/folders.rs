@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use cap_std::fs::Dir;
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::native;
 
@@ -65,6 +67,65 @@ pub fn create_inside(folder: &Path, name: &str) -> io::Result<File> {
         }
         _ => error,
     })
+}
+
+/// A folder that a job writes in. Whatever the job does meanwhile, no name leads out of it.
+pub struct JobFolder {
+    path: PathBuf,
+    /// What the job calls it.
+    alias: PathBuf,
+    handle: Dir,
+}
+
+impl JobFolder {
+    pub fn open(path: &Path, alias: &Path) -> io::Result<Self> {
+        let handle = Dir::open_ambient_dir(path, cap_std::ambient_authority())?;
+        Ok(Self { path: path.into(), alias: alias.into(), handle })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The plain files, by their relative names. A link counts if it leads to one of them.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let entries = WalkDir::new(&self.path).follow_root_links(false).into_iter().flatten();
+        entries.filter(|entry| !entry.file_type().is_dir()).filter_map(|entry| {
+            let parts = entry.path().strip_prefix(&self.path).ok()?.iter();
+            let name = Vec::from_iter(parts.map(|part| part.to_string_lossy())).join("/");
+            let is_plain =
+                entry.file_type().is_file() || self.metadata(&name).is_ok_and(|it| it.is_file());
+            is_plain.then_some(name)
+        })
+    }
+
+    pub fn metadata(&self, name: &str) -> io::Result<cap_std::fs::Metadata> {
+        self.handle.metadata(self.target(name))
+    }
+
+    pub fn read(&self, name: &str) -> io::Result<File> {
+        let file = self.handle.open_with(self.target(name), &native::options_for_reading())?;
+        if file.metadata()?.is_file() {
+            Ok(file.into_std())
+        } else {
+            Err(io::Error::other("not a plain file"))
+        }
+    }
+
+    /// Gives a file a second name, at no cost in room or time.
+    pub fn link(&self, name: &str, to: &Path) -> io::Result<()> {
+        let folder =
+            Dir::open_ambient_dir(to.parent().unwrap_or(to), cap_std::ambient_authority())?;
+        let file = self.handle.canonicalize(self.target(name))?;
+        self.handle.hard_link(file, &folder, to.file_name().unwrap_or_default())?;
+        native::open_plain_file(to).map(drop)
+    }
+
+    /// The library follows relative links alone.
+    fn target(&self, name: &str) -> PathBuf {
+        let link = self.handle.read_link_contents(name).ok();
+        link.and_then(|it| Some(it.strip_prefix(&self.alias).ok()?.into())).unwrap_or(name.into())
+    }
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use kernq_os::folders::{Scratch, remove_folder};
 
 const LOCK: &str = "agent.lock";
 const INPUTS: &str = "inputs";
+const UNDELIVERED: &str = "undelivered";
 const WORK: &str = "work";
 
 pub struct Folders {
@@ -20,6 +21,8 @@ pub struct Folders {
     pub builds: PathBuf,
     /// Whatever lasts no longer than this process: scratch folders and files in transit.
     pub work: PathBuf,
+    /// Results that the scheduler has yet to store.
+    pub undelivered: PathBuf,
     pub secret: String,
     _lock: File,
 }
@@ -41,6 +44,7 @@ impl Folders {
         Ok(Self {
             blobs: private_folder(&data.join(INPUTS)).with_context(unusable)?,
             work: private_folder(&data.join(WORK)).with_context(unusable)?,
+            undelivered: private_folder(&data.join(UNDELIVERED)).with_context(unusable)?,
             secret: secret(&data).with_context(unusable)?,
             builds: private_folder(&cache.join("builds"))
                 .with_context(|| format!("can't use {} as the cache", cache.display()))?,
@@ -55,7 +59,7 @@ impl Folders {
 
 /// The agent deletes what is in these folders, so it takes over none that it did not make.
 fn ensure_not_anothers(data: &Path) -> anyhow::Result<()> {
-    let found = [WORK, INPUTS].into_iter().find(|name| data.join(name).exists());
+    let found = [WORK, INPUTS, UNDELIVERED].into_iter().find(|name| data.join(name).exists());
     if let Some(name) = found.filter(|_| !data.join(LOCK).exists()) {
         bail!("the agent would delete what is in its `{name}`; give --data a folder of its own");
     }

@@ -6,6 +6,7 @@ pub mod download;
 pub mod drivers;
 pub mod folders;
 pub mod inputs;
+pub mod journal;
 
 use anyhow::Context;
 use kernq_config::AgentSettings;

@@ -37,6 +37,7 @@ impl StartTime {
             outputs: Vec::new(),
             error,
             log,
+            extra: None,
         }
     }
 }

@@ -2,22 +2,27 @@
 
 use std::cell::Cell;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::device::{Device, Lane};
 use kernq_jobs::job::Job;
-use kernq_jobs::link::Return;
+use kernq_jobs::link::{Results, Return};
 use kernq_jobs::results::{BATCH_RECORDS, Batch, Record};
 use kernq_jobs::task::{ErrorKind, JobKey, TaskError, TaskSet, TaskState};
 
 use super::clock::StartTime;
 use super::pool::Pool;
 use super::services::Services;
-use super::upload::{Spooled, upload};
-use crate::state::Gate;
+use super::upload::upload;
+use crate::cache::journal::Spooled;
 use crate::state::job::LoadedJob;
+use crate::state::{Gate, Stop};
+
+/// A shorter task runs again sooner than its result is kept on disk.
+const WORTH_KEEPING_NS: u64 = 500_000_000;
 
 pub struct RunContext<'a> {
     pub services: &'a Arc<Services>,
@@ -36,8 +41,18 @@ impl RunContext<'_> {
         self.services.state.lock().active(self.lane).aborted
     }
 
-    pub fn is_halted(&self) -> bool {
-        self.services.state.lock().active(self.lane).halted
+    pub fn stop(&self) -> Option<Stop> {
+        self.services.state.lock().active(self.lane).stop.clone()
+    }
+
+    pub fn results(&self, batch: Batch) -> Results {
+        Results {
+            sequence: 0,
+            job: self.key,
+            lane: self.lane.clone(),
+            model: self.device.model.clone(),
+            batch,
+        }
     }
 
     /// See [`ActiveAssignment::take`](crate::state::ActiveAssignment::take).
@@ -74,14 +89,25 @@ impl RunContext<'_> {
         if batch.records.is_empty() && batch.filtered.is_empty() {
             return;
         }
+        let entry = self.journal(&batch, &files).map(|folder| (folder, batch.tasks()));
         let mut state = self.services.state.lock();
-        if files.is_empty() {
-            return state.deliver(self.lane, batch);
-        }
         let bytes = files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.bytes));
-        if let Some((id, results)) = state.begin_upload(self.lane, batch, bytes) {
+        if files.is_empty() {
+            state.deliver(self.lane, batch);
+        } else if let Some((id, results)) = state.begin_upload(self.lane, batch, bytes) {
             self.services.runtime.spawn(upload(self.services.clone(), id, results, files));
         }
+        if let Some((folder, tasks)) = entry {
+            state.keep_entry(self.key, tasks, folder);
+        }
+    }
+
+    /// Without an entry the results are still delivered, unless the agent stops first.
+    fn journal(&self, batch: &Batch, files: &[Spooled]) -> Option<PathBuf> {
+        batch.records.iter().find(|record| record.timing.total_ns >= WORTH_KEEPING_NS)?;
+        let store = self.services.state.lock().store()?;
+        let entry = self.services.journal.add(store, self.results(batch.clone()), files);
+        entry.inspect_err(|error| tracing::warn!("can't keep results on disk: {error}")).ok()
     }
 
     /// The device or the disk failed under the tasks that the lane has taken.
@@ -121,7 +147,7 @@ impl RunContext<'_> {
 fn conclude(job: &Job, record: &mut Record) {
     record.attempts = 1;
     record.state = match &record.error {
-        None if record.state == TaskState::Cancelled => TaskState::Cancelled,
+        None if matches!(record.state, TaskState::Cancelled | TaskState::Pending) => record.state,
         None => TaskState::Succeeded,
         Some(error) if job.skip_on.contains(&error.kind) => TaskState::Skipped,
         Some(_) => TaskState::Failed,

@@ -241,9 +241,10 @@ fn spawn(
     let mut read = setup.locator.libraries();
     read.extend(services.toolkit.folders().into_iter().chain([setup.blobs.clone()]));
     let write = caches.folders().chain([setup.builds.clone(), setup.scratch.clone()]).collect();
-    services
-        .sandbox
-        .confine(&mut command, &Grants { role: Role::Executor, read, write, network: false })?;
+    services.sandbox.confine(
+        &mut command,
+        &Grants { role: Role::Executor, read, write, ..Grants::default() },
+    )?;
     Process::spawn(command, TICK)
 }
 

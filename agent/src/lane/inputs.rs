@@ -124,6 +124,9 @@ fn first_tasks(job: &LoadedJob, waiting: &TaskSet) -> (TaskSet, Vec<Digest>) {
         tasks.insert(index);
         // A task that can't be worked out reads nothing, and the executor says what is wrong.
         let Ok(Some(task)) = job.plan().and_then(|plan| plan.task(index)) else { continue };
+        if job.job.command.is_some() {
+            return (tasks, job.blobs_of(index));
+        }
         let before = digests.len();
         digests.extend(task.blobs());
         if digests.len() > before {
@@ -142,11 +145,7 @@ fn give_up(context: &RunContext, tasks: &TaskSet, error: FetchError) {
         FetchError::Disk { .. } => *context.job.short_of_disk_since.lock() = Some(Instant::now()),
         FetchError::Disowned(_) => context.hand_back(tasks.clone(), Return::DeviceLost),
         FetchError::Damaged(digest, _) => {
-            let reads = |index: &u32| {
-                let task = context.job.plan().and_then(|plan| plan.task(*index)).ok().flatten();
-                context.job.common_inputs().is_some()
-                    || task.is_some_and(|task| task.blobs().any(|blob| blob == *digest))
-            };
+            let reads = |index: &u32| context.job.blobs_of(*index).contains(digest);
             let error = TaskError::new(ErrorKind::Lost, error.to_string());
             let doomed = context.take(&tasks.iter().filter(reads).collect(), None);
             context.fail_all(&doomed, &error);

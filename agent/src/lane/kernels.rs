@@ -15,8 +15,8 @@ use super::clock::StartTime;
 use super::context::RunContext;
 use super::executor::{Executor, Fault, Stop};
 use super::timeout::TaskTimer;
-use super::upload::Spooled;
 use super::{health, validate};
+use crate::cache::journal::Spooled;
 
 /// Short tasks of a cancelled job may end by themselves, which keeps their executor warm.
 const ABORT_GRACE: Duration = Duration::from_millis(60);
@@ -153,7 +153,13 @@ impl Run<'_> {
                     output.bytes,
                     &self.context.services.cache.folders.work,
                 )?;
-                files.push(Spooled { task: *index, digest, bytes: output.bytes, file });
+                files.push(Spooled {
+                    is_checkpoint: false,
+                    task: *index,
+                    digest,
+                    bytes: output.bytes,
+                    file,
+                });
             }
         }
         Ok(files)

@@ -3,6 +3,7 @@
 //! It sleeps until the state gives it an assignment and the device, gets the inputs of some tasks, and
 //! has them run by an executor or as commands. While they run it looks in on them every [`TICK`].
 
+mod access;
 mod blame;
 mod clock;
 pub mod command;
@@ -33,6 +34,7 @@ use self::inputs::Inputs;
 use self::pool::Pool;
 pub use self::services::Services;
 pub use self::threads::Lanes;
+pub use self::upload::resend_journal;
 
 /// A lane tidies up after this long with no work.
 const LULL: Duration = Duration::from_secs(1);
@@ -106,9 +108,9 @@ fn work(context: &RunContext, waiting: TaskSet, prefetched: &mut Inputs) {
     precompile::plan(context, &waiting);
     let Some((tasks, _pinned)) = inputs::obtain(context, waiting, prefetched) else { return };
     match &context.job.job.command {
-        Some(command) => {
+        Some(_) => {
             context.pool.make_way_for_command(&context.locator, &context.device);
-            if let Err(error) = command::run(context, command, &tasks) {
+            if let Err(error) = command::run(context, &tasks) {
                 context.on_unprepared(&error);
             }
         }

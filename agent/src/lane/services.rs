@@ -1,20 +1,20 @@
 //! What all the lanes of a node share.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use kernq_backends::Toolkit;
 use kernq_config::AgentSettings;
-use kernq_os::sandbox::{Access, Sandbox};
+use kernq_os::sandbox::Sandbox;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::sleep;
 
+use super::access::CommandAccess;
 use crate::cache::Cache;
+use crate::cache::journal::Journal;
 use crate::client::Client;
 use crate::state::State;
 
@@ -26,8 +26,8 @@ pub struct Services {
     pub cache: Arc<Cache>,
     pub toolkit: Toolkit,
     pub sandbox: Sandbox,
-    /// What the operator lets confined commands reach.
-    pub command_access: Option<Access>,
+    pub command_access: CommandAccess,
+    pub journal: Journal,
     /// A permit for each compiler that may work ahead.
     pub spare_cores: Arc<Semaphore>,
     /// Asks discovery to look again.
@@ -42,19 +42,16 @@ impl Services {
         state: Arc<Mutex<State>>,
         client: Arc<Client>,
     ) -> anyhow::Result<Self> {
-        let access = Access {
-            read: granted(&settings.command_read)?,
-            write: granted(&settings.command_write)?,
-            network: settings.command_network,
-        };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let sandbox = if settings.no_sandbox { Sandbox::off() } else { Sandbox::detect() };
+        let cache = Arc::new(Cache::open(settings)?);
         Ok(Self {
             state,
             client,
-            cache: Arc::new(Cache::open(settings)?),
             toolkit: Toolkit::find(),
-            command_access: sandbox.is_enforced().then_some(access),
+            command_access: CommandAccess::new(settings, &sandbox, &cache.folders)?,
+            journal: Journal::new(&cache.folders),
+            cache,
             sandbox,
             spare_cores: Arc::new(Semaphore::new(cores - 1)),
             device_fault: Notify::new(),
@@ -83,13 +80,4 @@ impl Services {
             self.state.lock().set_pause(None);
         }
     }
-}
-
-fn granted(folders: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
-    let find = |folder: &PathBuf| {
-        folder
-            .canonicalize()
-            .with_context(|| format!("can't open {} to commands", folder.display()))
-    };
-    folders.iter().map(find).collect()
 }

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use kernq_jobs::digest::Digest;
 use kernq_jobs::link::Results;
 use kernq_jobs::task::{ErrorKind, JobId, TaskError, TaskIndex, TaskState};
 use reqwest::StatusCode;
-use tempfile::TempPath;
 
 use super::services::Services;
+use crate::cache::journal::{Entry, Spooled};
 use crate::client::{Backoff, RequestError};
 use crate::state::UploadId;
 
@@ -19,18 +18,20 @@ const DENIALS: u32 = 12;
 
 const LOOK_FOR_CANCEL: Duration = Duration::from_millis(500);
 
-/// An output in a file that only the agent can reach. Dropping it deletes the file.
-pub struct Spooled {
-    pub task: TaskIndex,
-    pub digest: Digest,
-    pub bytes: u64,
-    pub file: TempPath,
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the scheduler no longer expects the task from this node")]
+    Disowned,
+    #[error("{1}")]
+    Task(TaskIndex, TaskError),
 }
 
-enum Failure {
-    /// The scheduler no longer expects the task from this node.
-    Disowned,
-    Task(TaskIndex, TaskError),
+/// Sends the results that an earlier process could not deliver.
+pub fn resend_journal(services: &Arc<Services>) {
+    for Entry { folder, store, results, files } in services.journal.entries() {
+        let id = services.state.lock().restore(store, &results, folder);
+        services.runtime.spawn(upload(services.clone(), id, results, files));
+    }
 }
 
 pub async fn upload(
@@ -57,12 +58,13 @@ pub async fn upload(
         if let Some(record) = results.batch.records.iter_mut().find(|it| it.index == task) {
             (record.state, record.error) = (TaskState::Failed, Some(error));
             record.outputs.clear();
+            record.extra = None;
         }
     }
     services.state.lock().end_upload(id, Some(results));
 }
 
-async fn send(services: &Services, job: JobId, spooled: Spooled) -> Result<(), Failure> {
+pub async fn send(services: &Services, job: JobId, spooled: Spooled) -> Result<(), Failure> {
     let failed = |kind, why: String| {
         Failure::Task(spooled.task, TaskError::new(kind, format!("an output was not saved: {why}")))
     };
@@ -71,7 +73,17 @@ async fn send(services: &Services, job: JobId, spooled: Spooled) -> Result<(), F
         let _permit = services.client.uploads.acquire().await;
         let file = tokio::fs::File::open(&spooled.file).await;
         let file = file.map_err(|error| failed(ErrorKind::Crash, error.to_string()))?;
-        match services.client.put_blob(spooled.digest, job, file, spooled.bytes).await {
+        match services
+            .client
+            .put_blob(
+                spooled.digest,
+                job,
+                spooled.is_checkpoint.then_some(spooled.task),
+                file,
+                spooled.bytes,
+            )
+            .await
+        {
             Ok(()) => return Ok(()),
             Err(RequestError::Refused { status: StatusCode::PAYLOAD_TOO_LARGE, detail }) => {
                 return Err(failed(ErrorKind::Limit, detail));

@@ -10,8 +10,10 @@ use kernq_jobs::Plan;
 use kernq_jobs::device::Lane;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::job::Job;
+use kernq_jobs::link::Resumption;
 use kernq_jobs::plan::plan_of;
-use kernq_jobs::task::{JobId, TaskError};
+use kernq_jobs::results::Output;
+use kernq_jobs::task::{JobId, TaskError, TaskIndex};
 use parking_lot::Mutex;
 
 use super::backlog::Backlogs;
@@ -28,7 +30,10 @@ pub struct LoadedJob {
     pub id: JobId,
     /// The name of the user's folder in the caches, which also stands for the user.
     pub owner: String,
+    pub user: String,
     pub job: Arc<Job>,
+    /// Of the tasks that have had attempts before.
+    pub resumptions: Mutex<HashMap<TaskIndex, Resumption>>,
     /// By lane and variant, the programs whose compiler crashed or never ended.
     pub broken_builds: Mutex<HashMap<(Lane, u32), TaskError>>,
     pub backlogs: Backlogs,
@@ -47,6 +52,8 @@ impl LoadedJob {
         Self {
             id,
             owner: user_folder(user),
+            user: user.into(),
+            resumptions: Mutex::default(),
             job,
             broken_builds: Mutex::default(),
             backlogs: Backlogs::default(),
@@ -67,9 +74,32 @@ impl LoadedJob {
     pub fn common_inputs(&self) -> Option<&[Digest]> {
         let common = self.common_inputs.get_or_init(|| {
             let same = self.job.buffers.iter().all(|buffer| buffer.contents.inputs().len() <= 1);
-            same.then(|| self.job.blobs())
+            (same && self.job.command.is_none()).then(|| self.job.blobs())
         });
         common.as_deref()
+    }
+
+    pub fn blobs_of(&self, index: TaskIndex) -> Vec<Digest> {
+        let Ok(plan) = self.plan() else { return Vec::new() };
+        match (self.common_inputs(), plan.command(index)) {
+            (Some(common), _) => common.to_vec(),
+            (None, Some(command)) => {
+                let checkpoint = self.resumption(index).checkpoint;
+                command
+                    .inputs
+                    .iter()
+                    .map(|it| it.blob)
+                    .chain(checkpoint.iter().flat_map(Output::blob))
+                    .collect()
+            }
+            (None, None) => {
+                plan.task(index).iter().flatten().flat_map(|task| task.blobs()).collect()
+            }
+        }
+    }
+
+    pub fn resumption(&self, index: TaskIndex) -> Resumption {
+        self.resumptions.lock().get(&index).cloned().unwrap_or_default()
     }
 
     pub fn on_crash(&self, now: Instant) {

@@ -6,6 +6,8 @@
 pub mod backlog;
 mod devices;
 pub mod job;
+mod journaled;
+mod leaving;
 mod outbox;
 mod pacing;
 mod queue;
@@ -16,9 +18,11 @@ use std::time::Instant;
 
 use kernq_jobs::device::Lane;
 use kernq_jobs::job::Job;
-use kernq_jobs::link::{self, Assignment, Inventory, Report, Results, Return, Underway};
+use kernq_jobs::link::{
+    self, Assignment, Inventory, Report, Results, Resumption, Return, Underway,
+};
 use kernq_jobs::results::Batch;
-use kernq_jobs::task::{JobId, JobKey, TaskSet};
+use kernq_jobs::task::{JobId, JobKey, TaskIndex, TaskSet};
 use tokio::sync::Notify;
 
 use self::devices::{DeviceState, OLDER_SCHEDULER};
@@ -26,7 +30,7 @@ use self::job::LoadedJob;
 use self::outbox::Outbox;
 pub use self::outbox::{Outgoing, UploadId, batch_bytes};
 use self::queue::Work;
-pub use self::queue::{ActiveAssignment, Gate};
+pub use self::queue::{ActiveAssignment, Gate, Stop};
 
 #[derive(Default)]
 pub struct State {
@@ -43,6 +47,7 @@ pub struct State {
     scheduler_is_older: bool,
     stage: Stage,
     outbox: Outbox,
+    entries: Vec<journaled::Entry>,
     last_active: Option<Instant>,
     wake_link: Arc<Notify>,
 }
@@ -151,6 +156,19 @@ impl State {
         self.devices.values().for_each(DeviceState::wake_next);
     }
 
+    pub fn on_preempt(&mut self, asked: Assignment, why: &str) {
+        let Some(entry) = self.devices.get_mut(&asked.lane.device) else { return };
+        let work = entry.queue.preempt(asked, why);
+        entry.wake_next();
+        self.say(Report::Returned { work, why: Return::Stopped });
+    }
+
+    pub fn on_resume(&mut self, job: JobId, task: TaskIndex, from: Resumption) {
+        if let Some(job) = self.jobs.get(&job) {
+            job.resumptions.lock().insert(task, from);
+        }
+    }
+
     pub fn on_ack(&mut self, sequence: u64) {
         self.shrink_outbox(|outbox| outbox.on_ack(sequence));
     }
@@ -172,6 +190,7 @@ impl State {
 
     fn shrink_outbox<T>(&mut self, change: impl FnOnce(&mut Outbox) -> T) -> T {
         let outcome = change(&mut self.outbox);
+        self.remove_delivered_entries();
         self.devices.values().for_each(DeviceState::wake_next);
         self.wake_link.notify_one();
         outcome
@@ -264,10 +283,12 @@ impl State {
 
     /// With no results, the tasks go back to the scheduler.
     pub fn end_upload(&mut self, id: UploadId, results: Option<Results>) {
-        match (self.shrink_outbox(|outbox| outbox.end_upload(id)), results) {
-            (Some(_), Some(results)) => _ = self.outbox.keep(results, None),
-            (Some(work), None) => self.say(Report::Returned { work, why: Return::DeviceLost }),
-            (None, _) => {}
+        let disowned = self.shrink_outbox(|outbox| {
+            let work = outbox.end_upload(id)?;
+            results.map(|results| outbox.keep(results, None)).is_none().then_some(work)
+        });
+        if let Some(work) = disowned {
+            self.say(Report::Returned { work, why: Return::DeviceLost });
         }
     }
 
@@ -298,46 +319,5 @@ impl State {
         for work in answers {
             self.say(Report::Returned { work, why: Return::Recalled });
         }
-    }
-}
-
-/// How the agent stops.
-impl State {
-    pub fn leave(&mut self) {
-        self.stage = self.stage.max(Stage::Leaving);
-        self.say(Report::Leaving);
-        self.decline_unservable();
-    }
-
-    pub fn abort_active(&mut self) {
-        self.devices
-            .values_mut()
-            .flat_map(|it| &mut it.queue.active)
-            .for_each(ActiveAssignment::abort);
-    }
-
-    /// Makes every lane end.
-    pub fn close(&mut self) {
-        self.stage = Stage::Closed;
-        self.jobs.clear();
-        self.discard(|_| true);
-        self.devices.values().for_each(DeviceState::wake_all);
-    }
-
-    pub fn is_leaving(&self) -> bool {
-        self.stage >= Stage::Leaving
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.stage == Stage::Closed
-    }
-
-    pub fn is_busy(&self) -> bool {
-        let mut queues = self.devices.values().map(|entry| &entry.queue);
-        self.outbox.has_results() || queues.any(|it| it.active.is_some() || it.has_waiting())
-    }
-
-    pub fn last_active(&self) -> Option<Instant> {
-        self.last_active
     }
 }

@@ -31,12 +31,19 @@ pub struct ActiveAssignment {
     pub taken: TaskSet,
     /// The lane must kill what it runs, and results no longer count.
     pub aborted: bool,
-    /// The lane must kill the command that it runs, and report what that has left.
-    pub halted: bool,
+    /// The lane must stop the command that it runs, and report what that has left.
+    pub stop: Option<Stop>,
     /// When it began, or a task last left it.
     since: Instant,
     /// The tasks that an executor is working through.
     gate: Option<(Arc<dyn Gate>, TaskSet)>,
+}
+
+#[derive(Clone)]
+pub enum Stop {
+    Cancel,
+    /// For this reason, and it will run again.
+    GiveWay(String),
 }
 
 #[derive(Default)]
@@ -95,6 +102,13 @@ impl ActiveAssignment {
         self.aborted = true;
     }
 
+    pub fn give_way(&mut self, why: &str) {
+        match self.work.job.job.command {
+            Some(_) => _ = self.stop.get_or_insert_with(|| Stop::GiveWay(why.into())),
+            None => self.abort(),
+        }
+    }
+
     pub fn remove(&mut self, tasks: &TaskSet) {
         let before = self.taken.len();
         self.taken -= tasks;
@@ -143,12 +157,12 @@ impl Queue {
         }
         let work = self.works.remove(position)?;
         let taken = TaskSet::new();
-        let (aborted, halted) = (false, false);
+        let (aborted, stop) = (false, None);
         Some(self.active.insert(ActiveAssignment {
             work,
             taken,
             aborted,
-            halted,
+            stop,
             since: now,
             gate: None,
         }))
@@ -210,8 +224,25 @@ impl Queue {
 
     /// Gives the job's tasks that have not started.
     pub fn halt(&mut self, job: JobKey) -> Vec<Assignment> {
-        self.active.iter_mut().for_each(|active| active.halted |= active.work.key == job);
+        if let Some(active) = self.active.as_mut().filter(|active| active.work.key == job) {
+            active.stop = Some(Stop::Cancel);
+        }
         self.withdraw(|work| work.key == job)
+    }
+
+    /// Gives those of the tasks that are no longer held. A running command reports for itself.
+    pub fn preempt(&mut self, asked: Assignment, why: &str) -> Assignment {
+        let mut killed = TaskSet::new();
+        if let Some(active) = self.active.as_mut().filter(|active| active.holds_any(&asked)) {
+            active.give_way(why);
+            if active.aborted {
+                killed = &active.taken & &asked.tasks;
+                active.remove(&killed);
+            }
+        }
+        let mut released = self.remove_unstarted(asked);
+        released.tasks |= killed;
+        released
     }
 
     pub fn discard(&mut self, void: impl Fn(JobKey) -> bool) {

@@ -53,12 +53,21 @@ pub enum Command {
     /// List a job's tasks
     Tasks(tasks::TasksArgs),
     /// Print a task's build log and output
-    Logs(tasks::LogsArgs),
+    Logs(super::logs::LogsArgs),
     /// Save a job's outputs
     Fetch {
         id: JobId,
         #[command(flatten)]
         save: fetch::SaveArgs,
+        /// Those of an earlier attempt of a command, from 1
+        #[arg(long, value_name = "N", conflicts_with = "stack")]
+        attempt: Option<u32>,
+    },
+    /// List the attempts of a command's task
+    Attempts {
+        id: JobId,
+        #[arg(default_value_t = 0)]
+        task: u32,
     },
     /// Show a job's fastest task on each device model and backend
     Best { id: JobId },
@@ -96,7 +105,7 @@ pub enum Command {
     /// List the nodes
     Nodes,
     /// Give a node or a device no more work
-    Drain(fleet::Target),
+    Drain(fleet::DrainArgs),
     /// Give a drained node or device work again
     Resume(fleet::Target),
     /// Remove an offline node, and free its name

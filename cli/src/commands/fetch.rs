@@ -38,9 +38,15 @@ pub struct SaveArgs {
     /// Also save u8 outputs of shape [height, width] or [height, width, 3 or 4] as NAME.png
     #[arg(long, conflicts_with = "stack")]
     png: bool,
+    #[arg(skip)]
+    attempt: Option<u32>,
 }
 
 impl SaveArgs {
+    pub fn of_attempt(self, attempt: Option<u32>) -> Self {
+        Self { attempt, ..self }
+    }
+
     /// Fails now if the outputs could not be written later. Creates nothing that lasts.
     pub fn check_folder(&self) -> Result<()> {
         let nearest = self.out.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
@@ -143,7 +149,8 @@ fn save(client: &Client, job: &JobStatus, args: &SaveArgs, inputs: &Inputs) -> R
 }
 
 fn try_to_save(client: &Client, job: &JobStatus, args: &SaveArgs, inputs: &Inputs) -> Result<()> {
-    let query = OutputsQuery { stack: args.stack, name_by: args.name_by.clone() };
+    let query =
+        OutputsQuery { stack: args.stack, name_by: args.name_by.clone(), attempt: args.attempt };
     let route = format!("/v1/jobs/{}/outputs", job.id);
     let download = client.download(&route, |request| request.query(&query));
     // A stack of no task is refused, yet it is this job's result. A mere slip costs no files.

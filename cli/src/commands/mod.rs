@@ -7,6 +7,7 @@ pub mod fleet;
 mod init;
 pub mod jobs;
 pub mod login;
+pub mod logs;
 mod manual;
 mod pages;
 mod picture;
@@ -18,9 +19,9 @@ mod submit;
 pub mod tasks;
 pub mod tokens;
 
-use crate::serve;
-use crate::service;
 use anyhow::Result;
+
+use crate::{serve, service};
 
 pub use self::cli::Cli;
 use self::cli::Command;
@@ -50,9 +51,12 @@ pub fn run(cli: Cli) -> Result<Exit> {
         Command::Retry { id } => jobs::change(&client()?, id, "retry", format),
         Command::Delete { id } => jobs::delete(&client()?, id),
         Command::Tasks(args) => tasks::list(&client()?, &args, format),
-        Command::Logs(args) => tasks::logs(&client()?, &args),
+        Command::Logs(args) => logs::logs(&client()?, &args),
         Command::Best { id } => tasks::best(&client()?, id, format),
-        Command::Fetch { id, save } => fetch::fetch(&client()?, id, &save, format),
+        Command::Fetch { id, save, attempt } => {
+            fetch::fetch(&client()?, id, &save.of_attempt(attempt), format)
+        }
+        Command::Attempts { id, task } => tasks::attempts(&client()?, id, task, format),
         Command::Up { data, config, scheduler, agent } => {
             serve::up(data, config, *scheduler, *agent, service::announce_ready)
         }
@@ -61,8 +65,8 @@ pub fn run(cli: Cli) -> Result<Exit> {
         Command::Login(args) => login::login(args, flags),
         Command::Policy(command) => policy::run(command, client, format),
         Command::Nodes => fleet::nodes(&client()?, format),
-        Command::Drain(target) => fleet::change(&client()?, &target, "drain", format),
-        Command::Resume(target) => fleet::change(&client()?, &target, "resume", format),
+        Command::Drain(args) => fleet::drain(&client()?, &args, format),
+        Command::Resume(target) => fleet::resume(&client()?, &target, format),
         Command::Forget { node } => fleet::forget(&client()?, &node),
         Command::Token(command) => tokens::run(&client()?, command, format),
         Command::Service(args) => crate::service::run(args, flags),

@@ -1,20 +1,22 @@
-//! `kernq run`: from a job file to its outputs, in one step.
+//! `kernq run`: from a job to its outputs, in one step.
 
 use std::collections::HashSet;
+use std::io;
 
 use anyhow::{Result, ensure};
 use kernq::Client;
-use kernq_jobs::api::{JobStatus, Task};
-use kernq_jobs::task::{TaskIndex, TaskState};
+use kernq_jobs::api::{JobStatus, LogQuery, Task};
+use kernq_jobs::task::{JobId, TaskIndex, TaskState};
 use serde::Serialize;
 
 use super::fetch::{self, SaveArgs};
 use super::serverless::{LocalArgs, Serverless};
-use super::{jobs, tasks};
+use super::{jobs, logs, tasks};
 use crate::connection::Connection;
 use crate::exit::Exit;
 use crate::job_file::{JobArgs, JobFile};
 use crate::out_folder::Inputs;
+use crate::show::log::LogPrinter;
 use crate::show::progress::Progress;
 use crate::show::{self, Format, text};
 use crate::signals;
@@ -84,15 +86,26 @@ fn run_on(
     if file.has_outputs() {
         fetch::make_way(&submitted, &args.save, &inputs)?;
     }
-    let mut progress = Progress::new();
-    let job = jobs::follow(client, id, &mut progress, || interrupt.is_cancelled())?;
+    let streamed = if file.is_command() { submitted.tasks.total.min(LOGS_SHOWN) } else { 0 };
+    let mut progress = if streamed > 0 { Progress::without_bar() } else { Progress::new() };
+    let job = std::thread::scope(|scope| {
+        for task in 0..streamed as TaskIndex {
+            let prefix =
+                if submitted.tasks.total > 1 { format!("[{task}] ") } else { String::new() };
+            // A command that was typed here prints where it would without kernq.
+            scope.spawn(move || {
+                stream(client, id, task, prefix, args.job.file.is_none() && !format.json)
+            });
+        }
+        jobs::follow(client, id, &mut progress, || interrupt.is_cancelled())
+    })?;
     let limit = (!format.json && !file.runs_on_each()).then_some(TASKS_SAMPLED);
     let items = tasks::get(client, id, None, limit)?.items;
     for device in items.iter().filter_map(|task| task.device.as_ref()) {
         progress.reached(device, "ran");
     }
     drop(progress);
-    describe(client, &job)?;
+    describe(client, &job, streamed)?;
     let has_run =
         job.tasks.succeeded + job.tasks.failed > 0 || items.iter().any(|it| it.attempts > 0);
     if file.has_outputs() && has_run {
@@ -108,8 +121,20 @@ fn run_on(
     Ok(exit)
 }
 
+/// A log that breaks off must not keep the job's outputs from being saved.
+fn stream(client: &Client, id: JobId, task: TaskIndex, prefix: String, to_standard_output: bool) {
+    let query = LogQuery { follow: true, ..LogQuery::default() };
+    let printed = match to_standard_output {
+        true => logs::print(client, id, task, query, LogPrinter::new(io::stdout(), prefix)),
+        false => logs::print(client, id, task, query, LogPrinter::new(io::stderr(), prefix)),
+    };
+    if let Err(error) = printed {
+        show::note(&format!("note: the log of task {task} broke off: {error:#}"));
+    }
+}
+
 /// Tells what went wrong and what was printed, since a serverless run leaves nobody to ask.
-fn describe(client: &Client, job: &JobStatus) -> Result<()> {
+fn describe(client: &Client, job: &JobStatus, streamed: u64) -> Result<()> {
     let failed = match job.tasks.failed {
         0 => Vec::new(),
         _ => tasks::get(client, job.id, Some(TaskState::Failed), Some(FAILURES_SHOWN))?.items,
@@ -118,7 +143,8 @@ fn describe(client: &Client, job: &JobStatus) -> Result<()> {
     errors.dedup_by_key(|(_, error)| *error);
     let told = errors.first().map_or("", |(_, error)| &error.message);
     let first = (0..job.tasks.total.min(LOGS_SHOWN)).map(|task| task as TaskIndex);
-    show_logs(client, job, first.chain(failed.first().map(|task| task.index)), told)?;
+    let tasks = first.chain(failed.first().map(|task| task.index));
+    show_logs(client, job, tasks.filter(|task| u64::from(*task) >= streamed), told, streamed > 0)?;
     for (task, error) in &errors {
         let params = show::tasks::params(&task.params);
         let point = if params.is_empty() { params } else { format!(" ({params})") };
@@ -140,11 +166,12 @@ fn show_logs(
     job: &JobStatus,
     tasks: impl Iterator<Item = TaskIndex>,
     told: &str,
+    is_streamed: bool,
 ) -> Result<()> {
     let mut shown = HashSet::new();
     for task in tasks {
         let mut log = String::new();
-        tasks::read_log(client, job.id, task, false, |line| {
+        logs::read(client, job.id, task, LogQuery::default(), |line| {
             log.push_str(line);
             Ok(())
         })?;
@@ -153,7 +180,7 @@ fn show_logs(
             show::note(&(title.unwrap_or_default() + log.trim_end()));
         }
     }
-    if !shown.is_empty() && job.tasks.total > LOGS_SHOWN {
+    if (is_streamed || !shown.is_empty()) && job.tasks.total > LOGS_SHOWN {
         show::note(&format!("only the logs of the first {LOGS_SHOWN} tasks are shown"));
     }
     Ok(())

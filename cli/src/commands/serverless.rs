@@ -26,9 +26,15 @@ pub struct LocalArgs {
     /// Leave out the devices with this PCI address, UUID, vendor or kind
     #[arg(long, value_name = "SELECTOR")]
     exclude: Vec<String>,
-    /// Let a command job read and run what is in this folder
-    #[arg(long, value_name = "DIR")]
+    /// Has no effect here, where a command reads whatever you can
+    #[arg(long, value_name = "DIR", hide = true)]
     command_read: Vec<PathBuf>,
+    /// Let a command write in this folder
+    #[arg(long, value_name = "DIR")]
+    command_write: Vec<PathBuf>,
+    /// Let a command use the network
+    #[arg(long)]
+    command_network: bool,
     /// Run the job unconfined
     #[arg(long)]
     no_sandbox: bool,
@@ -38,8 +44,8 @@ impl LocalArgs {
     pub fn refuse_any(&self) -> Result<()> {
         ensure!(
             *self == Self::default(),
-            "a server is set, and its operator decides --policy, --exclude, --command-read and \
-             --no-sandbox"
+            "a server is set, and its operator decides --policy, --exclude, --no-sandbox and \
+             what commands may reach"
         );
         Ok(())
     }
@@ -70,6 +76,9 @@ impl<'a> Serverless<'a> {
             exclude: args.exclude.clone(),
             allow_commands: true,
             command_read: args.command_read.clone(),
+            command_write: args.command_write.clone(),
+            command_network: args.command_network,
+            is_personal: true,
             no_sandbox: args.no_sandbox,
             ..Default::default()
         };

@@ -23,9 +23,10 @@ pub fn submit(args: &JobArgs, client: impl Fn() -> Result<Client>, format: Forma
 }
 
 pub fn explain(args: &JobArgs, client: impl Fn() -> Result<Client>, format: Format) -> Result<()> {
-    let explanation: Explanation = match args.file.to_string_lossy().parse::<JobId>() {
-        Ok(id) => client()?.get(&format!("/v1/jobs/{id}/explain"), NO_QUERY)?,
-        Err(_) => JobFile::read(args)?.post(&client()?, "/v1/jobs/explain")?,
-    };
+    let explanation: Explanation =
+        match args.file.as_ref().and_then(|it| it.to_str()?.parse::<JobId>().ok()) {
+            Some(id) => client()?.get(&format!("/v1/jobs/{id}/explain"), NO_QUERY)?,
+            None => JobFile::read(args)?.post(&client()?, "/v1/jobs/explain")?,
+        };
     format.report(&explanation, show::job::explanation)
 }

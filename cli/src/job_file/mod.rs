@@ -1,6 +1,7 @@
 //! A job file on this machine, with the files that it names.
 
 mod local;
+mod one_line;
 mod upload;
 
 use std::path::{Path, PathBuf};
@@ -21,8 +22,8 @@ use crate::{files, show};
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// A job, in TOML or JSON. The files that it names are looked for beside it
-    #[arg(value_name = "JOB")]
-    pub file: PathBuf,
+    #[arg(value_name = "JOB", required_unless_present = "words")]
+    pub file: Option<PathBuf>,
     /// Change a param, or pin an axis to one value
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
@@ -41,6 +42,11 @@ pub struct JobArgs {
     /// Fill a buffer from the job with this id
     #[arg(long, value_name = "BUFFER=ID")]
     from: Vec<String>,
+    /// The running time allowed to each task, such as 2h
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<String>,
+    #[command(flatten)]
+    one_line: one_line::OneLine,
 }
 
 pub struct JobFile {
@@ -52,8 +58,10 @@ pub struct JobFile {
 
 impl JobFile {
     pub fn read(args: &JobArgs) -> Result<Self> {
-        let path = args.file.clone();
-        let text = files::read(&path)?;
+        let (path, text) = match &args.file {
+            Some(path) => (path.clone(), files::read(path)?),
+            None => ("command.json".into(), args.one_line.text()?),
+        };
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let syntax = Syntax::of_file(&name);
         let overrides = Overrides {
@@ -63,6 +71,7 @@ impl JobFile {
             queue: args.queue.clone(),
             priority: args.priority,
             require: args.require.clone(),
+            timeout: args.timeout.clone(),
             file: Some(name),
         };
         let submission = kernq_jobs::parse(&text, syntax, &overrides)
@@ -74,9 +83,16 @@ impl JobFile {
         self.submission.spec.each.is_some()
     }
 
+    pub fn is_command(&self) -> bool {
+        self.submission.spec.command.is_some()
+    }
+
     pub fn has_outputs(&self) -> bool {
         let spec = &self.submission.spec;
-        !spec.outputs.is_empty() || spec.buffers.values().any(|buffer| buffer.output)
+        let keeps_files =
+            spec.outputs.as_ref().map_or(spec.directory.is_none(), |it| !it.is_empty());
+        (self.is_command() && (keeps_files || !spec.checkpoint.is_empty()))
+            || spec.buffers.values().any(|buffer| buffer.output)
     }
 
     /// Reads the job and its files as the scheduler would. What rests on another job's outputs or

@@ -46,13 +46,29 @@ pub fn nodes(nodes: &[NodeStatus]) -> String {
             or_dash(status.since.map(time)),
             format!("{} {}", node.os, node.arch),
             status.devices.len().to_string(),
-            if node.sandboxed { "yes" } else { "no" }.into(),
+            match (node.sandboxed, &node.isolation_problem) {
+                (true, None) => "yes",
+                (true, Some(_)) => "partly",
+                (false, _) => "no",
+            }
+            .into(),
             list(node.labels.iter().map(|(key, value)| format!("{key}={value}")), " "),
         ]
     });
     let problems = nodes.iter().flat_map(|status| {
         let node = &status.node.name;
-        status.problems.iter().map(move |p| plain(&format!("{node}: {}: {}", p.source, p.message)))
+        let unconfined = (!status.node.sandboxed).then(|| status.node.sandbox.clone());
+        let unisolated = status
+            .node
+            .isolation_problem
+            .iter()
+            .map(|it| format!("many programs fail as commands here: {it}"));
+        let drivers = status.problems.iter().map(|it| format!("{}: {}", it.source, it.message));
+        unconfined
+            .into_iter()
+            .chain(unisolated)
+            .chain(drivers)
+            .map(move |it| plain(&format!("{node}: {it}")))
     });
     let header = ["NODE", "STATE", "SINCE", "SYSTEM", "DEVICES", "SANDBOXED", "LABELS"];
     format!("{}\n\n{}", table(&header, rows), list(problems, "\n"))

@@ -2,6 +2,7 @@
 
 pub mod devices;
 pub mod job;
+pub mod log;
 pub mod matrix;
 pub mod progress;
 pub mod tasks;

@@ -25,6 +25,11 @@ impl Progress {
         Self { bar, devices: BTreeSet::new(), waiting: None, looks: 0 }
     }
 
+    /// For a job whose own output takes the screen.
+    pub fn without_bar() -> Self {
+        Self { bar: ProgressBar::hidden(), ..Self::new() }
+    }
+
     pub fn update(&mut self, job: &JobStatus) {
         for device in &job.devices {
             self.reached(device, "running");

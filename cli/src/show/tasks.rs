@@ -1,6 +1,6 @@
 //! Tasks, for people and for spreadsheets.
 
-use kernq_jobs::api::{Params, Task, TaskTiming};
+use kernq_jobs::api::{Attempt, Params, Task, TaskTiming};
 use serde_json::Value;
 
 use super::table;
@@ -12,6 +12,7 @@ pub fn tasks(tasks: &[Task]) -> String {
         vec![
             task.index.to_string(),
             task.state.to_string(),
+            task.attempts.to_string(),
             params(&task.params),
             or_dash(task.device.as_ref()),
             or_dash(task.backend),
@@ -19,8 +20,24 @@ pub fn tasks(tasks: &[Task]) -> String {
             error.lines().next().unwrap_or_default().into(),
         ]
     };
-    let header = ["TASK", "STATE", "PARAMS", "DEVICE", "BACKEND", "KERNEL", "ERROR"];
+    let header = ["TASK", "STATE", "ATTEMPTS", "PARAMS", "DEVICE", "BACKEND", "KERNEL", "ERROR"];
     table(&header, tasks.iter().map(row))
+}
+
+pub fn attempts(attempts: &[Attempt]) -> String {
+    let row = |it: &Attempt| {
+        let (started, reason) =
+            (or_dash(it.started_at.map(super::text::time)), it.reason.clone().unwrap_or_default());
+        vec![
+            it.attempt.to_string(),
+            it.state.to_string(),
+            it.device.clone(),
+            started,
+            seconds(it.seconds),
+            reason,
+        ]
+    };
+    table(&["ATTEMPT", "STATE", "DEVICE", "STARTED", "TIME", "REASON"], attempts.iter().map(row))
 }
 
 pub fn best(tasks: &[Task]) -> String {

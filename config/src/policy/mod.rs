@@ -17,7 +17,7 @@ use kernq_jobs::device::Backend;
 use kernq_jobs::document;
 use kernq_jobs::expr::placement::Predicate;
 use kernq_jobs::fault::Fault;
-use kernq_jobs::job::DEFAULT_TIMEOUT;
+use kernq_jobs::job::default_timeout;
 
 pub use file::{Action, Queue, SpareDisplay, Strategy};
 
@@ -87,6 +87,7 @@ impl Policy {
         queue: &str,
         user: &str,
         timeout: Option<Duration>,
+        is_command: bool,
     ) -> Result<Duration, Fault> {
         let limits = self.queues.get(queue).ok_or_else(|| self.no_such_queue(queue))?;
         if limits.users.as_ref().is_some_and(|users| !users.iter().any(|listed| listed == user)) {
@@ -106,7 +107,7 @@ impl Policy {
                 Err(Fault::new("timeout", message))
             }
             (Some(timeout), _) => Ok(timeout),
-            (None, limit) => Ok(limit.map_or(DEFAULT_TIMEOUT, |limit| limit.min(DEFAULT_TIMEOUT))),
+            (None, limit) => Ok(default_timeout(is_command).min(limit.unwrap_or(Duration::MAX))),
         }
     }
 

@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::Path;
 
+use kernq_jobs::job::{DEFAULT_TIMEOUT, NO_TIMEOUT};
 use proptest::prelude::*;
 
 use super::file::PolicyFile;
@@ -123,11 +124,13 @@ when = "now.hour >"
 fn a_queue_admits_by_user_and_timeout() {
     let policy = Policy::parse(EXAMPLE.as_bytes()).unwrap();
     let minutes = |count: u64| Duration::from_secs(60 * count);
-    assert_eq!(policy.admit("default", "ada", None), Ok(DEFAULT_TIMEOUT));
-    assert_eq!(policy.admit("default", "ada", Some(minutes(600))), Ok(minutes(600)));
-    assert_eq!(policy.admit("ci", "build-bot", None), Ok(minutes(10)));
-    assert_eq!(policy.admit("ci", "build-bot", Some(minutes(10))), Ok(minutes(10)));
-    let refusal = |queue, user, timeout| policy.admit(queue, user, timeout).unwrap_err();
+    assert_eq!(policy.admit("default", "ada", None, false), Ok(DEFAULT_TIMEOUT));
+    assert_eq!(policy.admit("default", "ada", Some(minutes(600)), false), Ok(minutes(600)));
+    assert_eq!(policy.admit("ci", "build-bot", None, false), Ok(minutes(10)));
+    assert_eq!(policy.admit("ci", "build-bot", Some(minutes(10)), false), Ok(minutes(10)));
+    assert_eq!(policy.admit("default", "ada", None, true), Ok(NO_TIMEOUT));
+    assert_eq!(policy.admit("ci", "build-bot", None, true), Ok(minutes(10)));
+    let refusal = |queue, user, timeout| policy.admit(queue, user, timeout, false).unwrap_err();
     assert_eq!(refusal("ci", "build-bot", Some(minutes(11))).path, "timeout");
     assert!(refusal("ci", "ada", None).message.contains("not open to `ada`"));
     assert!(refusal("CI", "ada", None).message.contains("did you mean `ci`?"));

@@ -42,6 +42,9 @@ pub struct NodeStatus {
     pub state: NodeState,
     /// The ids of its devices.
     pub devices: Vec<String>,
+    /// Those that hold work.
+    #[serde(default)]
+    pub busy_devices: Vec<String>,
     /// Its drivers that are missing or misbehave.
     pub problems: Vec<DriverProblem>,
     /// When its agent last connected or left.

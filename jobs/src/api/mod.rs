@@ -19,10 +19,10 @@ pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningT
 pub use self::job::{JobCheck, JobState, JobStatus, TaskCounts};
 pub use self::policy::{JobChange, PolicyCheck, PolicyDiff};
 pub use self::query::{
-    BlobQuery, DeviceQuery, JobsQuery, LogQuery, OutputsQuery, PageQuery, StackQuery, TasksQuery,
-    WaitQuery,
+    AttemptQuery, BlobQuery, DeviceQuery, DrainQuery, JobsQuery, LogQuery, OutputsQuery, PageQuery,
+    StackQuery, TasksQuery, WaitQuery,
 };
-pub use self::task::{Best, OutputInfo, Params, Task, TaskTiming};
+pub use self::task::{Attempt, AttemptState, Best, OutputInfo, Params, Task, TaskTiming};
 use crate::fault::Fault;
 
 /// The items of a page when no `limit` is given.

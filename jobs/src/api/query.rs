@@ -67,6 +67,8 @@ pub struct LogQuery {
     pub after: usize,
     /// With `after`: the last 256 or so of those bytes, which find the place if the log has changed.
     pub last: String,
+    /// That of an earlier attempt of a command, from 1.
+    pub attempt: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
@@ -77,6 +79,8 @@ pub struct OutputsQuery {
     pub stack: bool,
     /// Names each task's folder by its value on this axis, not by its number.
     pub name_by: Option<String>,
+    /// Those of an earlier attempt of a command, from 1.
+    pub attempt: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
@@ -102,4 +106,24 @@ pub struct BlobQuery {
     /// For an agent: the job, assigned to it, that the blob belongs to.
     #[param(value_type = Option<u64>)]
     pub job: Option<JobId>,
+    /// With `job`: the task whose checkpoint the blob is part of.
+    pub task: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AttemptQuery {
+    /// That of an earlier attempt of a command, from 1.
+    pub attempt: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DrainQuery {
+    /// One device of the node, by its id or the part of that after the node's name.
+    pub device: Option<String>,
+    /// Stops the running tasks too. They run again elsewhere, at no cost in `retries`.
+    pub now: bool,
 }

@@ -33,6 +33,44 @@ pub struct Task {
     pub timing: Option<TaskTiming>,
     pub outputs: BTreeMap<String, OutputInfo>,
     pub error: Option<TaskError>,
+    /// The files that the next attempt of a command would start with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checkpoint: BTreeMap<String, OutputInfo>,
+    /// Every attempt of a command, the first one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    /// From 1.
+    pub attempt: u32,
+    pub state: AttemptState,
+    pub device: String,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    pub seconds: f64,
+    /// Why it failed or was stopped.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AttemptState {
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    /// It gave way, at no cost in `retries`.
+    Stopped,
+    /// Its node went away while it ran.
+    Lost,
+}
+
+impl std::fmt::Display for AttemptState {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Task {

@@ -26,13 +26,6 @@ pub struct Build<'p> {
     pub kernels: &'p [String],
 }
 
-/// A command with a task's values filled in.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Invocation {
-    pub words: Vec<String>,
-    pub env: Vec<(String, String)>,
-}
-
 impl Plan {
     pub(super) fn program(&self, backend: Backend) -> Option<&Program> {
         self.programs.get(&backend).map(|program| &**program)
@@ -77,18 +70,6 @@ impl Plan {
         let [opencl, cuda] = Backend::FOR_KERNELS.map(|backend| self.program(backend));
         digest(&(opencl, cuda, Backend::FOR_KERNELS.map(|backend| self.kernels(backend)), words))
     }
-
-    /// `None` for a kernel job.
-    pub fn command(&self, index: TaskIndex) -> Option<Invocation> {
-        let command = self.command.as_ref()?;
-        let value = |name: &str| match name {
-            "task" => Some(Value::Int(index.into())),
-            _ => self.sweep.named(name, index),
-        };
-        let env = command.env.iter().map(|(name, text)| (name.clone(), fill_in(text, &value)));
-        let words = command.words.iter().map(|word| fill_in(word, &value));
-        Some(Invocation { words: words.collect(), env: env.collect() })
-    }
 }
 
 /// Any device can store halves. OpenCL C computes with them only under an extension, and a program
@@ -104,26 +85,6 @@ fn digest(parts: &impl Serialize) -> Digest {
     let mut hasher = Hasher::default();
     rmp_serde::encode::write(&mut hasher, parts).expect("plain data, written to a hasher");
     hasher.finish()
-}
-
-/// Replaces `{name}`, and turns `{{name}}` into `{name}`. Braces around all else stay as they are,
-/// since they may be a script's own.
-fn fill_in(word: &str, value: &impl Fn(&str) -> Option<Value>) -> String {
-    let mut pieces = word.split('{');
-    let mut filled = pieces.next().unwrap_or_default().to_owned();
-    let mut after_brace = false;
-    for piece in pieces {
-        let known = piece.split_once('}').and_then(|(name, rest)| Some((name, value(name)?, rest)));
-        let _ = match known {
-            Some((name, _, rest)) if after_brace && rest.starts_with('}') => {
-                write!(filled, "{name}{rest}")
-            }
-            Some((_, value, rest)) => write!(filled, "{value}{rest}"),
-            None => write!(filled, "{{{piece}"),
-        };
-        after_brace = piece.is_empty();
-    }
-    filled
 }
 
 pub(super) fn check_defines(job: &Job, faults: &mut Vec<Fault>) {

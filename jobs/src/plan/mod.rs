@@ -5,6 +5,7 @@
 mod args;
 mod buffers;
 mod build;
+mod command;
 mod compiler;
 mod scope;
 mod steps;
@@ -20,7 +21,8 @@ use std::sync::Arc;
 
 pub use self::args::{Arg, Member, ValueKind};
 use self::buffers::BufferPlan;
-pub use self::build::{Build, Invocation};
+pub use self::build::Build;
+pub use self::command::Invocation;
 pub(crate) use self::compiler::constant;
 use self::compiler::{Compiler, Term};
 use self::scope::Slot;

@@ -1,12 +1,11 @@
-//! Command jobs: their rules, and the places of their inputs in a task's folder.
+//! The rules of command jobs.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Files, names};
+use super::names;
 use crate::fault::Fault;
-use crate::job::{Command, CommandInput, Job};
-use crate::limits::{MAX_FAULTS, MAX_INPUTS};
+use crate::job::{Command, Job};
+use crate::limits::MAX_FAULTS;
 use crate::spec::JobSpec;
 
 pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
@@ -25,32 +24,70 @@ pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
         }
     }
     check_dollars(spec, words, faults);
-    let outputs: Vec<_> = spec.outputs.iter().map(|output| names::clean(output)).collect();
-    for (position, output) in outputs.iter().enumerate() {
-        let message = match glob::Pattern::new(output) {
-            _ if output.is_empty() || *output != names::confined(output) => {
-                "an output is a relative path inside the task's folder".into()
+    check_directory(spec, faults);
+    job.command = Some(Arc::new(Command {
+        words: words.clone(),
+        env: spec.env.clone(),
+        inputs: Vec::new(),
+        outputs: kept("outputs", spec.outputs.as_deref().unwrap_or_default(), faults),
+        keeps_new_files: spec.outputs.is_none() && spec.directory.is_none(),
+        checkpoint: kept("checkpoint", &spec.checkpoint, faults),
+        grace: spec.grace.map(|period| period.0),
+        directory: spec.directory.clone(),
+        input_templates: spec.inputs.iter().filter(|it| is_template(spec, it)).cloned().collect(),
+    }));
+}
+
+/// The entries of a key that selects files of the task's folder.
+fn kept(key: &str, entries: &[String], faults: &mut Vec<Fault>) -> Vec<String> {
+    let entries: Vec<_> = entries.iter().map(|entry| names::clean(entry)).collect();
+    for (position, entry) in entries.iter().enumerate() {
+        let message = match glob::Pattern::new(entry) {
+            _ if entry.is_empty() || *entry != names::confined(entry) => {
+                format!("`{key}` takes a relative path inside the task's folder")
             }
-            Err(error) => format!("bad glob `{output}`: {}", error.msg),
+            Err(error) => format!("bad glob `{entry}`: {}", error.msg),
             Ok(_) => continue,
         };
-        faults.push(Fault::new(format!("outputs[{position}]"), message));
+        faults.push(Fault::new(format!("{key}[{position}]"), message));
     }
-    let (words, env) = (words.clone(), spec.env.clone());
-    job.command = Some(Arc::new(Command { words, env, inputs: Vec::new(), outputs }));
+    entries
+}
+
+fn check_directory(spec: &JobSpec, faults: &mut Vec<Fault>) {
+    let Some(directory) = &spec.directory else { return };
+    if !names::is_absolute(directory) || directory.contains('\0') {
+        faults.push(Fault::new("directory", "this is a full path on the node"));
+    }
+    let outputs = spec.outputs.as_deref().unwrap_or_default();
+    for (key, entries) in
+        [("inputs", &*spec.inputs), ("outputs", outputs), ("checkpoint", &spec.checkpoint)]
+    {
+        if !entries.is_empty() {
+            let message =
+                format!("with `directory`, files stay where they are, so leave `{key}` out");
+            faults.push(Fault::new(key, message));
+        }
+    }
+}
+
+fn is_value(spec: &JobSpec, name: &str) -> bool {
+    name == "task" || spec.params.contains_key(name) || spec.sweep.contains_key(name)
+}
+
+fn is_template(spec: &JobSpec, text: &str) -> bool {
+    let mut names = text.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.any(|name| is_value(spec, name))
 }
 
 /// In `${seed}`, kernq would fill in `{seed}` and leave `$3` to the shell. Whether the value or a
 /// variable of the script is meant, only the author knows.
 fn check_dollars(spec: &JobSpec, words: &[String], faults: &mut Vec<Fault>) {
-    let is_value = |name: &&str| {
-        *name == "task" || spec.params.contains_key(*name) || spec.sweep.contains_key(*name)
-    };
     let words = words.iter().enumerate().map(|(at, word)| (format!("command[{at}]"), word));
     let env = spec.env.iter().map(|(name, text)| (format!("env.{name}"), text));
     let found = words.chain(env).filter_map(|(path, text)| {
         let mut names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        let name = names.find(is_value)?;
+        let name = names.find(|name| is_value(spec, name))?;
         let message = format!(
             "`${{{name}}}` would become a `$` and then the value of `{name}`; write `{{{name}}}` \
              for the value, or `${{{{{name}}}}}` for a shell variable of that name"
@@ -73,7 +110,10 @@ fn check_kind(spec: &JobSpec, faults: &mut Vec<Fault>) {
     let of_commands = [
         ("env", !spec.env.is_empty()),
         ("inputs", !spec.inputs.is_empty()),
-        ("outputs", !spec.outputs.is_empty()),
+        ("outputs", spec.outputs.as_ref().is_some_and(|it| !it.is_empty())),
+        ("checkpoint", !spec.checkpoint.is_empty()),
+        ("grace", spec.grace.is_some()),
+        ("directory", spec.directory.is_some()),
     ];
     let (foreign, rule) = match spec.command {
         Some(_) => (&of_kernels[..], "does not go with `command`"),
@@ -86,39 +126,5 @@ fn check_kind(spec: &JobSpec, faults: &mut Vec<Fault>) {
         faults.push(Fault::new("", "the job needs `[opencl]`, `[cuda]` or a `command`"));
     } else if spec.command.is_none() && spec.steps.is_empty() {
         faults.push(Fault::new("", "the job needs `[[steps]]`"));
-    }
-}
-
-/// As [`super::arrays::references`].
-pub(super) fn references(spec: &JobSpec) -> impl Iterator<Item = (String, &str, bool)> {
-    let inputs = spec.inputs.iter().enumerate();
-    inputs.map(|(position, glob)| (format!("inputs[{position}]"), glob.as_str(), true))
-}
-
-pub(super) fn load(spec: &JobSpec, files: &mut dyn Files, job: &mut Job, faults: &mut Vec<Fault>) {
-    let Some(command) = job.command.as_mut().map(Arc::make_mut) else { return };
-    let mut taken = BTreeMap::new();
-    for (key, glob, _) in references(spec) {
-        let placed = names::expand(glob, files).and_then(|found| {
-            found.into_iter().try_for_each(|name| {
-                if let Some(path) = place(&name, &mut taken)? {
-                    command.inputs.push(CommandInput { path, blob: files.blob(&name)? });
-                }
-                Ok(())
-            })
-        });
-        faults.extend(placed.err().map(|message| Fault::new(key, message)));
-    }
-}
-
-/// Where a file goes in the task's folder, unless it is there already.
-fn place(name: &str, taken: &mut BTreeMap<String, String>) -> Result<Option<String>, String> {
-    let path = names::confined(if names::is_absolute(name) { names::base(name) } else { name });
-    match taken.insert(path.clone(), name.into()) {
-        Some(other) if names::clean(&other) == names::clean(name) => Ok(None),
-        Some(other) => Err(format!("`{other}` and `{name}` would both be `{path}` in the folder")),
-        None if path.is_empty() => Err(format!("`{name}` is not the name of a file")),
-        None if taken.len() > MAX_INPUTS => Err(format!("a job is limited to {MAX_INPUTS} inputs")),
-        None => Ok(Some(path)),
     }
 }

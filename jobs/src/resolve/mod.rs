@@ -7,6 +7,7 @@ mod arrays;
 mod axes;
 mod buffers;
 mod command;
+mod inputs;
 mod macros;
 mod names;
 mod options;
@@ -114,7 +115,7 @@ pub fn resolve_accepted(
     let mut job = submission.outline();
     program::load(submission, files, &mut job, &mut faults);
     arrays::load(spec, files, &mut job, &mut faults);
-    command::load(spec, files, &mut job, &mut faults);
+    inputs::load(spec, files, &mut job, &mut faults);
     if faults.is_empty() {
         for (axis, value) in &submission.pins {
             faults.extend(overrides::pin(&mut job, axis, value).err());
@@ -170,7 +171,9 @@ impl Submission {
     pub fn file_names(&self, files: &mut impl Files) -> Result<Vec<String>, Vec<Fault>> {
         let (spec, mut faults) = (&self.spec, Vec::new());
         let mut wanted = BTreeSet::new();
-        for (path, pattern, is_glob) in arrays::references(spec).chain(command::references(spec)) {
+        let inputs = inputs::references(spec, &self.outline(), &mut faults);
+        let inputs = inputs.iter().map(|input| (input.key.clone(), &*input.pattern, true));
+        for (path, pattern, is_glob) in arrays::references(spec).chain(inputs) {
             let uploaded =
                 || names::is_glob(pattern) && names::matches_any(pattern, spec.blobs.keys());
             if spec.blobs.contains_key(pattern) || (is_glob && uploaded()) {

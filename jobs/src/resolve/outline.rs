@@ -7,7 +7,9 @@ use crate::expr::Value;
 use crate::expr::placement::{Predicate, Score};
 use crate::fault::Fault;
 use crate::job::{Axis, Job, VERSION};
-use crate::limits::{MAX_MEASURED_RUNS, MAX_NAME_BYTES, MAX_NAMES, MAX_RETRIES, MAX_VALUE_BYTES};
+use crate::limits::{
+    MAX_GRACE, MAX_MEASURED_RUNS, MAX_NAME_BYTES, MAX_NAMES, MAX_RETRIES, MAX_VALUE_BYTES,
+};
 use crate::plan::constant;
 use crate::spec::{AxisSpec, Formula, JobSpec, Range};
 use crate::task::JobId;
@@ -74,9 +76,12 @@ fn past_a_limit(spec: &JobSpec) -> Option<Fault> {
         ("buffers", spec.buffers.len()),
         ("after", spec.after.len()),
         ("env", spec.env.len()),
-        ("outputs", spec.outputs.len()),
+        ("outputs", spec.outputs.as_ref().map_or(0, |outputs| outputs.len())),
+        ("checkpoint", spec.checkpoint.len()),
     ];
-    let patterns = arrays::references(spec).chain(command::references(spec));
+    let inputs =
+        spec.inputs.iter().enumerate().map(|(at, it)| (format!("inputs[{at}]"), &**it, true));
+    let patterns = arrays::references(spec).chain(inputs);
     if let Some((path, ..)) =
         patterns.filter(|(_, it, many)| *many && names::is_glob(it)).nth(MAX_NAMES)
     {
@@ -113,6 +118,11 @@ fn check_settings(spec: &JobSpec, faults: &mut Vec<Fault>) {
     }
     let instant = spec.timeout.is_some_and(|period| period.0.is_zero());
     refuse(instant, "timeout", format_args!("no task can run in no time"));
+    refuse(
+        spec.grace.is_some_and(|it| it.0 > MAX_GRACE),
+        "grace",
+        format_args!("the limit is 10 minutes"),
+    );
     refuse(spec.retries > MAX_RETRIES, "retries", format_args!("the limit is {MAX_RETRIES}"));
     let stray = spec.min_targets.is_some() && spec.each.is_none();
     refuse(stray, "min_targets", format_args!("`min_targets` goes only with `each`"));

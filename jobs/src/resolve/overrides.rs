@@ -6,7 +6,7 @@ use crate::expr::Value;
 use crate::fault::Fault;
 use crate::job::{Axis, Contents, Job};
 use crate::limits::MAX_NAME_BYTES;
-use crate::spec::{AxisSpec, JobSpec, OneOrMany};
+use crate::spec::{AxisSpec, JobSpec, OneOrMany, Period};
 
 /// The lists hold `NAME=VALUE` as it was typed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub struct Overrides {
     pub queue: Option<String>,
     pub priority: Option<i32>,
     pub require: Option<String>,
+    pub timeout: Option<String>,
     /// The name of the job's file, which gives the job's default name and stands in build logs.
     pub file: Option<String>,
 }
@@ -32,6 +33,7 @@ impl Overrides {
             ("queue", self.queue.clone()),
             ("priority", self.priority.map(|priority| priority.to_string())),
             ("require", self.require.clone()),
+            ("timeout", self.timeout.clone()),
             ("file", self.file.clone()),
         ];
         lists.chain(singles.into_iter().filter_map(|(key, value)| Some((key, value?)))).collect()
@@ -49,6 +51,7 @@ impl Overrides {
                 "from" => overrides.from.push(value.into()),
                 "queue" => overrides.queue = Some(value.into()),
                 "require" => overrides.require = Some(value.into()),
+                "timeout" => overrides.timeout = Some(value.into()),
                 "file" => overrides.file = Some(value.into()),
                 "priority" => {
                     let fault = || Fault::new("--priority", format!("`{value}` is not an integer"));
@@ -78,6 +81,11 @@ impl Overrides {
                 Ok(_) => spec.require = Some(text.clone()),
                 Err(message) => faults.push(Fault::new("--require", message)),
             }
+        }
+        match self.timeout.as_deref().map(|text| Period::try_from(Value::from(text))) {
+            Some(Ok(period)) => spec.timeout = Some(period),
+            Some(Err(message)) => faults.push(Fault::new("--timeout", message)),
+            None => {}
         }
         let mut pins = Vec::new();
         for (flag, pairs) in

@@ -90,8 +90,14 @@ pub struct JobSpec {
     pub env: BTreeMap<String, String>,
     /// Files or globs to put in the folder of `command`.
     pub inputs: OneOrMany<String>,
-    /// Files or globs to keep from the folder of `command`.
-    pub outputs: OneOrMany<String>,
+    /// Files or globs to keep from the folder of `command`. The default is the files that it makes.
+    pub outputs: Option<OneOrMany<String>>,
+    /// Files or globs that are put in the folder of a task's next attempt.
+    pub checkpoint: OneOrMany<String>,
+    /// The time from SIGTERM to SIGKILL when `command` is stopped. The default is 30 s.
+    pub grace: Option<Period>,
+    /// A folder on the node in which `command` starts, under its submitter's account.
+    pub directory: Option<String>,
 }
 
 impl JobSpec {

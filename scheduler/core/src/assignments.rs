@@ -88,9 +88,19 @@ impl Core {
         let cache = &mut self.devices.nodes[node].cache;
         profile.inputs.iter().map(|input| input.id).chain([build]).for_each(|item| cache.add(item));
 
-        let (charged, recalled) = (0.0, false);
-        let mut assignment =
-            Assignment { part, account, kind, backend, tasks, estimate, setup, charged, recalled };
+        let (charged, recalled, stopping) = (0.0, false, false);
+        let mut assignment = Assignment {
+            part,
+            account,
+            kind,
+            backend,
+            tasks,
+            estimate,
+            setup,
+            charged,
+            recalled,
+            stopping,
+        };
         self.fair_share.advance(account, assignment.recharge());
         self.fair_share.add_assignment(account, device);
         let now = self.now();

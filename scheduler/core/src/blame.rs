@@ -28,7 +28,8 @@ impl Blame {
             lines.any(|line| words.iter().any(|word| line.contains(word)))
         };
         // A shell ends with 126 or 127 if it can't run a program, and with 137 if that is killed.
-        let has_status = |status| message.ends_with(&format!("exit status: {status}"));
+        let has_status =
+            |status| format!("{message};").contains(&format!("exit status: {status};"));
         match kind {
             Memory => Self::Node("too little memory"),
             Exit if ends_saying(NO_MEMORY) => Self::Node("too little memory"),

@@ -59,6 +59,8 @@ pub(super) struct Assignment {
     pub(super) charged: f64,
     /// A `Recall` awaits its answer.
     pub(super) recalled: bool,
+    /// A `Preempt` does.
+    pub(super) stopping: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

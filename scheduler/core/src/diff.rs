@@ -37,9 +37,11 @@ impl PastJob {
     fn timeout(&self, policy: &Policy, then: &Policy) -> Result<Duration, String> {
         let traits = &self.profile.traits;
         // A timeout that is the old queue's default was most likely not the user's own.
-        let default = then.admit(&traits.queue, &traits.user, None).ok();
+        let default = then.admit(&traits.queue, &traits.user, None, self.profile.is_command()).ok();
         let asked = Some(traits.timeout).filter(|&timeout| Some(timeout) != default);
-        policy.admit(&traits.queue, &traits.user, asked).map_err(|fault| fault.message)
+        policy
+            .admit(&traits.queue, &traits.user, asked, self.profile.is_command())
+            .map_err(|fault| fault.message)
     }
 }
 

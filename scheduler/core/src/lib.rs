@@ -43,6 +43,7 @@ mod jobs;
 mod losses;
 mod pending;
 mod placement;
+mod preemption;
 mod profile;
 mod progress;
 mod recall;

@@ -54,6 +54,8 @@ pub(super) struct Needs {
     pub(super) fp16: bool,
     pub(super) images: bool,
     pub(super) nvcc: bool,
+    /// It starts in a `directory`.
+    pub(super) own_account: bool,
     /// The least version of an agent that runs it in full, and the feature that calls for that.
     pub(super) version: u32,
     pub(super) feature: String,
@@ -73,6 +75,10 @@ pub(super) struct SharedInput {
 impl Profile {
     pub fn new(job: &Job, user: &str, admin: bool) -> Result<Self, Vec<Fault>> {
         Self::planned(job, &Plan::new(job)?, user, admin)
+    }
+
+    pub(super) fn is_command(&self) -> bool {
+        self.needs.backends == [Backend::Command]
     }
 
     /// For a caller that has the job's plan already.
@@ -97,6 +103,7 @@ impl Profile {
                 fp16: needs.fp16,
                 images: needs.images,
                 nvcc: needs.nvcc,
+                own_account: job.command.as_ref().is_some_and(|it| it.directory.is_some()),
                 version: feature.version,
                 feature: feature.name.to_owned(),
                 admin,

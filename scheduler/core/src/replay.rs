@@ -243,6 +243,7 @@ pub(super) fn success(index: u32, takes: Duration) -> Record {
         outputs: Vec::new(),
         error: None,
         log: String::new(),
+        extra: None,
     }
 }
 

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use kernq_jobs::link::{self, Results, Return};
-use kernq_jobs::task::TaskSet;
+use kernq_jobs::task::{JobId, TaskIndex, TaskSet, TaskState};
 
 use super::device::Assignment;
 use super::verdict::Memory;
@@ -20,6 +20,7 @@ impl Core {
     /// The records that count are given the number of their attempts in all.
     pub fn on_results(&mut self, node: &str, results: &mut Results, now: Now) -> Counted {
         self.clock = now;
+        self.take_back_stopped(node, results, now);
         let Some(job) = self.current(results.job) else { return Counted::default() };
         let (id, reported) = (results.job.id, results.batch.tasks());
         let mut tasks = &reported & &job.unfinished;
@@ -46,6 +47,20 @@ impl Core {
         Counted { tasks, last }
     }
 
+    pub fn is_unfinished(&self, job: JobId, task: TaskIndex) -> bool {
+        self.jobs.get(&job).is_some_and(|job| job.unfinished.contains(task))
+    }
+
+    /// The record of a command that was stopped is no result, so it leaves the batch.
+    fn take_back_stopped(&mut self, node: &str, results: &mut Results, now: Now) {
+        let stopped = results.batch.records.extract_if(.., |it| it.state == TaskState::Pending);
+        let tasks = TaskSet::from_iter(stopped.map(|record| record.index));
+        if !tasks.is_empty() {
+            let work = link::Assignment { job: results.job, lane: results.lane.clone(), tasks };
+            self.on_returned(node, work, Return::Stopped, now);
+        }
+    }
+
     pub fn on_returned(&mut self, node: &str, work: link::Assignment, why: Return, now: Now) {
         self.clock = now;
         if self.current(work.job).is_none() {
@@ -58,7 +73,7 @@ impl Core {
             match why {
                 Return::Recalled => self.note_answer(device, on_lane, &work.tasks),
                 Return::DeviceLost | Return::Declined => self.rest(device),
-                Return::TooBig { .. } => {}
+                Return::TooBig { .. } | Return::Stopped => {}
             }
             for (part, tasks) in self.unassign(device, on_lane, Some(&work.tasks)) {
                 let part = match why {

@@ -203,6 +203,7 @@ impl Judge {
             ("fp16", needs.fp16, device.fp16),
             ("images", needs.images && backend == Backend::Opencl, device.images),
             ("nvcc", needs.nvcc && backend == Backend::Cuda, node.nvcc),
+            ("--as-submitter, which `directory` takes", needs.own_account, node.as_submitter),
         ];
         if let Some((feature, ..)) = features.into_iter().find(|&(_, needed, has)| needed && !has) {
             return Err(Refusal::Lacks(feature));

@@ -71,9 +71,20 @@ pub fn results(node: &str, results: &mut Results) -> anyhow::Result<()> {
             record.error = Some(TaskError::new(ErrorKind::Crash, message));
             record.state = TaskState::Failed;
             record.outputs.clear();
+            record.extra = None;
         }
     }
     Ok(())
+}
+
+pub fn progress(node: &str, results: &Results) -> anyhow::Result<()> {
+    ensure_own(node, &results.lane.device)?;
+    let flaw = results.batch.records.iter().find_map(checkpoint_flaw);
+    flaw.map_or(Ok(()), |flaw| bail!(flaw))
+}
+
+fn checkpoint_flaw(record: &Record) -> Option<&'static str> {
+    record.checkpoint().iter().find_map(|file| output_flaw(file, 0))
 }
 
 fn flaw(record: &Record, payload_bytes: u64) -> Option<&'static str> {
@@ -81,9 +92,15 @@ fn flaw(record: &Record, payload_bytes: u64) -> Option<&'static str> {
         (TaskState::Succeeded | TaskState::Cancelled, None)
         | (TaskState::Failed, Some(_))
         | (TaskState::Skipped, _) => {}
+        (TaskState::Pending, None)
+            if record.extra.as_ref().is_some_and(|it| it.stopped.is_some()) => {}
         _ => return Some("its state is not one in which a task ends"),
     }
-    record.outputs.iter().find_map(|output| output_flaw(output, payload_bytes))
+    record
+        .outputs
+        .iter()
+        .find_map(|output| output_flaw(output, payload_bytes))
+        .or_else(|| checkpoint_flaw(record))
 }
 
 fn output_flaw(output: &Output, payload_bytes: u64) -> Option<&'static str> {
@@ -147,6 +164,7 @@ mod tests {
             outputs: vec![Output { name: "y".into(), layout, bytes: 8, place: Place::Packed(0) }],
             error: None,
             log: String::new(),
+            extra: None,
         };
         change(&mut record);
         Results {

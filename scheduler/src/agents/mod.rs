@@ -146,6 +146,10 @@ fn dispatch(report: Report, session: &Session) -> anyhow::Result<Option<link::Re
             checks::results(session.node(), &mut results)?;
             return Ok(Some(results));
         }
+        Report::Progress(results) => {
+            checks::progress(session.node(), &results)?;
+            session.on_progress(results);
+        }
         Report::Returned { work, why } => session.on_returned(work, why),
         Report::Log { job, task, text } => session.on_log(job, task, &text),
         Report::Leaving => session.on_leaving(),

@@ -14,6 +14,7 @@ use kernq_store::{
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use super::attempts::Histories;
 use super::events::Event;
 use super::{Accepted, Cluster, Stage, State, StoredJob, detach};
 use crate::limits;
@@ -32,6 +33,7 @@ pub(super) struct LiveJob {
     pub arrival: Arrival,
     /// The tokens of the agents that it has been assigned to.
     pub agent_tokens: BTreeSet<u64>,
+    pub histories: Histories,
     queue: String,
     arrived_at: Instant,
     announced_at: Instant,
@@ -121,10 +123,11 @@ impl Cluster {
         let cluster = self.clone();
         detach(async move {
             let awaits = unmet(&cluster.store, &*cluster.record(id).await?).await?;
+            let histories = Histories::load(&cluster.store, id).await?;
             let unfinished = cluster.store.retry(id).await?;
             let record = unfinished.job.clone();
             tokio::task::spawn_blocking(move || {
-                cluster.reopen(unfinished, awaits, Arrival::Submitted)
+                cluster.reopen(unfinished, awaits, histories, Arrival::Submitted)
             })
             .await?;
             Ok(record)
@@ -147,6 +150,7 @@ impl Cluster {
         self: &Arc<Self>,
         unfinished: Unfinished,
         awaits: Vec<JobId>,
+        histories: Histories,
         arrival: Arrival,
     ) {
         let Unfinished { job: record, body, remaining } = unfinished;
@@ -154,7 +158,7 @@ impl Cluster {
         let stage = body.decode::<StoredJob>().map_err(|error| error.to_string());
         let stage = stage.and_then(|stored| stored.into_stage(&record.about.user));
         let mut live = LiveJob::new(key, &record.about, arrival);
-        live.awaits = awaits;
+        (live.awaits, live.histories) = (awaits, histories);
         let is_current = self.change(|state, now| {
             // A cancel may have overtaken a retry.
             let is_current = self.store.active(key.id).is_some_and(|active| active.key() == key);
@@ -323,6 +327,7 @@ impl LiveJob {
             awaits: Vec::new(),
             arrival,
             agent_tokens: BTreeSet::new(),
+            histories: Histories::default(),
             queue: about.queue.clone(),
             arrived_at: now,
             announced_at: now,

@@ -44,6 +44,14 @@ impl LiveLogs {
         }
     }
 
+    pub fn text(&self, job: JobId, task: TaskIndex) -> &str {
+        self.find(job, task).map_or("", |log| &log.text)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (JobId, TaskIndex, &str)> {
+        self.0.iter().map(|log| (log.job, log.task, &*log.text))
+    }
+
     pub fn forget(&mut self, is_over: impl Fn(JobId, TaskIndex) -> bool) {
         self.0.retain(|log| !is_over(log.job, log.task));
     }

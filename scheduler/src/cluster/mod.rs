@@ -5,6 +5,7 @@
 //! commit. What follows a commit runs in a task of its own, which no client can cut short by
 //! hanging up.
 
+mod attempts;
 mod cancel;
 pub mod counters;
 mod dependencies;
@@ -44,6 +45,9 @@ use self::nodes::KnownNode;
 pub use self::nodes::Session;
 pub use self::stored::{Accepted, Refusal, Resolver, Stage, StoredJob};
 use self::timeline::Timeline;
+
+/// An agent of an earlier version can't read [`Order::Resume`].
+const RESUME_SINCE_VERSION: u32 = 2;
 
 const SAVE_LEARNED_EVERY: Duration = Duration::from_secs(10);
 
@@ -189,7 +193,10 @@ impl Cluster {
                     let commit = self.store.fail(job, Some(tasks), error);
                     drop(self.follow_results(vec![(job, commit)]));
                 }
-                Effect::Record { node, results, tasks } => {
+                Effect::Record { node, mut results, tasks } => {
+                    if let Some(live) = state.live(results.job) {
+                        live.histories.conclude(&self.store, &mut results, &tasks);
+                    }
                     reports::measure(&self.metrics, &results, &tasks, Timestamp::now());
                     let (job, commit) = (results.job, self.store.record(*results, tasks, node));
                     drop(self.follow_results(vec![(job, commit)]));
@@ -233,6 +240,13 @@ impl State {
             Order::Drop { job } => link.logs.forget(|id, _| id == job.id),
             Order::Stop { job, tasks, .. } => {
                 link.logs.forget(|id, task| id == job.id && tasks.contains(task));
+            }
+            Order::Run(work) => {
+                let live =
+                    self.jobs.get(&work.job.id).filter(|_| link.version >= RESUME_SINCE_VERSION);
+                let resumptions =
+                    live.into_iter().flat_map(|it| it.histories.orders(work.job.id, &work.tasks));
+                resumptions.for_each(|order| link.send(order));
             }
             _ => {}
         }

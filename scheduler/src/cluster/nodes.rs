@@ -24,6 +24,7 @@ pub(super) struct KnownNode {
 pub(super) struct Link {
     /// The id of the token that opened it.
     pub token: u64,
+    pub version: u32,
     pub logs: LiveLogs,
     /// Unbounded, but the core hands out only so much ahead, and a stalled link is closed.
     orders: mpsc::UnboundedSender<Order>,
@@ -72,7 +73,11 @@ impl Drop for Session {
             }
             state.core.on_disconnected(&self.node, self.silence, now);
             if let Some(node) = state.nodes.get_mut(&self.node) {
-                node.link = None;
+                for (job, task, log) in node.link.take().iter().flat_map(|link| link.logs.all()) {
+                    if let Some(live) = state.jobs.get(&job) {
+                        live.histories.save_log(&self.cluster.store, job, task, log);
+                    }
+                }
                 node.record.online = false;
                 node.record.since = now.wall;
                 drop(self.cluster.save_node(&node.record));
@@ -91,7 +96,7 @@ impl Cluster {
         let name: Arc<str> = hello.node.name.as_str().into();
         let (orders, receiver) = mpsc::unbounded_channel();
         let weak = orders.downgrade();
-        let link = Link { token, logs: LiveLogs::default(), orders };
+        let link = Link { token, version: hello.version, logs: LiveLogs::default(), orders };
         link.send(Order::Welcome {
             version: hello.version.min(link::VERSION),
             store: self.store.id().into(),
@@ -182,6 +187,10 @@ impl Cluster {
             }
             Some(self.save_node(record))
         })
+    }
+
+    pub fn empty_drained(&self, name: &str) {
+        self.change(|state, _| state.core.empty_drained(name));
     }
 
     /// Forgets a node. `None` unless it is known and offline.

@@ -44,11 +44,18 @@ impl Session {
         };
         let mut count = |results: &mut Results| {
             let id = results.job.id;
-            let live = jobs.get(&id).filter(|live| live.agent_tokens.contains(&link.token))?;
-            let counted = core.on_results(&self.node, results, now).tasks;
+            let live = jobs.get_mut(&id).filter(|live| live.agent_tokens.contains(&link.token))?;
             let records = &results.batch.records;
             link.logs.forget(|job, task| job == id && records.iter().any(|it| it.index == task));
-
+            let store = &self.cluster.store;
+            if live.key == results.job && live.job.as_ref().is_some_and(|job| job.command.is_some())
+            {
+                let unfinished = records.iter().filter(|it| core.is_unfinished(id, it.index));
+                unfinished
+                    .for_each(|record| live.histories.note(store, &self.node, results, record));
+            }
+            let counted = core.on_results(&self.node, results, now).tasks;
+            live.histories.conclude(store, results, &counted);
             let span = measure(&self.cluster.metrics, results, &counted, now.wall);
             // Else an agent could make up devices without end.
             let devices = &record.inventory.devices;
@@ -58,6 +65,22 @@ impl Session {
             Some(counted)
         };
         batches.iter_mut().map(|results| count(results).unwrap_or_default()).collect()
+    }
+
+    pub fn on_progress(&self, mut results: Results) {
+        self.change(|state, _| {
+            let State { core, jobs, nodes, .. } = state;
+            let (id, link) = (results.job.id, nodes.get(&self.node)?.link.as_ref()?);
+            let live = jobs
+                .get_mut(&id)
+                .filter(|it| it.key == results.job && it.agent_tokens.contains(&link.token))?;
+            let mut record =
+                results.batch.records.pop().filter(|it| core.is_unfinished(id, it.index))?;
+            (record.state, record.log) =
+                (TaskState::Running, link.logs.text(id, record.index).into());
+            live.histories.note(&self.cluster.store, &self.node, &results, &record);
+            Some(())
+        });
     }
 
     pub fn on_inventory(&self, inventory: Inventory) {

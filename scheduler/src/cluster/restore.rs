@@ -15,6 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::attempts::Histories;
 use super::counters::Metrics;
 use super::events::Events;
 use super::jobs::{Arrival, unmet};
@@ -36,7 +37,11 @@ impl Cluster {
         };
         let mut jobs = Vec::new();
         for unfinished in store.unfinished().await? {
-            jobs.push((unmet(&store, &unfinished.job).await?, unfinished));
+            let histories = match unfinished.job.has_ever_started() {
+                true => Histories::load(&store, unfinished.job.id).await?,
+                false => Histories::default(),
+            };
+            jobs.push((unmet(&store, &unfinished.job).await?, histories, unfinished));
         }
         let state = State::restore(settings, &store, Arc::new(policy)).await?;
         let cluster = Arc::new(Self {
@@ -57,8 +62,8 @@ impl Cluster {
         let commit_seconds = cluster.metrics.commit_seconds.clone();
         cluster.store.on_commit(move |took| commit_seconds.observe(took.as_secs_f64()));
 
-        for (awaits, unfinished) in jobs {
-            cluster.reopen(unfinished, awaits, Arrival::Restored);
+        for (awaits, histories, unfinished) in jobs {
+            cluster.reopen(unfinished, awaits, histories, Arrival::Restored);
         }
         cluster.spawn(cluster.clone().keep_placing());
         cluster.spawn(cluster.clone().keep_learned());

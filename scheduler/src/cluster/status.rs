@@ -4,6 +4,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kernq_core::Core;
 use kernq_jobs::api::{
     DeviceState, DeviceStatus, Explanation, JobState, JobStatus, NodeState, NodeStatus,
     RunningTask, Span,
@@ -76,7 +77,8 @@ impl Cluster {
     }
 
     pub fn node(&self, name: &str) -> Option<NodeStatus> {
-        self.state.lock().nodes.get(name).map(KnownNode::status)
+        let state = self.state.lock();
+        state.nodes.get(name).map(|node| node.status(&state.core))
     }
 
     /// The nodes whose names follow `after`.
@@ -84,7 +86,7 @@ impl Cluster {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let state = self.state.lock();
         let nodes = state.nodes.range::<str, _>((from, Bound::Unbounded));
-        nodes.take(limit).map(|(_, node)| node.status()).collect()
+        nodes.take(limit).map(|(_, node)| node.status(&state.core)).collect()
     }
 
     /// Each key and value that a known node has, online or not, or that a pool's nodes will have.
@@ -146,8 +148,9 @@ impl State {
 }
 
 impl KnownNode {
-    fn status(&self) -> NodeStatus {
+    fn status(&self, core: &Core) -> NodeStatus {
         let record = &self.record;
+        let devices = record.inventory.devices.iter().map(|device| device.id.clone());
         NodeStatus {
             node: record.node.clone(),
             state: match self.link {
@@ -155,7 +158,8 @@ impl KnownNode {
                 Some(_) if record.drained => NodeState::Drained,
                 Some(_) => NodeState::Online,
             },
-            devices: record.inventory.devices.iter().map(|device| device.id.clone()).collect(),
+            busy_devices: devices.clone().filter(|id| core.holds_work(id)).collect(),
+            devices: devices.collect(),
             problems: record.inventory.problems.clone(),
             since: Some(record.since),
         }

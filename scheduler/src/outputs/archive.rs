@@ -5,7 +5,9 @@ use std::io;
 use bytes::Bytes;
 use kernq_jobs::array::npy_header;
 use kernq_jobs::dtype::Layout;
-use kernq_store::{JobRecord, Store, TaskFilter};
+use kernq_jobs::results::Output;
+use kernq_jobs::task::TaskIndex;
+use kernq_store::{Content, JobRecord, Run, Store, TaskFilter, TaskReader};
 
 use super::{Error, Folders, Result, Sink, Stack};
 
@@ -16,28 +18,44 @@ static ZEROS: [u8; 2 * BLOCK_BYTES as usize] = [0; _];
 /// The stacked archive's file of task numbers, less its ending.
 const NUMBERS: &str = "tasks";
 
-/// Every output of every task, also of those that failed with a mismatch.
+/// Every output of every task, also of those that failed, and the checkpoints of those that have not
+/// succeeded. With an `attempt`, the outputs of the attempts of that number.
 pub async fn archive(
     store: &Store,
     job: &JobRecord,
     folders: &Folders,
+    attempt: Option<u32>,
     sink: &mut impl Sink,
 ) -> Result<()> {
-    let mut tar = Tar::new(job, sink);
+    let (mut tar, all) = (Tar::new(job, sink), 0..=TaskIndex::MAX);
     let mut tasks = store.tasks(job.id, TaskFilter::default()).await?;
+    let (mut checkpoints, mut earlier) = match attempt {
+        None => (store.checkpoints(job.id, all).await?, Vec::new()),
+        Some(_) => (Default::default(), store.attempts(job.id, all).await?),
+    };
     // The rest never ran, and may be a billion.
     let mut left = tasks.results();
     while left > 0
         && let Some(task) = tasks.next().await?
     {
         left -= u64::from(tasks.has_result(&task));
-        let Some(run) = &task.run else { continue };
-        let folder = folders.of(task.index);
-        for output in &run.outputs {
-            let ending = if output.layout.is_some() { ".npy" } else { "" };
-            let path = format!("{folder}{}{ending}", output.name);
-            tar.begin(&path, super::file_header(output), output.bytes).await?;
-            super::pour(store, tasks.output(run, output).await?, tar.sink).await?;
+        let Some(run) = task.run.filter(|run| attempt.is_none_or(|it| it == run.attempts)) else {
+            continue;
+        };
+        tar.add_run(store, &mut tasks, &folders.of(task.index), &run).await?;
+        earlier.retain(|it| it.record.index != task.index);
+        if let Some(files) = checkpoints.get_mut(&task.index) {
+            files.retain(|file| run.outputs.iter().all(|output| output.name != file.name));
+        }
+    }
+    for task in earlier.iter().filter(|it| Some(it.number) == attempt).map(|it| it.record.index) {
+        if let Some(run) = store.attempt(job.id, task, attempt).await? {
+            tar.add_run(store, &mut tasks, &folders.of(task), &run).await?;
+        }
+    }
+    for (task, files) in checkpoints {
+        for file in &files {
+            tar.add(store, &folders.of(task), file, tasks.blob(file).await?).await?;
         }
     }
     tar.finish().await
@@ -85,6 +103,32 @@ impl<'a, S: Sink> Tar<'a, S> {
     fn new(job: &JobRecord, sink: &'a mut S) -> Self {
         let mtime = job.finished_at.unwrap_or(job.submitted_at).as_second().unsigned_abs();
         Self { sink, headers: tar::Builder::new(Vec::new()), mtime, padding: 0 }
+    }
+
+    async fn add_run(
+        &mut self,
+        store: &Store,
+        tasks: &mut TaskReader,
+        folder: &str,
+        run: &Run,
+    ) -> Result<()> {
+        for output in &run.outputs {
+            self.add(store, folder, output, tasks.output(run, output).await?).await?;
+        }
+        Ok(())
+    }
+
+    async fn add(
+        &mut self,
+        store: &Store,
+        folder: &str,
+        output: &Output,
+        content: Content,
+    ) -> Result<()> {
+        let ending = if output.layout.is_some() { ".npy" } else { "" };
+        let path = format!("{folder}{}{ending}", output.name);
+        self.begin(&path, super::file_header(output), output.bytes).await?;
+        super::pour(store, content, self.sink).await
     }
 
     async fn begin_array(&mut self, name: &str, layout: &Layout) -> Result<()> {

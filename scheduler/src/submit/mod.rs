@@ -126,7 +126,12 @@ impl Reader {
         let awaits = self.dependencies(&submission, &mut faults)?;
         // Resolving would only say the same again, less clearly.
         let can_resolve = faults.is_empty();
-        let admitted = self.cluster.policy().admit(spec.queue(), &self.user, spec.timeout());
+        let admitted = self.cluster.policy().admit(
+            spec.queue(),
+            &self.user,
+            spec.timeout(),
+            spec.command.is_some(),
+        );
         let timeout = admitted.map_err(|fault| faults.push(fault)).unwrap_or_default();
 
         let mut job = None;
@@ -220,7 +225,7 @@ impl Reader {
     fn about(&self, job: &Job, submission: &Submission, warnings: Vec<Fault>) -> About {
         let arrays = job.buffers.iter().filter(|it| it.output).map(|it| format!("{}.npy", it.name));
         About {
-            outputs: arrays.chain(job.command.iter().flat_map(|it| it.outputs.clone())).collect(),
+            outputs: arrays.chain(job.command.iter().flat_map(|it| it.output_patterns())).collect(),
             name: job.name.clone(),
             user: self.user.clone(),
             queue: job.queue.clone(),

@@ -93,6 +93,7 @@ impl Agent {
             outputs: vec![Output { name: name.into(), layout, bytes: 2, place: Place::Packed(0) }],
             error: None,
             log: String::new(),
+            extra: None,
         };
         self.send(Report::Results(Results {
             sequence: value.into(),

@@ -44,10 +44,13 @@ fn read_all(nvml: &Nvml, count: u32, driver: &Driver) -> Report {
         }
     }
     let (version, of) = (nvml.sys_driver_version().unwrap_or_default(), report.views.len());
+    let counts_as_cuda =
+        report.problems.is_empty() && report.views.iter().all(|it| it.mig.is_none());
     for (index, view) in report.views.iter_mut().enumerate() {
         view.driver = driver.clone();
         view.driver_version.clone_from(&version);
         view.position = Position { platform: 0, index, of };
+        view.ordinal = counts_as_cuda.then_some(index);
     }
     report
 }

@@ -17,6 +17,8 @@ pub struct View {
     pub files: Vec<PathBuf>,
     pub platform: String,
     pub position: Position,
+    /// CUDA's number for it in the order of the bus, where NVML can vouch for that.
+    pub ordinal: Option<usize>,
     pub name: String,
     /// AMD's code for the chip, such as `gfx1030`.
     pub architecture: String,

@@ -2,16 +2,26 @@
 //!
 //! A kernel on the host CPU is native code, and any compiler reads what `#include` names. So a
 //! confined process reaches only the system's programs and drivers and what it is granted, has
-//! no network, and can't signal, trace or read a process outside.
+//! no network, and can't signal, trace or read a process outside. A command is also **isolated**
+//! where the node allows it: it gets namespaces of its own, in which ordinary programs work.
 
+mod grants;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "absent.rs")]
 mod system;
 
-use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::Path;
+use std::process::{Command, ExitCode};
 use std::{fmt, io};
+
+use crate::folders::Scratch;
+use crate::process;
+
+pub use self::grants::{Grants, ISOLATED_SCRATCH, Role};
+pub use self::system::{Isolation, gpu_files};
+
+/// The hidden subcommand that makes the binary try to isolate itself.
+pub const TRIAL_SUBCOMMAND: &str = "__isolate";
 
 /// What this machine can enforce. Its `Display` says so in words.
 #[derive(Clone, Debug)]
@@ -21,25 +31,6 @@ pub struct Sandbox(State);
 enum State {
     Enforced(system::Support),
     Unconfined(String),
-}
-
-/// What one process may reach, beyond the system's programs, libraries and GPUs.
-#[derive(Clone, Debug)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-pub struct Grants {
-    pub role: Role,
-    /// Files and folders to read and run.
-    pub read: Vec<PathBuf>,
-    /// Files and folders to change as well.
-    pub write: Vec<PathBuf>,
-    pub network: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Executor,
-    /// Anybody's program, which needs more of an ordinary system than a driver does.
-    Command,
 }
 
 impl Sandbox {
@@ -57,6 +48,15 @@ impl Sandbox {
 
     pub fn is_enforced(&self) -> bool {
         !matches!(self.0, State::Unconfined(_))
+    }
+
+    /// Moves this process, which must have one thread, into new namespaces. It goes on as their first
+    /// process, with `scratch` at [`ISOLATED_SCRATCH`].
+    pub fn isolate(&self, grants: &Grants, scratch: &Path) -> io::Result<Isolation> {
+        match &self.0 {
+            State::Enforced(support) => support.isolate(grants, scratch),
+            State::Unconfined(why) => Err(io::Error::other(why.clone())),
+        }
     }
 
     /// Prepares `command` for one spawn, which fails if any part of the confinement does.
@@ -78,10 +78,20 @@ impl fmt::Display for Sandbox {
     }
 }
 
-/// What a command may reach beyond the system.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Access {
-    pub read: Vec<PathBuf>,
-    pub write: Vec<PathBuf>,
-    pub network: bool,
+/// Whether commands can be isolated here. The error says what is missing, and how to get it.
+pub fn try_isolation(work: &Path) -> Result<(), String> {
+    let scratch = Scratch::inside(work).map_err(|error| error.to_string())?;
+    let mut trial = process::child(TRIAL_SUBCOMMAND, scratch.path());
+    let output = trial.current_dir(scratch.path()).output().map_err(|error| error.to_string())?;
+    let failure = || String::from_utf8_lossy(&output.stderr).trim().to_owned();
+    output.status.success().then_some(()).ok_or_else(failure)
+}
+
+pub fn trial_main() -> ExitCode {
+    let grants = Grants { role: Role::Command, gpus: Some(Vec::new()), ..Grants::default() };
+    let isolated =
+        std::env::current_dir().and_then(|here| Sandbox::detect().isolate(&grants, &here));
+    isolated
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
 }

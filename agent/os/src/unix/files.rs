@@ -18,7 +18,13 @@ pub fn open_plain_file(path: &Path) -> io::Result<File> {
 }
 
 pub fn make_executable(file: &Path) -> io::Result<()> {
-    fs::set_permissions(file, Permissions::from_mode(0o700))
+    fs::set_permissions(file, Permissions::from_mode(0o755))
+}
+
+/// With these, opening a pipe that stands in a file's place doesn't wait.
+pub fn options_for_reading() -> cap_std::fs::OpenOptions {
+    use cap_std::fs::OpenOptionsExt;
+    cap_std::fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).clone()
 }
 
 /// Whether this system would take one part of a path for something else than a file's name.

@@ -1,6 +1,8 @@
 //! On Linux the kernel ends orphans, or hands them to the process that asks for them.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
 
@@ -66,4 +68,23 @@ pub fn resident_bytes(pid: Pid) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
     let kibibytes = status.split_once("VmRSS:")?.1.split_whitespace().next()?;
     Some(kibibytes.parse::<u64>().ok()? << 10)
+}
+
+pub fn program(pid: Pid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{}/exe", pid.as_raw_nonzero())).ok()
+}
+
+/// Whether some process has the file open for writing. Only a file that none has can be leased.
+pub fn is_being_written(file: &fs::File) -> bool {
+    const F_SETSIG: i32 = 10;
+    let file = file.as_raw_fd();
+    // SAFETY: the calls take an open descriptor, and no memory.
+    unsafe {
+        // A writer that comes during the lease raises this signal, which does nothing.
+        libc::fcntl(file, F_SETSIG, libc::SIGURG);
+        let is_refused = libc::fcntl(file, libc::F_SETLEASE, libc::F_RDLCK) < 0
+            && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
+        libc::fcntl(file, libc::F_SETLEASE, libc::F_UNLCK);
+        is_refused
+    }
 }

@@ -74,3 +74,17 @@ pub fn resident_bytes(pid: Pid) -> Option<u64> {
 pub fn processes() -> Vec<(u32, u32)> {
     Vec::new()
 }
+
+pub fn program(pid: Pid) -> Option<std::path::PathBuf> {
+    let mut path = [0_u8; libc::PROC_PIDPATHINFO_MAXSIZE as usize];
+    // SAFETY: the buffer has the size that is given.
+    let length = unsafe {
+        libc::proc_pidpath(pid.as_raw_nonzero().get(), path.as_mut_ptr().cast(), path.len() as u32)
+    };
+    Some(str::from_utf8(path.get(..usize::try_from(length).ok()?)?).ok()?.into())
+}
+
+/// This system can't tell.
+pub fn is_being_written(_: &std::fs::File) -> bool {
+    false
+}

@@ -20,7 +20,9 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions
 
 pub use self::files::*;
 pub use self::streams::{Channel, Output, hang_up};
-pub use self::system::{die_with_this_thread, end_when_orphaned, processes, set_stack_size};
+pub use self::system::{
+    die_with_this_thread, end_when_orphaned, is_being_written, processes, set_stack_size,
+};
 pub use self::tree::Tree;
 use super::Death;
 
@@ -135,4 +137,15 @@ pub fn exit_now(code: i32) -> ! {
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn is_root() -> bool {
+    process::geteuid().is_root()
+}
+
+/// The program finds `name` as its first word, as it would if a shell had started it.
+pub fn command_named(program: &std::path::Path, name: &str) -> Command {
+    let mut command = Command::new(program);
+    command.arg0(name);
+    command
 }

@@ -77,3 +77,12 @@ pub fn free_bytes(folder: &Path) -> io::Result<u64> {
     check(unsafe { GetDiskFreeSpaceExW(folder.as_ptr(), &mut free, null_mut(), null_mut()) })?;
     Ok(free)
 }
+
+pub fn options_for_reading() -> cap_std::fs::OpenOptions {
+    cap_std::fs::OpenOptions::new().read(true).clone()
+}
+
+/// This system can't tell without locking the writer out.
+pub fn is_being_written(_: &File) -> bool {
+    false
+}

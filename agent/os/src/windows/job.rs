@@ -109,6 +109,11 @@ impl Tree {
         Ok(ExitStatus::from_raw(code))
     }
 
+    /// A program with no console can't be asked to end.
+    pub fn terminate(&self) {
+        self.kill();
+    }
+
     /// Makes `wait` return.
     pub fn kill(&self) {
         // SAFETY: the handle is open.

@@ -176,3 +176,12 @@ pub fn processes() -> Vec<(u32, u32)> {
     };
     iter::from_fn(next).collect()
 }
+
+/// Windows has no such account.
+pub fn is_root() -> bool {
+    false
+}
+
+pub fn command_named(program: &std::path::Path, _name: &str) -> Command {
+    Command::new(program)
+}

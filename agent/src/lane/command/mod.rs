@@ -1,37 +1,43 @@
 //! Runs the tasks of command jobs, each in a fresh folder and under a supervisor.
 
+mod diagnosis;
 mod live;
 mod outputs;
+mod progress;
+mod setup;
 pub mod supervisor;
+mod watch;
 
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
 
-use kernq_jobs::job::Command;
 use kernq_jobs::plan::Invocation;
-use kernq_jobs::results::{BATCH_RECORDS, Batch, Record};
+use kernq_jobs::results::{BATCH_RECORDS, Batch, Extra};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet, TaskState};
-use kernq_os::folders::{Misnamed, create_inside};
-use kernq_os::frames::{receive, send};
-use kernq_os::{Process, process};
+use kernq_os::folders::{JobFolder, Misnamed, Scratch};
+use tokio_util::task::AbortOnDropHandle;
 
-use self::live::LiveLog;
-use self::supervisor::{Ending, Instructions};
-use super::clock::{StartTime, timed_out};
+use self::outputs::{Gathered, Stamp};
+use self::progress::{Checkpoint, Reporter};
+use self::setup::Unplaced;
+use self::watch::{End, Outcome};
+use super::clock::StartTime;
 use super::context::RunContext;
 use super::disk_shortage::DiskShortage;
 use crate::cache::disk;
+use crate::state::Stop;
 
-/// How long a supervisor has to end its tree before it is killed itself.
-const CLEARING_TIME: Duration = Duration::from_secs(10);
-
-const COPY_BYTES: u64 = 4 << 20;
+/// One attempt of a task.
+struct Attempt<'a> {
+    context: &'a RunContext<'a>,
+    task: TaskIndex,
+    invocation: Invocation,
+    began: StartTime,
+}
 
 /// Runs the first of `tasks` that `where` admits. An error is the node's, not the task's.
-pub fn run(context: &RunContext, command: &Command, tasks: &TaskSet) -> io::Result<()> {
+pub fn run(context: &RunContext, tasks: &TaskSet) -> io::Result<()> {
     let began = StartTime::now();
     let mut filtered = TaskSet::new();
     let next = tasks.iter().take(BATCH_RECORDS).find_map(|task| {
@@ -45,147 +51,96 @@ pub fn run(context: &RunContext, command: &Command, tasks: &TaskSet) -> io::Resu
     context.deliver(Batch { filtered, ..Batch::default() }, Vec::new());
     match next {
         Some((task, _)) if context.take(&TaskSet::from([task]), None).is_empty() => {}
-        Some((task, Ok(invocation))) => return run_task(context, command, task, invocation),
+        Some((task, Ok(invocation))) => return Attempt { context, task, invocation, began }.run(),
         Some((task, Err(error))) => context.fail(began.record(task, Some(error), String::new())),
         None => {}
     }
     Ok(())
 }
 
-fn run_task(
-    context: &RunContext,
-    command: &Command,
-    task: TaskIndex,
-    invocation: Invocation,
-) -> io::Result<()> {
-    let began = StartTime::now();
-    let scratch = context.services.cache.folders.scratch()?;
-    let instructions = instructions(context, task, invocation, scratch.path())?;
-    for input in &command.inputs {
-        let cached = File::open(
-            context.services.cache.inputs.folder(&context.job.owner).join(input.blob.hex()),
+impl Attempt<'_> {
+    fn run(&self) -> io::Result<()> {
+        let Self { context, task, ref invocation, began } = *self;
+        let (scratch, from) =
+            (context.services.cache.folders.scratch()?, context.job.resumption(task));
+        let instructions = setup::instructions(
+            context,
+            task,
+            from.earlier_attempts + 1,
+            invocation,
+            scratch.path(),
         )?;
-        let bytes = cached.metadata()?.len();
-        match copy_input(context, cached, &instructions.folder, &input.path) {
-            Ok(()) => continue,
-            Err(error) if disk::is_lack_of_room(&error) => {
-                drop(fs::remove_file(instructions.folder.join(&input.path)));
-                let shortage = DiskShortage::new(context, error, bytes);
-                drop(scratch);
-                shortage.wait_or_fail(context, &TaskSet::from([task]), &context.job.job.blobs());
-            }
-            Err(error) => {
-                let misnamed = error.downcast::<Misnamed>()?;
-                let error = TaskError::new(ErrorKind::Limit, format!("the input {misnamed}"));
-                context.fail(began.record(task, Some(error), String::new()));
+        let folder = JobFolder::open(&scratch.path().join("task"), &instructions.folder)?;
+        let inputs = match setup::fill_folder(context, folder.path(), invocation, &from) {
+            Ok(inputs) => inputs,
+            Err(unplaced) => return self.give_up(unplaced, scratch),
+        };
+        let checkpoint = Arc::new(Checkpoint { folder, entries: invocation.checkpoint.clone() });
+        let (services, results) = (context.services.clone(), context.results(Batch::default()));
+        let reporter = Reporter { services, checkpoint: checkpoint.clone(), results, task, began };
+        let reporting =
+            AbortOnDropHandle::new(context.services.runtime.spawn(reporter.run(from.checkpoint)));
+        let outcome = watch::run(context, task, &instructions, &checkpoint)?;
+        drop(reporting);
+        if !context.is_aborted() {
+            self.deliver(outcome, &checkpoint.folder, &inputs);
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, Unplaced { error, bytes }: Unplaced, scratch: Scratch) -> io::Result<()> {
+        if disk::is_lack_of_room(&error) {
+            let shortage = DiskShortage::new(self.context, error, bytes);
+            drop(scratch);
+            shortage.wait_or_fail(
+                self.context,
+                &TaskSet::from([self.task]),
+                &self.context.job.blobs_of(self.task),
+            );
+        } else {
+            let error = TaskError::new(
+                ErrorKind::Limit,
+                format!("the input {}", error.downcast::<Misnamed>()?),
+            );
+            self.context.fail(self.began.record(self.task, Some(error), String::new()));
+        }
+        Ok(())
+    }
+
+    fn deliver(
+        &self,
+        Outcome { end, log, is_torn }: Outcome,
+        folder: &JobFolder,
+        inputs: &HashMap<String, Stamp>,
+    ) {
+        let mut record = self.began.record(self.task, None, log);
+        let (mut names, missing) = outputs::named(folder, &self.invocation.outputs);
+        let has_succeeded = matches!(end, End::Own(None)) && missing.is_none();
+        let (saved, _) =
+            outputs::named(folder, if has_succeeded { &[] } else { &self.invocation.checkpoint });
+        if self.context.job.job.command.as_ref().is_some_and(|command| command.keeps_new_files) {
+            let is_new =
+                |name: &str, stamp| inputs.get(name) != Some(&stamp) && !saved.contains(name);
+            let (new, note) = outputs::unnamed(folder, is_new);
+            names = new;
+            record.log.extend(note);
+        }
+        let mut kept = Gathered::new(self.task, folder, &self.context.services.cache.folders.work);
+        record.outputs = kept.keep(names, false);
+        let mut extra = Extra {
+            checkpoint: if is_torn { Vec::new() } else { kept.keep(saved, true) },
+            ..Extra::default()
+        };
+        match end {
+            End::Own(error) => record.error = error.or(missing).or(kept.error),
+            End::Stopped(Stop::Cancel) => record.state = TaskState::Cancelled,
+            End::Stopped(Stop::GiveWay(why)) => {
+                (record.state, extra.stopped) = (TaskState::Pending, Some(why))
             }
         }
-        return Ok(());
-    }
-    let (end, log) = supervise(context, task, &instructions)?;
-    if !context.is_aborted() {
-        let kept = outputs::gather(
-            task,
-            &instructions.folder,
-            &command.outputs,
-            &context.services.cache.folders.work,
-        );
-        let mut record = match end {
-            End::Own(error) => began.record(task, error.or(kept.error), log),
-            End::Halted => Record { state: TaskState::Cancelled, ..began.record(task, None, log) },
-        };
-        record.outputs = kept.outputs;
+        record.extra = (extra != Extra::default()).then(|| extra.into());
         let batch =
             Batch { records: vec![record], payload: kept.payload.into(), ..Batch::default() };
-        context.deliver(batch, kept.files);
+        self.context.deliver(batch, kept.files);
     }
-    Ok(())
-}
-
-fn instructions(
-    context: &RunContext,
-    task: TaskIndex,
-    invocation: Invocation,
-    scratch: &Path,
-) -> io::Result<Instructions> {
-    let (folder, home) = (scratch.join("task"), scratch.join("home"));
-    fs::create_dir(&folder)?;
-    fs::create_dir(&home)?;
-    let defaults = [
-        ("KERNQ_JOB", context.job.id.to_string()),
-        ("KERNQ_TASK", task.to_string()),
-        ("KERNQ_DEVICE", context.lane.device.clone()),
-        (kernq_os::UTF8_VARIABLE.0, kernq_os::UTF8_VARIABLE.1.into()),
-        // Python holds back what it prints to a pipe, and the log is meant to be live.
-        ("PYTHONUNBUFFERED", "1".into()),
-    ];
-    let mut environment = Vec::<(OsString, OsString)>::new();
-    environment.extend(defaults.map(|(name, value)| (name.into(), value.into())));
-    environment.extend(invocation.env.into_iter().map(|(name, value)| (name.into(), value.into())));
-    // A job may bring libraries of its own, but not choose another device.
-    for (name, value) in context.locator.environment(scratch)? {
-        if name != "LD_LIBRARY_PATH" || environment.iter().all(|(given, _)| *given != name) {
-            environment.push((name, value));
-        }
-    }
-    let access = context.services.command_access.clone().map(|mut access| {
-        access.read.extend(context.locator.libraries().into_iter().chain([scratch.into()]));
-        access.read.extend(context.services.toolkit.folders());
-        access.write.extend([folder.clone(), home.clone()]);
-        access
-    });
-    Ok(Instructions { words: invocation.words, environment, folder, home, access })
-}
-
-/// A copy, since the command may change it. It may be a script to run.
-fn copy_input(context: &RunContext, cached: File, folder: &Path, name: &str) -> io::Result<()> {
-    let mut copy = create_inside(folder, name)?;
-    let mut left = cached.metadata()?.len();
-    // Piece by piece, since a disk that can share the pieces needs no room for them.
-    while let bytes @ 1.. = left.min(COPY_BYTES) {
-        context.services.cache.make_room(bytes)?;
-        io::copy(&mut (&cached).take(bytes), &mut copy)?;
-        left -= bytes;
-    }
-    kernq_os::make_executable(&folder.join(name))
-}
-
-enum End {
-    /// With what went wrong, a timeout included.
-    Own(Option<TaskError>),
-    Halted,
-}
-
-/// Gives how the command ended, and its log.
-fn supervise(
-    context: &RunContext,
-    task: TaskIndex,
-    instructions: &Instructions,
-) -> io::Result<(End, String)> {
-    let (output, printing) = io::pipe()?;
-    let mut output = kernq_os::Output::new(output)?;
-    let mut supervisor = process::child(supervisor::SUBCOMMAND, &instructions.home);
-    // Windows looks for `./program` in the folder of the process that starts it.
-    supervisor.current_dir(&instructions.folder).stdout(printing.try_clone()?).stderr(printing);
-    let (mut supervisor, mut channel) = Process::spawn(supervisor, CLEARING_TIME)?;
-    send(&mut channel, instructions)?;
-
-    let mut log = LiveLog::new(context, task);
-    let (began, timeout) = (Instant::now(), context.job.job.timeout());
-    let must_stop = || began.elapsed() > timeout || context.is_aborted() || context.is_halted();
-    if !log.follow(&mut output, &mut supervisor, must_stop) {
-        let end =
-            if context.is_halted() { End::Halted } else { End::Own(Some(timed_out(timeout))) };
-        kernq_os::hang_up(&mut channel);
-        let asked = Instant::now();
-        log.follow(&mut output, &mut supervisor, || asked.elapsed() > CLEARING_TIME);
-        return Ok((end, log.finish()));
-    }
-    let error = match receive::<Ending>(&mut channel) {
-        Ok(ending) => ending.err().map(|message| TaskError::new(ErrorKind::Exit, message)),
-        Err(_) => {
-            Some(TaskError::new(ErrorKind::Crash, "the command's supervisor process was killed"))
-        }
-    };
-    Ok((End::Own(error), log.finish()))
 }

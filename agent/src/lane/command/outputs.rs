@@ -1,22 +1,36 @@
 //! Gathers the files that a command left. Its processes have all ended by now.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
-use walkdir::WalkDir;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::SystemTime;
 
+use bytesize::ByteSize;
 use kernq_jobs::outputs::OutputPattern;
 use kernq_jobs::results::{Output, Place, is_packed};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex};
+use kernq_os::folders::JobFolder;
 
 use crate::cache::inputs::digest_of;
-use crate::lane::upload::Spooled;
+use crate::cache::journal::Spooled;
 
 const MAX_FILES: usize = 10_000;
 
-#[derive(Default)]
-pub struct Gathered {
-    pub outputs: Vec<Output>,
+/// The most that a task keeps without naming it.
+const MAX_UNNAMED: ByteSize = ByteSize::gib(10);
+
+/// Changes whenever a file does.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    pub bytes: u64,
+    modified: SystemTime,
+}
+
+pub struct Gathered<'a> {
+    task: TaskIndex,
+    folder: &'a JobFolder,
+    spool: &'a Path,
     pub payload: Vec<u8>,
     pub files: Vec<Spooled>,
     /// The first thing that was wrong. What could be kept is kept all the same.
@@ -27,67 +41,104 @@ pub struct Gathered {
 struct Selection {
     pattern: OutputPattern,
     /// The first [`MAX_FILES`] by name.
-    files: BTreeMap<String, PathBuf>,
+    files: BTreeSet<String>,
     count: usize,
 }
 
-pub fn gather(task: TaskIndex, folder: &Path, patterns: &[String], spool: &Path) -> Gathered {
-    let mut gathered = Gathered::default();
-    let mut selections: Vec<_> = patterns.iter().map(|pattern| Selection::new(pattern)).collect();
+impl Stamp {
+    pub fn of(file: &File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Ok(Self { bytes: metadata.len(), modified: metadata.modified()? })
+    }
+}
+
+/// The files that these entries select, and the first thing that is amiss.
+pub fn named(folder: &JobFolder, entries: &[String]) -> (BTreeSet<String>, Option<TaskError>) {
+    let mut selections: Vec<_> = entries.iter().map(|entry| Selection::new(entry)).collect();
     if !selections.is_empty() {
-        walk(folder, |name, path| selections.iter_mut().for_each(|it| it.offer(name, path)));
+        folder.names().for_each(|name| selections.iter_mut().for_each(|it| it.offer(&name)));
     }
     // The narrowest go first, so that a flood of files under one entry costs the others nothing.
     selections.sort_by_key(|selection| selection.count);
-    let mut chosen = BTreeMap::new();
-    for selection in selections {
-        if let Some(error) = selection.add_to(&mut chosen) {
-            gathered.note(error);
-        }
-    }
-    for (name, path) in chosen {
-        if let Err(error) = gathered.add(task, &name, &path, spool) {
-            gathered.note(TaskError::new(ErrorKind::Exit, format!("can't keep `{name}`: {error}")));
-        }
-    }
-    gathered
+    let mut chosen = BTreeSet::new();
+    let errors = Vec::from_iter(selections.into_iter().filter_map(|it| it.add_to(&mut chosen)));
+    (chosen, errors.into_iter().next())
 }
 
-impl Gathered {
-    fn note(&mut self, error: TaskError) {
-        self.error.get_or_insert(error);
+/// The files that are `new`, the least deep first, and a note for the log if some are past the limit.
+pub fn unnamed(
+    folder: &JobFolder,
+    is_new: impl Fn(&str, Stamp) -> bool,
+) -> (BTreeSet<String>, Option<String>) {
+    let names = folder.names().filter(|name| name.split('/').all(|part| part != "__pycache__"));
+    let stamped = names.filter_map(|name| Some((Stamp::of(&folder.read(&name).ok()?).ok()?, name)));
+    let mut new = Vec::from_iter(stamped.filter(|(stamp, name)| is_new(name, *stamp)));
+    new.sort_by_key(|(stamp, name)| (name.matches('/').count(), stamp.bytes));
+    let (count, mut room) = (new.len(), MAX_UNNAMED.as_u64());
+    let fitting = new
+        .into_iter()
+        .filter(|(stamp, _)| room.checked_sub(stamp.bytes).map(|left| room = left).is_some());
+    let chosen = BTreeSet::from_iter(fitting.map(|(_, name)| name).take(MAX_FILES));
+    let note = format!(
+        "[kernq kept {} of the {count} files that the command made: without `outputs`, a task keeps {MAX_FILES} files and {MAX_UNNAMED}]\n",
+        chosen.len()
+    );
+    let note = (chosen.len() < count).then_some(note);
+    (chosen, note)
+}
+
+/// The scheduler would refuse all of a task's files for one that fails this.
+pub fn check_name(name: &str) -> io::Result<()> {
+    match name.split(['/', '\\']).any(|part| matches!(part, "" | "." | "..")) {
+        true => Err(io::Error::other("on Windows, its name would lead out of its folder")),
+        false => Ok(()),
+    }
+}
+
+impl<'a> Gathered<'a> {
+    pub fn new(task: TaskIndex, folder: &'a JobFolder, spool: &'a Path) -> Self {
+        Self { task, folder, spool, payload: Vec::new(), files: Vec::new(), error: None }
     }
 
-    fn add(&mut self, task: TaskIndex, name: &str, path: &Path, spool: &Path) -> io::Result<()> {
-        // The scheduler would refuse all of the task's outputs for this one.
-        if name.split(['/', '\\']).any(|part| matches!(part, "" | "." | "..")) {
-            return Err(io::Error::other("on Windows, its name would lead out of its folder"));
-        }
-        let bytes = fs::metadata(path)?.len();
-        let place = if is_packed(bytes, self.payload.len()) {
-            let offset = self.payload.len() as u64;
-            self.payload.extend(fs::read(path)?);
-            Place::Packed(offset)
-        } else {
-            let link = tempfile::Builder::new().make_in(spool, |to| fs::hard_link(path, to))?;
-            let digest = digest_of(path)?;
-            self.files.push(Spooled { task, digest, bytes, file: link.into_temp_path() });
-            Place::Blob(digest)
+    pub fn keep(&mut self, names: BTreeSet<String>, is_checkpoint: bool) -> Vec<Output> {
+        let keep = |name: String| {
+            let kept = self.keep_one(&name, is_checkpoint).inspect_err(|error| {
+                self.error.get_or_insert(TaskError::new(
+                    ErrorKind::Exit,
+                    format!("can't keep `{name}`: {error}"),
+                ));
+            });
+            kept.ok().map(|(bytes, place)| Output { name, layout: None, bytes, place })
         };
-        self.outputs.push(Output { name: name.into(), layout: None, bytes, place });
-        Ok(())
+        names.into_iter().filter_map(keep).collect()
+    }
+
+    fn keep_one(&mut self, name: &str, is_checkpoint: bool) -> io::Result<(u64, Place)> {
+        check_name(name)?;
+        let file = self.folder.read(name)?;
+        let (bytes, offset) = (file.metadata()?.len(), self.payload.len());
+        if is_packed(bytes, offset) && !is_checkpoint {
+            let bytes = file.take(bytes).read_to_end(&mut self.payload)?;
+            return Ok((bytes as u64, Place::Packed(offset as u64)));
+        }
+        let file = tempfile::Builder::new()
+            .make_in(self.spool, |to| self.folder.link(name, to))?
+            .into_temp_path();
+        let digest = digest_of(&file)?;
+        self.files.push(Spooled { task: self.task, digest, bytes, is_checkpoint, file });
+        Ok((bytes, Place::Blob(digest)))
     }
 }
 
 impl Selection {
     fn new(entry: &str) -> Self {
-        Self { pattern: OutputPattern::new(entry), files: BTreeMap::new(), count: 0 }
+        Self { pattern: OutputPattern::new(entry), files: BTreeSet::new(), count: 0 }
     }
 
-    fn offer(&mut self, name: &str, path: &Path) {
+    fn offer(&mut self, name: &str) {
         if self.pattern.selects(name) {
             self.count += 1;
-            self.files.insert(name.into(), path.into());
+            self.files.insert(name.into());
             if self.files.len() > MAX_FILES {
                 self.files.pop_last();
             }
@@ -95,13 +146,13 @@ impl Selection {
     }
 
     /// Adds as many of its files as there is room for, and gives what is amiss.
-    fn add_to(self, chosen: &mut BTreeMap<String, PathBuf>) -> Option<TaskError> {
+    fn add_to(self, chosen: &mut BTreeSet<String>) -> Option<TaskError> {
         let Self { pattern, files, count } = self;
         let (is_literal, pattern) = (pattern.is_literal(), pattern.text());
         let mut kept = 0;
-        for (name, path) in files {
-            if chosen.len() < MAX_FILES || chosen.contains_key(&name) {
-                chosen.insert(name, path);
+        for name in files {
+            if chosen.len() < MAX_FILES || chosen.contains(&name) {
+                chosen.insert(name);
                 kept += 1;
             }
         }
@@ -116,39 +167,5 @@ impl Selection {
             let message = format!("the command left no file `{pattern}`, which `outputs` names");
             TaskError::new(ErrorKind::Exit, message)
         })
-    }
-}
-
-/// Visits the plain files in a folder, with their relative names. A link counts if it leads to one
-/// of them.
-fn walk(folder: &Path, mut visit: impl FnMut(&str, &Path)) {
-    let is_folder = folder.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-    let Some(root) = folder.canonicalize().ok().filter(|_| is_folder) else { return };
-    for entry in WalkDir::new(&root).into_iter().flatten() {
-        let parts = entry.path().iter().skip(root.iter().count()).map(|it| it.to_string_lossy());
-        let is_kept = |path: &PathBuf| path.starts_with(&root) && path.is_file();
-        if let Some(path) = entry.path().canonicalize().ok().filter(is_kept) {
-            visit(&parts.collect::<Vec<_>>().join("/"), &path);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn patterns_select_files_and_whole_folders() {
-        let cases = [
-            ("*.txt", "a.txt", true),
-            ("*.txt", "logs/a.txt", false),
-            ("**/*.txt", "logs/old/a.txt", true),
-            ("./logs/", "logs/old/a.txt", true),
-            ("log", "logs/a.txt", false),
-            ("run[1].csv", "run[1].csv", true),
-        ];
-        for (pattern, name, selected) in cases {
-            assert_eq!(OutputPattern::new(pattern).selects(name), selected, "{pattern} on {name}");
-        }
     }
 }

@@ -124,7 +124,7 @@ async fn owner(caller: &Caller, query: &BlobQuery) -> Result<Owner> {
     let forbidden = |detail: String| Err(Refused::new(StatusCode::FORBIDDEN, detail));
     match (caller.token.role, query.job) {
         (Role::Agent, Some(id)) if caller.cluster.is_assigned(id, caller.token.id).await => {
-            Ok(Owner::Job(id))
+            Ok(query.task.map_or(Owner::Job(id), |task| Owner::Checkpoint(id, task)))
         }
         (Role::Agent, Some(id)) => forbidden(format!("job {id} is not assigned to this agent")),
         (Role::Agent, None) => forbidden("an agent names its job, with `?job=`".into()),

@@ -6,7 +6,7 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::http::StatusCode;
 use axum::response::Response;
 use jiff::Timestamp;
-use kernq_jobs::api::{DeviceQuery, DeviceStatus, NodeStatus, Page, PageQuery, Span};
+use kernq_jobs::api::{DeviceQuery, DeviceStatus, DrainQuery, NodeStatus, Page, PageQuery, Span};
 use kernq_jobs::link::MAX_FRAME_BYTES;
 
 use super::access::Caller;
@@ -44,6 +44,17 @@ pub async fn list_nodes(
     Ok(Json(limit.page(nodes, |status| status.node.name.clone())))
 }
 
+/// Get a node
+#[utoipa::path(
+    get, path = "/v1/nodes/{name}", tag = "fleet",
+    security(("token" = ["admin", "user", "viewer"])),
+    params(("name" = String, Path)),
+    responses((status = 200, description = "The node", body = NodeStatus)),
+)]
+pub async fn get_node(caller: Caller, Path(name): Path<String>) -> Result<Json<NodeStatus>> {
+    node(&caller, &name).map(Json)
+}
+
 /// List what ran where in the last hour
 #[utoipa::path(
     get, path = "/v1/timeline", tag = "fleet", security(("token" = ["admin", "user", "viewer"])),
@@ -68,18 +79,22 @@ pub async fn list_spans(
 
 /// Give a node or device no more work
 ///
-/// Running tasks finish. It stays drained across restarts.
+/// Running tasks finish, unless `now` is set. It stays drained across restarts.
 #[utoipa::path(
     post, path = "/v1/nodes/{name}/drain", tag = "fleet", security(("token" = ["admin"])),
-    params(("name" = String, Path), DeviceQuery),
+    params(("name" = String, Path), DrainQuery),
     responses((status = 200, description = "The node", body = NodeStatus)),
 )]
 pub async fn drain_node(
     caller: Caller,
     Path(name): Path<String>,
-    Query(query): Query<DeviceQuery>,
+    Query(query): Query<DrainQuery>,
 ) -> Result<Json<NodeStatus>> {
-    set_drained(&caller, &name, query.device.as_deref(), true).await
+    let node = set_drained(&caller, &name, query.device.as_deref(), true).await?;
+    if query.now {
+        caller.cluster.empty_drained(&name);
+    }
+    Ok(node)
 }
 
 /// Give a drained node or device work again

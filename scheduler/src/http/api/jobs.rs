@@ -89,7 +89,7 @@ pub async fn cancel_job(caller: Caller, Path(id): Path<JobId>) -> Result<Json<Jo
 pub async fn retry_job(caller: Caller, Path(id): Path<JobId>) -> Result<Json<JobStatus>> {
     let job = caller.job(id).await?;
     // Or an old job would be a way into a queue that has since been closed to its user.
-    let admitted = caller.cluster.policy().admit(&job.about.queue, &job.about.user, None);
+    let admitted = caller.cluster.policy().admit(&job.about.queue, &job.about.user, None, false);
     admitted.map_err(|fault| Refused::conflict(fault.message))?;
     let record = caller.cluster.retry(id).await?;
     caller.audit_job("retried", &record);

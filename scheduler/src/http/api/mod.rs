@@ -10,11 +10,13 @@ mod extract;
 mod fleet;
 mod form;
 mod jobs;
+mod logs;
 mod outputs;
 mod policy;
 mod refusal;
 mod service;
 mod submit;
+mod task_view;
 mod tasks;
 mod tokens;
 
@@ -66,7 +68,7 @@ fn declared_routes() -> OpenApiRouter<Leader> {
         .routes(routes!(jobs::explain_job))
         .routes(routes!(tasks::list_tasks))
         .routes(routes!(tasks::get_task))
-        .routes(routes!(tasks::get_log))
+        .routes(routes!(logs::get_log))
         .routes(routes!(tasks::get_best))
         .routes(routes!(outputs::get_output))
         .routes(routes!(outputs::get_stacked_output))
@@ -79,7 +81,7 @@ fn declared_routes() -> OpenApiRouter<Leader> {
         .routes(routes!(fleet::list_spans))
         .routes(routes!(fleet::drain_node))
         .routes(routes!(fleet::resume_node))
-        .routes(routes!(fleet::forget_node))
+        .routes(routes!(fleet::get_node, fleet::forget_node))
         .routes(routes!(fleet::open_link))
         .routes(routes!(policy::get_policy, policy::put_policy))
         .routes(routes!(policy::check_policy))

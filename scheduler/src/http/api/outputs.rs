@@ -4,7 +4,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use kernq_jobs::api::{OutputsQuery, StackQuery};
+use kernq_jobs::api::{AttemptQuery, OutputsQuery, StackQuery};
 use kernq_jobs::array::npy_header;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
@@ -18,25 +18,37 @@ use super::{body, tasks};
 use crate::outputs::{self, Folders, Sink, Stack};
 
 /// Download one output of a task
+///
+/// Until a command has succeeded, the files of its checkpoint are among them.
 #[utoipa::path(
     get, path = "/v1/jobs/{id}/tasks/{n}/outputs/{*name}", tag = "outputs",
     security(("token" = ["admin", "user"])),
-    params(("id" = u64, Path), ("n" = u32, Path), ("name" = String, Path), StartHeaders),
+    params(("id" = u64, Path), ("n" = u32, Path), ("name" = String, Path), AttemptQuery, StartHeaders),
     responses((status = 200, description = "A .npy file, or a command's file", content_type = BYTES)),
 )]
 pub async fn get_output(
     caller: Caller,
     Path((id, n, name)): Path<(JobId, TaskIndex, String)>,
+    Query(AttemptQuery { attempt }): Query<AttemptQuery>,
     start: Start,
 ) -> Result<Response> {
     caller.job(id).await?;
     let (mut reader, task) = tasks::find(&caller.cluster, id, n, TaskSet::new()).await?;
+    let run = tasks::run_of(&caller.cluster, id, &task, attempt).await?;
+    let checkpoints = caller.cluster.store.checkpoints(id, n..=n).await?;
+    let saved = checkpoints.values().flatten().find(|file| file.name == name && attempt.is_none());
     let none = || format!("task {n} of job {id} has no outputs: it is {}", task.state);
-    let run = task.run.as_ref().ok_or_else(|| Refused::not_found(none()))?;
-    let output = outputs::named(id, run, &name)?;
+    let (output, content) = match (saved, &run) {
+        (Some(file), _) => (file, reader.blob(file).await?),
+        (None, Some(run)) => {
+            let output = outputs::named(id, run, &name)?;
+            (output, reader.output(run, output).await?)
+        }
+        (None, None) => return Err(Refused::not_found(none())),
+    };
     let header = outputs::file_header(output);
     let length = output.bytes.saturating_add(header.len() as u64);
-    let content = match reader.output(run, output).await? {
+    let content = match content {
         Content::Packed(packed) => stream::iter([Ok([header, packed].concat().into())]).boxed(),
         Content::Blob(digest) => blob_content(caller, header, digest).await?,
     };
@@ -116,7 +128,9 @@ pub async fn get_outputs(
     } else {
         let folders = folders(&caller, &job, query.name_by).await?;
         body::produced(caller, |mut reply| async move {
-            outputs::archive(&store, &job, &folders, &mut reply).await.map(|()| reply)
+            outputs::archive(&store, &job, &folders, query.attempt, &mut reply)
+                .await
+                .map(|()| reply)
         })
     };
     download::respond(start, "application/x-tar", None, content).await
@@ -129,6 +143,6 @@ async fn folders(caller: &Caller, record: &JobRecord, axis: Option<String>) -> R
     let Some(job) = caller.cluster.definition(record.id).await? else {
         return Ok(Folders::ByNumber);
     };
-    let name = move || Ok(Folders::by_axis(&job, tasks::plan_of(&job)?, &axis)?);
+    let name = move || Ok(Folders::by_axis(&job, super::task_view::plan_of(&job)?, &axis)?);
     caller.submissions.limiter.run(&caller.token.user, name).await?
 }

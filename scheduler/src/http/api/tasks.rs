@@ -1,32 +1,21 @@
-//! The routes that read a job's tasks and their logs.
+//! The routes that read a job's tasks.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
-use jiff::{SignedDuration, Timestamp};
-use kernq_core::Running;
-use kernq_jobs::Plan;
-use kernq_jobs::api::{Best, LogQuery, Page, Params, Task, TasksQuery};
-use kernq_jobs::job::Job;
-use kernq_jobs::task::{JobId, TaskIndex, TaskSet, TaskState};
-use kernq_store::{StoredTask, TaskFilter, TaskReader};
+use kernq_jobs::api::{Best, Page, Task, TasksQuery};
+use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
+use kernq_store::{Run, StoredTask, TaskFilter, TaskReader};
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::time::sleep;
 
 use super::access::Caller;
-use super::body::{self, Reply};
 use super::extract::{Limit, Path, Query, numeric_cursor};
-use super::refusal::{Refused, Result};
-use crate::cluster::{Cluster, LogCursor};
+use super::refusal::Result;
+use super::task_view::View;
+use crate::cluster::Cluster;
 use crate::limits;
-use crate::outputs::{self, Sink};
-
-const FOLLOW_EVERY: Duration = Duration::from_millis(100);
+use crate::outputs::{self};
 
 /// List a job's tasks, by number
 #[utoipa::path(
@@ -43,7 +32,7 @@ pub async fn list_tasks(
     let limit = Limit::new(query.limit)?;
     let after = numeric_cursor(query.cursor.as_deref())?;
     let from = after.map_or(0, |after| after.saturating_add(1).try_into().unwrap_or(u32::MAX));
-    let view = View::of(&caller, id).await?;
+    let mut view = View::of(&caller, id).await?;
     let filter = TaskFilter { from, state: query.state, running: view.running_tasks() };
     let mut reader = caller.cluster.store.tasks(id, filter).await?;
     let (mut items, mut bytes, mut last) = (Vec::new(), 0, 0);
@@ -53,7 +42,7 @@ pub async fn list_tasks(
         }
         last = task.index;
         // Each task repeats the job's params and perhaps its error, which can be long.
-        let item = to_raw_value(&view.show(task)).expect("a task is plain data");
+        let item = to_raw_value(&view.show(task).await?).expect("a task is plain data");
         bytes += item.get().len();
         items.push(item);
     }
@@ -71,9 +60,9 @@ pub async fn get_task(
     caller: Caller,
     Path((id, n)): Path<(JobId, TaskIndex)>,
 ) -> Result<Json<Task>> {
-    let view = View::of(&caller, id).await?;
+    let mut view = View::of(&caller, id).await?;
     let (_, task) = find(&caller.cluster, id, n, view.running_tasks()).await?;
-    Ok(Json(view.show(task)))
+    view.show(task).await.map(Json)
 }
 
 /// Get the fastest task on each device model and backend
@@ -100,62 +89,7 @@ pub async fn get_best(caller: Caller, Path(id): Path<JobId>) -> Result<Json<Best
     }
     let mut best: Vec<_> = best.into_values().collect();
     best.sort_by_key(|(time, _)| *time);
-    Ok(Json(Best { items: best.into_iter().map(|(_, task)| view.show(task)).collect() }))
-}
-
-/// Get a task's log
-///
-/// It holds the build log and what the kernel or command printed.
-#[utoipa::path(
-    get, path = "/v1/jobs/{id}/tasks/{n}/log", tag = "tasks", security(("token" = ["admin", "user"])),
-    params(("id" = u64, Path), ("n" = u32, Path), LogQuery),
-    responses((status = 200, description = "The log", body = String, content_type = "text/plain")),
-)]
-pub async fn get_log(
-    caller: Caller,
-    Path((id, n)): Path<(JobId, TaskIndex)>,
-    Query(query): Query<LogQuery>,
-) -> Result<Response> {
-    caller.job(id).await?;
-    let cluster = caller.cluster.clone();
-    let text = [(header::CONTENT_TYPE, "text/plain; charset=utf-8")];
-    let mut cursor = LogCursor::after(query.after, &query.last);
-    Ok(match stored_log(&cluster, id, n).await? {
-        Some(log) => (text, cursor.rest(&log).to_owned()).into_response(),
-        None if query.follow => {
-            (text, body::streamed(caller, move |reply| follow(cluster, id, n, cursor, reply)))
-                .into_response()
-        }
-        None => (text, cluster.live_log(id, n, &mut cursor).unwrap_or_default()).into_response(),
-    })
-}
-
-async fn follow(
-    cluster: Arc<Cluster>,
-    id: JobId,
-    n: TaskIndex,
-    mut cursor: LogCursor,
-    mut reply: Reply,
-) -> outputs::Result<Reply> {
-    loop {
-        if let Some(news) = cluster.live_log(id, n, &mut cursor) {
-            reply.put(news.into()).await?;
-            reply.flush().await?;
-        } else if let Some(log) = stored_log(&cluster, id, n).await? {
-            reply.put(cursor.rest(&log).to_owned().into()).await?;
-            return Ok(reply);
-        }
-        sleep(FOLLOW_EVERY).await;
-    }
-}
-
-/// `None` until the task has ended.
-async fn stored_log(cluster: &Cluster, id: JobId, n: TaskIndex) -> outputs::Result<Option<String>> {
-    let (mut reader, task) = find(cluster, id, n, TaskSet::new()).await?;
-    Ok(match &task.run {
-        Some(run) => Some(reader.log(run).await?),
-        None => (task.state != TaskState::Pending).then(String::new),
-    })
+    Ok(Json(Best { items: best.into_iter().map(|(_, task)| view.without_history(task)).collect() }))
 }
 
 pub async fn find(
@@ -174,71 +108,21 @@ pub async fn find(
     }
 }
 
-/// What it takes to show the tasks of one job to one caller.
-struct View<'a> {
-    caller: &'a Caller,
-    plan: Option<Plan>,
-    running: BTreeMap<TaskIndex, Running>,
-}
-
-impl<'a> View<'a> {
-    async fn of(caller: &'a Caller, id: JobId) -> Result<Self> {
-        caller.job(id).await?;
-        let plan = caller.cluster.definition(id).await?.map(|job| plan_of(&job)).transpose()?;
-        let progress = caller.cluster.ask(|core, now| core.progress(id, now)).unwrap_or_default();
-        let running = progress.running.into_iter().map(|running| (running.task, running)).collect();
-        Ok(Self { caller, plan, running })
+/// A task's attempt of this number, or else its result, or else its latest attempt.
+pub async fn run_of(
+    cluster: &Cluster,
+    id: JobId,
+    task: &StoredTask,
+    attempt: Option<u32>,
+) -> outputs::Result<Option<Run>> {
+    match task.run.as_ref().filter(|run| attempt.is_none_or(|number| number == run.attempts)) {
+        Some(run) => Ok(Some(run.clone())),
+        None => match (cluster.store.attempt(id, task.index, attempt).await?, attempt) {
+            (None, Some(number)) => Err(outputs::Error::Missing(format!(
+                "task {} of job {id} has no attempt {number} on record",
+                task.index
+            ))),
+            (run, _) => Ok(run),
+        },
     }
-
-    fn running_tasks(&self) -> TaskSet {
-        self.running.keys().collect()
-    }
-
-    fn params(&self, index: TaskIndex) -> Params {
-        let params = self.plan.iter().flat_map(|plan| plan.params(index));
-        params.map(|(name, value)| (name.into(), serde_json::json!(value))).collect()
-    }
-
-    fn show(&self, stored: StoredTask) -> Task {
-        let mut task = Task {
-            index: stored.index,
-            state: stored.state,
-            params: self.params(stored.index),
-            attempts: 0,
-            node: None,
-            device: None,
-            model: None,
-            backend: None,
-            started_at: None,
-            finished_at: None,
-            timing: None,
-            outputs: BTreeMap::new(),
-            error: self.caller.readable(stored.error),
-        };
-        if let Some(run) = stored.run {
-            let took = SignedDuration::from_nanos(run.timing.total_ns.try_into().unwrap_or(0));
-            task.attempts = run.attempts;
-            task.node = Some(run.origin.node.clone());
-            task.device = Some(run.origin.lane.device.clone());
-            task.model = Some(run.origin.model.clone());
-            task.backend = Some(run.origin.lane.backend);
-            task.started_at = Timestamp::from_microsecond(run.started_us).ok();
-            task.finished_at = task.started_at.and_then(|start| start.checked_add(took).ok());
-            task.timing = Some(run.timing.into());
-            task.outputs = run.outputs.iter().map(|it| (it.name.clone(), it.into())).collect();
-        } else if let (TaskState::Running, Some(on)) = (task.state, self.running.get(&task.index)) {
-            task.attempts = 1;
-            task.node = Some(on.node.to_string());
-            task.device = Some(on.device.clone());
-            task.backend = Some(on.backend);
-        }
-        task
-    }
-}
-
-pub fn plan_of(job: &Job) -> Result<Plan> {
-    Plan::new(job).map_err(|faults| {
-        let why = crate::cluster::Refusal::Faults(faults);
-        Refused::from(kernq_store::Error::Corrupt(format!("the stored job is unusable: {why}")))
-    })
 }

@@ -17,13 +17,14 @@ use futures_util::{Stream, StreamExt as _};
 use jiff::Timestamp;
 use kernq_jobs::api::Blob;
 use kernq_jobs::digest::Digest;
-use kernq_jobs::task::JobId;
+use kernq_jobs::task::{JobId, TaskIndex};
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio::task::spawn_blocking;
 
 pub use self::batch::Batch;
 use crate::database::commit::{Commit, WhenFull};
+use crate::database::sql::Value;
 use crate::database::sql::{Sql, sql};
 use crate::database::{Database, ago};
 use crate::folder::Folder;
@@ -42,7 +43,12 @@ const RENEWAL: Duration = Duration::from_secs(300);
 pub enum Owner {
     User(String),
     Job(JobId),
+    /// As the job, but only until the task has a newer checkpoint.
+    Checkpoint(JobId, TaskIndex),
 }
+
+/// Stands for the task in a reference that lasts as long as its job.
+pub(crate) const WHOLE_JOB: Value = Value::Integer(Some(-1));
 
 #[derive(Clone)]
 pub struct Blobs(Arc<Shared>);
@@ -96,7 +102,9 @@ impl Blobs {
     pub async fn find(&self, owner: &Owner, digest: Digest) -> Result<Option<Blob>> {
         let query = sql("SELECT bytes, wanted_us FROM blobs JOIN ").then(match owner {
             Owner::User(user) => sql("user_blobs USING (digest) WHERE user_name = ?").bind(&**user),
-            Owner::Job(job) => sql("job_blobs USING (digest) WHERE job = ?").bind(*job),
+            Owner::Job(job) | Owner::Checkpoint(job, _) => {
+                sql("job_blobs USING (digest) WHERE job = ?").bind(*job)
+            }
         });
         let query = query.then(sql(" AND digest = ? AND damaged = 0").bind(digest));
         let database = &self.0.database;
@@ -155,6 +163,7 @@ impl Blobs {
         let blob = Blob { digest: spool.digest(), bytes: spool.bytes() };
         // The same small files come with job after job.
         if spool.is_in_memory()
+            && matches!(owner, Owner::User(_))
             && self.find(owner, blob.digest).await?.is_some()
             && self.seems_sound(blob.digest).await
         {
@@ -184,19 +193,26 @@ impl Blobs {
     fn listing(&self, owner: &Owner, blob: &Blob) -> [Sql; 2] {
         // An output is referred to from the start, so it needs no grace and goes with its job.
         let wanted = match owner {
-            Owner::Job(job) if self.0.writer.is_active(*job) => Timestamp::UNIX_EPOCH,
+            Owner::Job(job) | Owner::Checkpoint(job, _) if self.0.writer.is_active(*job) => {
+                Timestamp::UNIX_EPOCH
+            }
             _ => Timestamp::now(),
         };
         let list = sql("INSERT INTO blobs VALUES (?, ?, ?, 0) ON CONFLICT (digest) DO UPDATE
             SET damaged = 0, wanted_us = CASE WHEN blobs.wanted_us < excluded.wanted_us
                 THEN excluded.wanted_us ELSE blobs.wanted_us END");
+        let refer = |job: JobId, task: Value| {
+            sql("INSERT INTO job_blobs SELECT id, ?, ? FROM jobs WHERE id = ?")
+                .bind(blob.digest)
+                .bind(task)
+                .bind(job)
+        };
         let own = match owner {
             Owner::User(user) => {
                 sql("INSERT INTO user_blobs VALUES (?, ?)").bind(blob.digest).bind(&**user)
             }
-            Owner::Job(job) => sql("INSERT INTO job_blobs SELECT id, ? FROM jobs WHERE id = ?")
-                .bind(blob.digest)
-                .bind(*job),
+            Owner::Job(job) => refer(*job, WHOLE_JOB),
+            Owner::Checkpoint(job, task) => refer(*job, (*task).into()),
         };
         let list = list.bind(blob.digest).bind(blob.bytes).bind(wanted);
         [list, own.then(sql(" ON CONFLICT DO NOTHING"))]

@@ -34,11 +34,11 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// In order; a released one never changes. Both engines have the same number of them.
 const SQLITE_MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/sqlite/1_initial.sql"),
-    include_str!("../../migrations/sqlite/2_seal.sql"),
+    include_str!("../../migrations/sqlite/2_attempts.sql"),
 ];
 const POSTGRES_MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/postgres/1_initial.sql"),
-    include_str!("../../migrations/postgres/2_seal.sql"),
+    include_str!("../../migrations/postgres/2_attempts.sql"),
 ];
 const _: () = assert!(SQLITE_MIGRATIONS.len() == POSTGRES_MIGRATIONS.len());
 const _: () = assert!(SQLITE_MIGRATIONS.len() >= record::VERSION as usize, "see record.rs");

@@ -17,14 +17,16 @@ use crate::{Error, Result};
 
 /// The tables but for `store`, those that others refer to first. Each letter is the type of a
 /// column: integer, text or bytes.
-pub const TABLES: [(&str, &str); 11] = [
+pub const TABLES: [(&str, &str); 13] = [
     ("jobs", "itttibb"),
     ("submissions", "ibbb"),
     ("batches", "iiiiibbb"),
     ("deleted_jobs", "i"),
     ("blobs", "biii"),
     ("user_blobs", "bt"),
-    ("job_blobs", "ib"),
+    ("job_blobs", "ibi"),
+    ("attempts", "iiibbb"),
+    ("checkpoints", "iib"),
     ("tokens", "ibb"),
     ("nodes", "tb"),
     ("learned", "tib"),

@@ -17,6 +17,7 @@ use super::batch::Tally;
 use super::draft::Draft;
 use super::job::{Contents, NewJob, Outcome, Progress};
 use super::write::Write;
+use crate::blobs::WHOLE_JOB;
 use crate::database::record::encode_record;
 use crate::database::sql::{Sql, Value, row, sql};
 use crate::{Error, Result, Store};
@@ -221,7 +222,7 @@ impl<'a> Group<'a> {
     }
 
     fn refer(&mut self, job: JobId, blobs: &[Digest]) {
-        self.references.extend(blobs.iter().map(|digest| row![job, *digest]));
+        self.references.extend(blobs.iter().map(|digest| row![job, *digest, WHOLE_JOB]));
     }
 
     /// This group's copy of a job that has not ended.

@@ -5,6 +5,7 @@
 //! own, and see a change only once it is on disk. Bulk lies outside the database, in
 //! [`crate::blobs`].
 
+mod attempts;
 mod batch;
 mod cluster;
 pub mod copy;
@@ -30,6 +31,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::attempts::Attempt;
+pub use self::batch::Origin;
 pub use self::copy::{Copied, backup, migrate};
 pub use self::job::{
     About, Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Submitted, Unfinished,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kernq_jobs::digest::Digest;
-use kernq_jobs::results::{Output, Place, Timing};
+use kernq_jobs::results::{Output, Place, Record, Timing};
 use kernq_jobs::task::{JobId, TaskError, TaskIndex, TaskSet, TaskState};
 
 use super::batch::{
@@ -49,6 +49,25 @@ pub struct Run {
     pub outputs: Vec<Output>,
     log: (u64, u64),
     payload: Arc<Payload>,
+}
+
+impl Run {
+    pub(super) fn whole(origin: Origin, record: Record, outputs: &[u8]) -> Self {
+        let Record { attempts, started_us, timing, log, .. } = record;
+        let inline = Bytes::from([outputs, log.as_bytes()].concat());
+        let payload =
+            Arc::new(Payload { checksum: crc32fast::hash(&inline), inline, segment: None });
+        let log = (outputs.len() as u64, log.len() as u64);
+        Self {
+            origin: origin.into(),
+            attempts,
+            started_us,
+            timing,
+            outputs: record.outputs,
+            log,
+            payload,
+        }
+    }
 }
 
 /// An output's bare bytes.
@@ -121,12 +140,15 @@ impl TaskReader {
     }
 
     pub async fn output(&mut self, run: &Run, output: &Output) -> Result<Content> {
-        let digest = match output.place {
-            Place::Packed(at) => {
-                return self.packed(run, at, output.bytes).await.map(Content::Packed);
-            }
-            Place::Blob(digest) => digest,
-        };
+        match output.place {
+            Place::Packed(at) => self.packed(run, at, output.bytes).await.map(Content::Packed),
+            Place::Blob(_) => self.blob(output).await,
+        }
+    }
+
+    /// For an output that is a blob, as each file of a checkpoint is.
+    pub async fn blob(&self, output: &Output) -> Result<Content> {
+        let Some(digest) = output.blob() else { return Err(self.lost("a checkpoint").await) };
         // A result can name any digest, but only one that came for this job is its own.
         match self.store.blobs().find(&Owner::Job(self.job().id), digest).await? {
             Some(blob) if blob.bytes == output.bytes => Ok(Content::Blob(digest)),

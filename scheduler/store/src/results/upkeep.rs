@@ -120,7 +120,9 @@ impl Store {
             self.write(WhenFull::UseReserve, [delete]).await?;
         }
         let done = sql("DELETE FROM deleted_jobs WHERE id = ?").bind(id);
-        self.write(WhenFull::UseReserve, [done]).await
+        let rest = ["DELETE FROM attempts WHERE job = ?", "DELETE FROM checkpoints WHERE job = ?"];
+        let [attempts, checkpoints] = rest.map(|text| sql(text).bind(id));
+        self.write(WhenFull::UseReserve, [attempts, checkpoints, done]).await
     }
 
     /// Gives SQLite's free pages back to the disk, a megabyte at a time. PostgreSQL sees to its own.

@@ -219,6 +219,7 @@ pub fn ended(
             }],
             error: (state == TaskState::Failed).then(crash),
             log: log_of(index),
+            extra: None,
         });
     }
     let lane = Lane { device: "node/cpu".into(), backend: Backend::Opencl };

@@ -336,7 +336,7 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
         let Flight { index, started_us, mut log, error, .. } = flight;
         cap(&mut log, MAX_LOG_BYTES);
         let (state, outputs) = (TaskState::Running, Vec::new());
-        Record { index, state, attempts: 1, started_us, timing, outputs, error, log }
+        Record { index, state, attempts: 1, started_us, timing, outputs, error, log, extra: None }
     }
 }
 

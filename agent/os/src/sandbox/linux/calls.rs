@@ -15,7 +15,7 @@ use seccompiler::{
 };
 
 use super::Support;
-use crate::sandbox::{Grants, Role};
+use crate::sandbox::grants::{Grants, Role};
 
 /// Stands for the child's process id until that is known. No real id is as large.
 const OWN_PID: u32 = 0x7ead_beef;
@@ -30,12 +30,12 @@ const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
 
-/// Ways into other processes, the kernel, or a namespace with fresh privileges.
+/// Ways into other processes. Debuggers and MPI use them, and in a namespace they reach no stranger.
+const TRACING: &[c_long] =
+    &[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd];
+
+/// Ways into the kernel, or a namespace with fresh privileges.
 const FORBIDDEN: &[c_long] = &[
-    SYS_ptrace,
-    SYS_process_vm_readv,
-    SYS_process_vm_writev,
-    SYS_pidfd_getfd,
     SYS_bpf,
     SYS_perf_event_open,
     SYS_userfaultfd,
@@ -48,13 +48,11 @@ const FORBIDDEN: &[c_long] = &[
     SYS_request_key,
 ];
 
-/// Said to be missing, so that libraries take their older ways.
-const MISSING: &[c_long] = &[
-    // A filter can't see what these are asked to do.
-    SYS_clone3,
-    SYS_openat2,
-    SYS_io_uring_setup,
-    // Landlock doesn't cover these, and all of a node's jobs run under one account.
+/// A filter can't see what these are asked to do. They are missing, so libraries take older ways.
+const OPAQUE: &[c_long] = &[SYS_clone3, SYS_openat2, SYS_io_uring_setup];
+
+/// Landlock doesn't cover these, and all of a node's jobs run under one account.
+const IPC: &[c_long] = &[
     SYS_shmget,
     SYS_shmat,
     SYS_shmctl,
@@ -97,6 +95,20 @@ const MODE: &[c_long] = &[
     SYS_FCHMODAT2,
 ];
 
+/// Each with the position of its mode.
+const TAKE_A_MODE: &[(c_long, u8)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (SYS_chmod, 1),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_creat, 1),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_mknod, 1),
+    (SYS_fchmod, 1),
+    (SYS_fchmodat, 2),
+    (SYS_FCHMODAT2, 2),
+    (SYS_mknodat, 2),
+];
+
 pub struct Filters(Vec<BpfProgram>);
 
 /// A test of a call's argument, by its position.
@@ -112,28 +124,18 @@ impl Filters {
         refused.always(FORBIDDEN);
         refused.when(SYS_clone, &[bits(0, CLONE_NEWUSER, CLONE_NEWUSER)]);
         refused.when(SYS_ioctl, &[(1, Eq, TIOCSTI as u32)]);
-        refuse_steering_others(&mut refused, grants.role);
-        refuse_sockets(&mut refused, support, grants.network);
-        if !support.scopes_signals() {
-            refuse_signals(&mut refused);
-        }
-        if support.landlock < ABI::V3 {
-            refuse_truncation(&mut refused);
-        }
-
+        refuse_set_id_files(&mut refused);
         let mut missing = Calls::default();
-        missing.always(MISSING);
-        // Copying a file tries these, and many programs give up if they fail.
-        let mut ignored = Calls::default();
-        ignored.always(OWNER_AND_ATTRIBUTES);
-        if grants.role == Role::Executor || rustix::process::geteuid().is_root() {
-            ignored.always(MODE);
+        missing.always(OPAQUE);
+        if support.is_isolated {
+            allow_only_sockets(&mut refused, &[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK]);
+        } else {
+            refuse_what_namespaces_would_contain(&mut refused, support, grants);
+            missing.always(IPC);
         }
-
         Ok(Filters(vec![
             refused.compile(EPERM, support)?,
             missing.compile(ENOSYS, support)?,
-            ignored.compile(0, support)?,
             refuse_x32(),
         ]))
     }
@@ -150,11 +152,49 @@ impl Filters {
     }
 }
 
-fn refuse_steering_others(refused: &mut Calls, role: Role) {
+fn refuse_what_namespaces_would_contain(refused: &mut Calls, support: Support, grants: &Grants) {
+    refused.always(TRACING);
+    refused.always(OWNER_AND_ATTRIBUTES);
+    if grants.role != Role::OwnCommand {
+        refused.always(MODE);
+    }
+    refuse_steering_others(refused, &grants.role);
+    refuse_sockets(refused, support, grants.network);
+    if !support.scopes_signals() {
+        refuse_signals(refused);
+    }
+    if support.landlock < ABI::V3 {
+        refuse_truncation(refused);
+    }
+}
+
+/// Such a program in a granted folder would lend the agent's account to whoever runs it.
+fn refuse_set_id_files(refused: &mut Calls) {
+    let is_root = rustix::process::geteuid().is_root();
+    for bit in [S_ISUID].into_iter().chain(is_root.then_some(S_ISGID)).map(|bit| bit as c_int) {
+        for &(call, position) in TAKE_A_MODE {
+            refused.when(call, &[bits(position, bit, bit)]);
+        }
+        for creation in [O_CREAT, O_TMPFILE] {
+            #[cfg(target_arch = "x86_64")]
+            refused.when(SYS_open, &[bits(1, creation, creation), bits(2, bit, bit)]);
+            refused.when(SYS_openat, &[bits(2, creation, creation), bits(3, bit, bit)]);
+        }
+    }
+}
+
+fn allow_only_sockets(refused: &mut Calls, families: &[c_int]) {
+    let other: Vec<Test> = families.iter().map(|&family| (0, Ne, family as u32)).collect();
+    for call in [SYS_socket, SYS_socketpair] {
+        refused.when(call, &other);
+    }
+}
+
+fn refuse_steering_others(refused: &mut Calls, role: &Role) {
     refused.when(SYS_prlimit64, &[(0, Ne, 0), (0, Ne, OWN_PID)]);
     refused.when(SYS_setpriority, &[(0, Ne, 0)]);
     refused.when(SYS_setpriority, &[(1, Ne, 0), (1, Ne, OWN_PID)]);
-    if role == Role::Executor {
+    if *role == Role::Executor {
         // Whatever a kernel forks stays in the group that is killed with the executor.
         refused.always(&[SYS_setsid, SYS_setpgid]);
     }
@@ -162,11 +202,7 @@ fn refuse_steering_others(refused: &mut Calls, role: Role) {
 
 /// CUDA makes a local socket as it starts, so those can be made, but not pointed elsewhere.
 fn refuse_sockets(refused: &mut Calls, support: Support, network: bool) {
-    let families: &[c_int] = if network { &[AF_UNIX, AF_INET, AF_INET6] } else { &[AF_UNIX] };
-    let other: Vec<Test> = families.iter().map(|&family| (0, Ne, family as u32)).collect();
-    for call in [SYS_socket, SYS_socketpair] {
-        refused.when(call, &other);
-    }
+    allow_only_sockets(refused, if network { &[AF_UNIX, AF_INET, AF_INET6] } else { &[AF_UNIX] });
     if !network && !support.scopes_local_sockets() {
         refused.always(&[SYS_connect]);
         // A datagram can be sent anywhere without a connection, and raw means the same here.

@@ -1,44 +1,17 @@
 //! The files that a confined process may reach, as a Landlock ruleset.
 
-use std::ffi::OsStr;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetError, Scope, path_beneath_rules,
 };
 
-use crate::sandbox::{Grants, Role};
-
-/// Not all of `/usr` or `/opt`: `/usr/local/etc`, `/usr/src` and the like hold people's secrets.
-const SOFTWARE: &[&str] = &[
-    "/bin",
-    "/sbin",
-    "/lib*",
-    "/usr/bin",
-    "/usr/sbin",
-    "/usr/lib*",
-    "/usr/include",
-    "/usr/share",
-    "/usr/local/bin",
-    "/usr/local/lib*",
-    "/usr/local/include",
-    "/usr/local/share",
-    "/usr/local/cuda*",
-    "/usr/local/nvidia",
-    "/opt/amdgpu*",
-    "/opt/cuda*",
-    "/opt/intel",
-    "/opt/nvidia",
-    "/opt/rocm*",
-    "/nix/store",
-    "/etc/ld.so.*",
-    "/etc/OpenCL",
-    "/etc/localtime",
-    "/etc/os-release",
-];
+use super::software::{self, expand};
+use super::{Support, gpus};
+use crate::sandbox::grants::{Grants, ISOLATED_SCRATCH, Role};
 
 /// Landlock closes the environment, memory and files of other processes, whatever is granted.
 const HARDWARE_FACTS: &[&str] = &[
@@ -52,22 +25,7 @@ const HARDWARE_FACTS: &[&str] = &[
     "/sys/module",
 ];
 
-const DEVICES: &[&str] = &[
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-    "/dev/nvidia*",
-    "/dev/nvgpu",
-    "/dev/nvhost-*",
-    "/dev/nvmap",
-    "/dev/dri/renderD*",
-    "/dev/kfd",
-    "/dev/accel",
-    "/dev/dxg",
-    "/dev/mali*",
-];
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// What interpreters read as they start.
 const LANGUAGE_SETTINGS: &[&str] = &[
@@ -95,15 +53,18 @@ const NETWORK_SETTINGS: &[&str] = &[
     "/etc/pki/tls/certs",
 ];
 
-pub fn ruleset(abi: ABI, grants: &Grants) -> io::Result<OwnedFd> {
+pub fn ruleset(support: Support, grants: &Grants) -> io::Result<OwnedFd> {
     for path in grants.read.iter().chain(&grants.write) {
         let context = |error| format!("can't grant access to {}: {error}", path.display());
         path.metadata().map_err(|error| io::Error::new(error.kind(), context(error)))?;
     }
-    build(abi, grants).map_err(io::Error::other)?.ok_or_else(|| io::ErrorKind::Unsupported.into())
+    build(support, grants)
+        .map_err(io::Error::other)?
+        .ok_or_else(|| io::ErrorKind::Unsupported.into())
 }
 
-fn build(abi: ABI, grants: &Grants) -> Result<Option<OwnedFd>, RulesetError> {
+fn build(support: Support, grants: &Grants) -> Result<Option<OwnedFd>, RulesetError> {
+    let abi = support.landlock;
     let all = AccessFs::from_all(abi);
     let device =
         all & (AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev);
@@ -120,23 +81,30 @@ fn build(abi: ABI, grants: &Grants) -> Result<Option<OwnedFd>, RulesetError> {
     }
     let ruleset = ruleset
         .create()?
-        .add_rules(path_beneath_rules(readable(grants), AccessFs::from_read(abi)))?
-        .add_rules(path_beneath_rules(["/dev"], AccessFs::ReadDir))?
-        .add_rules(path_beneath_rules(expand(DEVICES), device))?
-        .add_rules(path_beneath_rules(&grants.write, write))?;
+        .add_rules(path_beneath_rules(readable(support, grants), AccessFs::from_read(abi)))?
+        .add_rules(path_beneath_rules(
+            [if support.is_isolated { "/" } else { "/dev" }],
+            AccessFs::ReadDir,
+        ))?
+        .add_rules(path_beneath_rules(expand(DEVICES).chain(gpus::all_files()), device))?
+        .add_rules(path_beneath_rules(writable(support, grants), write))?;
     Ok(ruleset.into())
 }
 
-fn readable(grants: &Grants) -> Vec<PathBuf> {
-    let mut paths = grants.read.clone();
-    paths.extend(expand(SOFTWARE).chain(expand(HARDWARE_FACTS)));
-    paths.push("/proc/self/exe".into());
-    paths.extend(searched("LD_LIBRARY_PATH"));
-    // A compiler or an interpreter on the PATH comes with the libraries beside its `bin`.
-    for bin in searched("PATH").filter(|folder| folder.file_name() == Some(OsStr::new("bin"))) {
-        let beside = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"];
-        paths.extend(beside.map(|name| bin.with_file_name(name)));
+fn readable(support: Support, grants: &Grants) -> Vec<PathBuf> {
+    if matches!(grants.role, Role::OwnCommand | Role::Account(_)) {
+        return vec!["/".into()];
     }
+    let mut paths = grants.read.clone();
+    paths.extend(software::readable(&grants.role).into_iter().chain(expand(HARDWARE_FACTS)));
+    if support.is_isolated {
+        // Root owns the system's secrets, and needs no capability to read them.
+        let (etc, is_root) = (Path::new("/etc"), rustix::process::geteuid().is_root());
+        paths.extend(if is_root { software::public_part(etc) } else { vec![etc.into()] });
+        paths.push("/etc/resolv.conf".into());
+        return paths;
+    }
+    paths.push("/proc/self/exe".into());
     if grants.role == Role::Command {
         paths.extend(expand(LANGUAGE_SETTINGS));
     }
@@ -146,12 +114,12 @@ fn readable(grants: &Grants) -> Vec<PathBuf> {
     paths
 }
 
-fn expand(patterns: &'static [&str]) -> impl Iterator<Item = PathBuf> {
-    patterns.iter().flat_map(|pattern| glob::glob(pattern)).flatten().flatten()
-}
-
-/// The folders of a search path, except those that stand for the working folder or the root.
-fn searched(variable: &str) -> impl Iterator<Item = PathBuf> + use<> {
-    let folders: Vec<_> = env::split_paths(&env::var_os(variable).unwrap_or_default()).collect();
-    folders.into_iter().filter(|folder| folder.is_absolute() && folder != Path::new("/"))
+fn writable(support: Support, grants: &Grants) -> Vec<PathBuf> {
+    let own: &[&str] = match grants.role {
+        _ if !support.is_isolated => &[],
+        Role::Account(_) => &["/"],
+        // CUDA names its threads through /proc.
+        _ => &[ISOLATED_SCRATCH, "/tmp", "/dev", "/proc"],
+    };
+    own.iter().map(PathBuf::from).chain(grants.write.clone()).collect()
 }

@@ -1,4 +1,4 @@
-//! Lets CUDA name its threads. It writes to `/proc/self/task/N/comm`, and `cuInit` fails if it
+//! Lets CUDA name its threads outside namespaces. It writes to `/proc/self/task/N/comm`, and `cuInit` fails if it
 //! can't.
 //!
 //! Landlock's rules are on files, not names, and `/proc/self` is another folder in each process.
@@ -17,7 +17,7 @@ use landlock::{ABI, Access, AccessFs};
 use rustix::fs::{Mode, OFlags};
 
 use super::check;
-use crate::sandbox::Role;
+use crate::sandbox::grants::Role;
 
 pub struct ThreadNames {
     access: u64,
@@ -36,11 +36,12 @@ struct PathBeneath {
 }
 
 impl ThreadNames {
-    pub fn new(abi: ABI, role: Role) -> ThreadNames {
+    pub fn new(abi: ABI, role: &Role) -> ThreadNames {
         let access = (AccessFs::from_all(abi) & (AccessFs::WriteFile | AccessFs::Truncate)).bits();
         let has_cuda = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists());
         let reach = match role {
-            Role::Command if has_cuda => Reach::every_process(),
+            Role::Executor => Reach::OwnProcess,
+            _ if has_cuda => Reach::every_process(),
             _ => Reach::OwnProcess,
         };
         ThreadNames { access, reach }

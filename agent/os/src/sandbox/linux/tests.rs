@@ -8,7 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::process::Stdio;
 
 use super::*;
-use crate::sandbox::Role;
+use crate::sandbox::grants::Role;
 
 fn versions() -> impl Iterator<Item = Support> {
     let newest = Support::detect().expect("these tests need Landlock");
@@ -28,7 +28,7 @@ fn succeeds(support: Option<Support>, grants: &Grants, expression: &str) -> bool
 }
 
 fn nothing(role: Role) -> Grants {
-    Grants { role, read: Vec::new(), write: Vec::new(), network: false }
+    Grants { role, ..Grants::default() }
 }
 
 #[test]

@@ -1,10 +1,14 @@
 //! Command jobs.
 
+mod isolation;
+mod long;
+mod one_line;
+mod ordinary;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use kernq_tests::{Cluster, Daemon, Signal, Site, Target, eventually, until};
+use kernq_tests::{Cluster, Daemon, Signal, Site, Target, until};
 use tempfile::TempDir;
 
 use crate::faults::{assert_ends, errors, submit_to};
@@ -43,10 +47,21 @@ pub fn command_cluster() -> (Cluster, Shared) {
 const FAMILY: &str = "sleep 60 & echo $! >> $SHARED/pids; \
                       (setsid sleep 60 & echo $! >> $SHARED/pids); echo $$ >> $SHARED/pids";
 
+/// By the ids that they have outside their namespace.
 fn family(shared: &Shared) -> Vec<u32> {
-    let pids =
-        eventually("all have started", || Some(shared.lines("pids")).filter(|it| it.len() == 3));
-    pids.iter().map(|pid| pid.parse().unwrap()).collect()
+    until("all have started", || shared.lines("pids").len() == 3);
+    let mark = format!("SHARED={}\0", shared.0.path().display());
+    let pids = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .flat_map(|it| it.file_name().to_string_lossy().parse());
+    let has_mark = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|it| it.contains(&mark))
+    };
+    let family = Vec::from_iter(pids.filter(has_mark));
+    assert_eq!(family.len(), 3);
+    shared.touch("go");
+    family
 }
 
 #[test]
@@ -193,18 +208,21 @@ fn a_flood_of_output_is_cut_in_the_middle() {
 #[test]
 fn nothing_outlives_a_command_that_ends() {
     let (cluster, shared) = command_cluster();
-    let id = cluster.submit(&shared.job(FAMILY, "timeout = '30s'"), &[]);
+    let script = format!("{FAMILY}; until [ -e $SHARED/go ]; do :; done");
+    let id = cluster.submit(&shared.job(&script, "timeout = '30s'"), &[]);
+    let family = family(&shared);
     assert_eq!(cluster.wait(id)["state"], "succeeded");
-    family(&shared).into_iter().for_each(assert_ends);
+    family.into_iter().for_each(assert_ends);
 }
 
 #[test]
 fn a_timeout_ends_the_whole_tree() {
     let (cluster, shared) = command_cluster();
     let id = cluster.submit(&shared.job(&format!("{FAMILY}; wait"), "timeout = '2s'"), &[]);
+    let family = family(&shared);
     cluster.wait(id);
     assert_eq!(errors(&cluster.tasks(id)), [(0, "timeout")]);
-    family(&shared).into_iter().for_each(assert_ends);
+    family.into_iter().for_each(assert_ends);
 }
 
 #[test]
@@ -246,7 +264,7 @@ fn a_command_on_the_cpu_sees_no_gpu_whatever_it_asks_for() {
 #[ignore = "needs an NVIDIA GPU"]
 fn a_command_on_an_nvidia_gpu_sees_that_one_alone() {
     let (device, visible) = visible_devices(Target::Cuda);
-    assert!(visible.ends_with(device["uuid"].as_str().unwrap()), "{visible} on {device}");
+    assert_eq!(visible, "0", "on {device}");
 }
 
 #[test]
@@ -254,4 +272,13 @@ fn a_command_that_no_agent_allows_names_the_flag() {
     let cluster = Cluster::with_agent(&[]);
     cluster.write("job.toml", "command = ['true']");
     cluster.kernq(&["explain", "job.toml"]).ok().says("without --allow-commands");
+}
+
+/// Runs a shell script on the host CPU, and gives its task and its log.
+fn shell(cluster: &Cluster, script: &str, args: &[&str]) -> (serde_json::Value, String) {
+    let words =
+        [&["submit", "--require", "device.host_cpu"], args, &["--", "sh", "-ec", script]].concat();
+    let id = cluster.kernq(&words).ok().stdout.trim().parse().unwrap();
+    cluster.wait(id);
+    (cluster.tasks(id).remove(0), cluster.kernq(&["logs", &id.to_string()]).ok().stdout)
 }

@@ -1,0 +1,24 @@
+-- From here on, values are sealed in version 2 (see database/record.rs).
+
+-- The attempts of commands, but for those that succeeded at once.
+CREATE TABLE attempts (
+    job BIGINT NOT NULL,
+    task BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    record BYTEA NOT NULL,
+    log BYTEA NOT NULL,
+    -- Its small outputs, end to end.
+    payload BYTEA NOT NULL,
+    PRIMARY KEY (job, task, number)
+);
+
+CREATE TABLE checkpoints (
+    job BIGINT NOT NULL,
+    task BIGINT NOT NULL,
+    record BYTEA NOT NULL,
+    PRIMARY KEY (job, task)
+);
+
+-- The task whose checkpoint holds the blob, or -1 for a blob that lasts as long as the job.
+ALTER TABLE job_blobs ADD COLUMN task BIGINT NOT NULL DEFAULT -1;
+ALTER TABLE job_blobs DROP CONSTRAINT job_blobs_pkey, ADD PRIMARY KEY (job, digest, task);
