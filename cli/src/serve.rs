@@ -30,7 +30,13 @@ pub fn scheduler_settings(args: RoleArgs<SchedulerSettings>) -> Result<Scheduler
 pub fn agent(args: RoleArgs<AgentSettings>, flags: ClientSettings, on_ready: fn()) -> Result<()> {
     let (settings, connection) = agent_settings(args, flags)?;
     let Credentials { token, local_cert, ca } = connection.credentials("agent.token")?;
-    let settings = AgentSettings { local_cert, ca, ..settings };
+    let token_file = connection.settings.token_file.clone();
+    // A scheduler on this machine keeps all its secrets in one folder.
+    let beside = token_file.iter().flat_map(|file| file.parent()).filter(|it| {
+        it.join("admin.token").exists() && it.join(kernq_config::LOCAL_CERT_FILE).exists()
+    });
+    let secrets = beside.map(Into::into).chain([kernq_config::folders::scheduler_data()]).collect();
+    let settings = AgentSettings { local_cert, ca, token_file, secrets, ..settings };
     // Lanes have threads of their own, so this one only serves the link.
     until_stopped(Builder::new_current_thread(), async |shutdown| {
         kernq_agent::run(settings, token, shutdown, on_ready).await

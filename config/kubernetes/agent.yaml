@@ -22,6 +22,8 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: { type: RuntimeDefault }
+      # Running tasks get 20 s, and a command then its grace and time to deliver its checkpoint.
+      terminationGracePeriodSeconds: 300
       containers:
         - name: agent
           image: kernq:0.1.0

@@ -1,7 +1,7 @@
 //! The settings of `kernq agent`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -74,7 +74,7 @@ pub struct AgentSettings {
     #[arg(skip)]
     #[serde(skip)]
     pub is_personal: bool,
-    /// The files of a scheduler in the same process, which no command may see.
+    /// The folders of a scheduler on the same machine, which no command may see.
     #[arg(skip)]
     #[serde(skip)]
     pub secrets: Vec<PathBuf>,
@@ -142,4 +142,12 @@ fn label(text: &str) -> Result<String, String> {
 fn labels<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     let texts: Vec<String> = crate::file::one_or_many(from)?;
     texts.iter().map(|text| label(text).map_err(serde::de::Error::custom)).collect()
+}
+
+/// Stands for the job's user in `command-read` and `command-write`.
+pub const USER_IN_GRANT: &str = "{user}";
+
+/// The folder above the part of a grant that differs from user to user.
+pub fn common_part(grant: &Path) -> PathBuf {
+    grant.iter().take_while(|part| !part.to_string_lossy().contains(USER_IN_GRANT)).collect()
 }

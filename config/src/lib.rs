@@ -14,7 +14,7 @@ mod schedulers;
 pub mod units;
 pub mod windows_names;
 
-pub use agent::AgentSettings;
+pub use agent::{AgentSettings, USER_IN_GRANT, common_part};
 pub use client::{ClientSettings, is_loopback};
 pub use file::{SettingsError, both_over_file, over_file, to_toml};
 pub use pool::{ExpectedDevice, Pool};

@@ -6,3 +6,5 @@ pub const USERS: &str = include_str!("../systemd/kernq.sysusers");
 
 pub const LAUNCHD_AGENT: &str = include_str!("../launchd/kernq.agent.plist");
 pub const LAUNCHD_SCHEDULER: &str = include_str!("../launchd/kernq.scheduler.plist");
+
+pub const APPARMOR: &str = include_str!("../apparmor/kernq");

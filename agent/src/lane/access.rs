@@ -4,18 +4,16 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, bail, ensure};
-use kernq_config::AgentSettings;
+use kernq_config::{AgentSettings, USER_IN_GRANT, common_part};
 use kernq_os::sandbox::{self, Grants, Role, Sandbox};
 
 use crate::cache::folders::Folders;
-
-const USER: &str = "{user}";
 
 /// Where the services keep their settings and tokens.
 const SERVICE_SETTINGS: &str = "/etc/kernq";
 
 pub struct CommandAccess {
-    /// Their paths may hold [`USER`]. `None` on a node that runs jobs unconfined.
+    /// Their paths may hold [`USER_IN_GRANT`]. `None` on a node that runs jobs unconfined.
     grants: Option<Grants>,
     /// Why confined commands get no namespaces.
     pub isolation_problem: Option<String>,
@@ -94,22 +92,18 @@ impl CommandAccess {
 
 fn checked(grants: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     let check = |grant: &PathBuf| {
-        let common = PathBuf::from_iter(grant.iter().take_while(|part| !names_user(part.as_ref())));
+        let common = common_part(grant);
         let found = Path::new(".").join(common).metadata().and_then(|_| std::path::absolute(grant));
         found.with_context(|| format!("can't open {} to commands", grant.display()))
     };
     grants.iter().map(check).collect()
 }
 
-fn names_user(path: &Path) -> bool {
-    path.to_str().is_some_and(|text| text.contains(USER))
-}
-
 /// `None` for a name that would lead to some other folder.
 fn for_user(grant: &Path, user: &str) -> Option<PathBuf> {
-    if !names_user(grant) {
+    if common_part(grant) == grant {
         return Some(grant.into());
     }
     let is_plain = !user.contains(['/', '\\']) && !user.starts_with('.');
-    Some(grant.to_str()?.replace(USER, user).into()).filter(|_| is_plain)
+    Some(grant.to_str()?.replace(USER_IN_GRANT, user).into()).filter(|_| is_plain)
 }

@@ -10,20 +10,20 @@ pub const TICK: Duration = Duration::from_millis(20);
 
 /// The moment at which a task started.
 #[derive(Clone, Copy)]
-pub struct StartTime(Instant);
+pub struct StartTime(Instant, i64);
 
 impl StartTime {
     pub fn now() -> Self {
-        Self(Instant::now())
+        Self(Instant::now(), jiff::Timestamp::now().as_microsecond())
     }
 
     pub fn elapsed(self) -> Duration {
         self.0.elapsed()
     }
 
-    /// By the wall clock, in microseconds since the Unix epoch.
+    /// By the wall clock, in microseconds since the Unix epoch. It tells one attempt from another.
     pub fn at_us(self) -> i64 {
-        jiff::Timestamp::now().as_microsecond() - self.elapsed().as_micros() as i64
+        self.1
     }
 
     /// Of a task that began then and ends now.

@@ -25,6 +25,8 @@ pub struct Installation {
     /// The operator's folders that its commands read or write. Only systemd would hide them.
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// It runs as root, so that commands can run under their submitters' accounts.
+    pub as_submitter: bool,
 }
 
 impl Installation {
@@ -52,6 +54,7 @@ impl Installation {
         this.folders.extend(absolute(&mut settings.cache)?);
         this.readable = absolute(&mut settings.command_read)?;
         this.writable = absolute(&mut settings.command_write)?;
+        this.as_submitter = settings.as_submitter;
         absolute(&mut settings.sysfs)?;
         this.ensure_own_folders(root)?;
         this.with_config(&settings)
@@ -74,7 +77,14 @@ impl Installation {
     fn new(role: Role, data: &mut Option<PathBuf>) -> Result<Self> {
         data.get_or_insert_with(|| manager::data_folder(role));
         let folders = absolute(data)?;
-        Ok(Self { role, files: Vec::new(), folders, readable: Vec::new(), writable: Vec::new() })
+        Ok(Self {
+            role,
+            files: Vec::new(),
+            folders,
+            readable: Vec::new(),
+            writable: Vec::new(),
+            as_submitter: false,
+        })
     }
 
     /// The service's user gets these folders and shuts all others out, so none may be in other use.

@@ -18,7 +18,7 @@ const ACCOUNT_IDS: std::ops::Range<u32> = 450..500;
 const PROBATION: Duration = Duration::from_secs(2);
 
 /// A little more than the job's `ExitTimeOut`.
-const STOP_SECONDS: u32 = 45;
+const STOP_SECONDS: u32 = 125;
 
 pub fn config_folder(role: Role) -> PathBuf {
     Path::new("/Library/Application Support/kernq").join(role.name())

@@ -4,13 +4,22 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use kernq_config::units;
+use kernq_config::{common_part, units};
 use sd_notify::NotifyState;
 
 use super::{Installation, Role, Root, call};
 use crate::{files, show};
 
 const USERS_FILE: &str = "/etc/sysusers.d/kernq.conf";
+
+const APPARMOR_PROFILE: &str = "/etc/apparmor.d/kernq";
+
+/// Exists where AppArmor can keep user namespaces from programs that have no profile.
+const APPARMOR_SWITCH: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+
+/// The lines of the agent's unit that would keep commands from their submitters' accounts and files.
+const NOT_AS_SUBMITTER: [&str; 4] =
+    ["User=", "CapabilityBoundingSet=", "ProtectSystem=", "ProtectHome="];
 
 /// The path that the shipped units name.
 const PACKAGED_BINARY: &str = "/usr/bin/kernq";
@@ -56,6 +65,9 @@ pub(super) fn install(installation: &Installation, root: &Root) -> Result<()> {
     }
     call("systemd-sysusers", &[USERS_FILE])?;
     call("systemd-tmpfiles", &["--create", &owners_file(role).to_string_lossy()])?;
+    if needs_profile(role, root) {
+        call("apparmor_parser", &["--replace", APPARMOR_PROFILE])?;
+    }
     call("systemctl", &["daemon-reload"])?;
     call("systemctl", &["enable", "--quiet", &service])?;
     let since = format!("--since=@{}", jiff::Timestamp::now().as_second());
@@ -76,9 +88,17 @@ fn write_files(installation: &Installation, root: &Root) -> Result<()> {
     for (path, contents) in &installation.files {
         root.write(path, contents, 0o600)?;
     }
+    if needs_profile(installation.role, root) {
+        let profile = units::APPARMOR.replace(PACKAGED_BINARY, &quoted(&binary)?);
+        root.write(APPARMOR_PROFILE.as_ref(), profile.as_bytes(), 0o644)?;
+    }
     root.write(USERS_FILE.as_ref(), units::USERS.as_bytes(), 0o644)?;
     root.write(&owners_file(installation.role), owners(installation)?.as_bytes(), 0o644)?;
     root.write(&unit_file(installation.role), unit(installation, &binary)?.as_bytes(), 0o644)
+}
+
+fn needs_profile(role: Role, root: &Root) -> bool {
+    matches!(role, Role::Agent) && root.locate(APPARMOR_SWITCH.as_ref()).exists()
 }
 
 /// The shipped unit, with this binary and with the folders that the settings name.
@@ -90,12 +110,16 @@ fn unit(installation: &Installation, binary: &Path) -> Result<String> {
     let own = installation.folders.iter().filter(|dir| **dir != data_folder(installation.role));
     let mut binds = String::new();
     for folder in own.chain(&installation.writable) {
-        binds += &format!("BindPaths={}\n", quoted(folder)?);
+        binds += &format!("BindPaths={}\n", quoted(&common_part(folder))?);
     }
     for folder in &installation.readable {
-        binds += &format!("BindReadOnlyPaths={}\n", quoted(folder)?);
+        binds += &format!("BindReadOnlyPaths={}\n", quoted(&common_part(folder))?);
     }
-    let unit = shipped.replace(PACKAGED_BINARY, &quoted(binary)?);
+    let is_kept = |line: &&str| {
+        !(installation.as_submitter && NOT_AS_SUBMITTER.iter().any(|it| line.starts_with(it)))
+    };
+    let unit = String::from_iter(shipped.split_inclusive('\n').filter(is_kept));
+    let unit = unit.replace(PACKAGED_BINARY, &quoted(binary)?);
     Ok(unit.replace("\n[Install]", &format!("{binds}\n[Install]")))
 }
 

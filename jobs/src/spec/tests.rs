@@ -96,7 +96,8 @@ fn the_schema_file_is_current() {
 
 #[test]
 fn the_manual_names_every_key_and_its_jobs_are_sound() {
-    let manual = std::fs::read_to_string(repository().join("docs/jobs.md")).unwrap();
+    let read = |page| std::fs::read_to_string(repository().join(page)).unwrap();
+    let manual = ["docs/jobs.md", "docs/commands.md"].map(read).concat();
     let jobs: Vec<_> = manual.split("```toml\n").skip(1).collect();
     assert!(jobs.len() > 1);
     for job in jobs {

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from kernq._errors import JobFailedError
 from kernq._http import Http
 
+NESTED = ("params", "timing", "outputs", "error", "history", "checkpoint", "usage", "devices")
 TIMES = ("build", "kernel", "kernel_min", "kernel_max", "total")
 
 
@@ -70,10 +71,10 @@ class Job:
                 raise ValueError(f"job {self.id} has {total} tasks: pass task=, or use stack()")
         return np.asarray(np.load(io.BytesIO(self.file(name, task or 0))))
 
-    def file(self, name: str, task: int = 0) -> bytes:
-        """The contents of a file that a command job kept."""
+    def file(self, name: str, task: int = 0, attempt: int | None = None) -> bytes:
+        """The contents of a file that a command job kept, or of one in its checkpoint."""
         path = f"{self._path}/tasks/{int(task)}/outputs/{quote(name, safe='')}"
-        return self._http.download(path)
+        return self._http.download(path + _attempt(attempt))
 
     def stack(self, name: str) -> NDArray[Any]:
         """An output of every succeeded task, in task order, once the job has ended.
@@ -86,9 +87,15 @@ class Job:
         content = self._http.download(f"{self._path}/outputs/{quote(name, safe='')}")
         return np.asarray(np.load(io.BytesIO(content)))
 
-    def log(self, task: int = 0) -> str:
+    def log(self, task: int = 0, attempt: int | None = None) -> str:
         """A task's build log and what it printed."""
-        return self._http.request("GET", f"{self._path}/tasks/{int(task)}/log").text
+        path = f"{self._path}/tasks/{int(task)}/log{_attempt(attempt)}"
+        return self._http.request("GET", path).text
+
+    def attempts(self, task: int = 0) -> list[dict[str, Any]]:
+        """Every attempt of a command's task, the first one first."""
+        found = self._http.request("GET", f"{self._path}/tasks/{int(task)}").json()
+        return list(found.get("history", []))
 
     def cancel(self) -> None:
         """Stops the job. Finished tasks keep their results, and commands what they have so far."""
@@ -105,6 +112,10 @@ class Job:
         self._http.request("DELETE", self._path)
 
 
+def _attempt(number: int | None) -> str:
+    return "" if number is None else f"?attempt={int(number)}"
+
+
 def _failure(job: dict[str, Any]) -> JobFailedError:
     if job["state"] == "cancelled" or job["error"] is None:
         return JobFailedError(f"job {job['id']} ended as {job['state']}", job["state"])
@@ -115,7 +126,7 @@ def _failure(job: dict[str, Any]) -> JobFailedError:
 def _row(task: dict[str, Any]) -> dict[str, Any]:
     """The columns of `kernq tasks --csv`."""
     timing, error = task["timing"] or {}, task["error"] or {}
-    row = {key: task[key] for key in task if key not in ("params", "timing", "outputs", "error")}
+    row = {key: task[key] for key in task if key not in NESTED}
     row |= {f"{name}_seconds": timing.get(f"{name}_seconds") for name in TIMES}
     row |= {"error_kind": error.get("kind"), "error_message": error.get("message")}
     return row | {(f"params.{k}" if k in row else k): v for k, v in task["params"].items()}

@@ -74,7 +74,7 @@ class Spec:
         return exact if exact.exists() else self.folder / _slashed(name)
 
     def _data_files(self) -> Iterator[str]:
-        patterns = _strings(self.tree.get("inputs"))
+        patterns = [it for entry in _strings(self.tree.get("inputs")) for it in self._fill(entry)]
         for buffer in map(_table, _table(self.tree.get("buffers")).values()):
             yield from _strings(buffer.get("file")) + _strings(buffer.get("expect"))
             patterns += _strings(buffer.get("files"))
@@ -82,6 +82,16 @@ class Spec:
             yield pattern
             for match in glob.glob(_slashed(pattern), root_dir=self.folder, recursive=True):
                 yield match.replace(os.sep, "/")
+
+    def _fill(self, template: str) -> list[str]:
+        """Globs for the template's files. A number is a `*`, since kernq may spell it otherwise."""
+        values = {"task": 0, **_table(self.tree.get("params")), **_table(self.tree.get("sweep"))}
+        globs = [template]
+        for name, value in values.items():
+            listed = value if isinstance(value, list) else [value]
+            texts = {it if isinstance(it, str) else "*" for it in listed}
+            globs = list({it.replace(f"{{{name}}}", text) for it in globs for text in texts})
+        return globs
 
     def _with_includes(self, sources: list[str], folders: set[str]) -> set[str]:
         found: set[str] = set()

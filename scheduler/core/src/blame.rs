@@ -68,7 +68,17 @@ mod tests {
             let error = Some(TaskError::new(ErrorKind::Exit, "it ended with exit status: 1"));
             let (index, attempts, started_us, timing, outputs) = Default::default();
             let (state, log) = (TaskState::Failed, log.into());
-            Blame::of(&Record { index, state, attempts, started_us, timing, outputs, error, log })
+            Blame::of(&Record {
+                index,
+                state,
+                attempts,
+                started_us,
+                timing,
+                outputs,
+                error,
+                log,
+                extra: None,
+            })
         };
         assert!(matches!(blame("ModuleNotFoundError: No module named 'torch'\n"), Blame::Node(_)));
         assert_eq!(blame("torch.OutOfMemoryError: CUDA\n"), Blame::Node("too little memory"));

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Ask, Client, column, scheduler_alone, sweep};
 
 /// Every route with the roles that may call it, written down apart from the server's own list.
-const ROUTES: [(&str, &str); 41] = [
+const ROUTES: [(&str, &str); 42] = [
     ("GET /healthz", "anyone"),
     ("GET /openapi.json", "anyone"),
     ("GET /metrics", "admin viewer"),
@@ -37,6 +37,7 @@ const ROUTES: [(&str, &str); 41] = [
     ("POST /v1/blobs/missing", "admin user"),
     ("GET /v1/devices", "admin user viewer"),
     ("GET /v1/nodes", "admin user viewer"),
+    ("GET /v1/nodes/{name}", "admin user viewer"),
     ("GET /v1/timeline", "admin user viewer"),
     ("POST /v1/nodes/{name}/drain", "admin"),
     ("POST /v1/nodes/{name}/resume", "admin"),

@@ -63,7 +63,7 @@ fn an_old_agent_gets_only_the_jobs_that_it_can_run_in_full() {
     let mut old = first_release_agent(&cluster);
     let kernel = cluster.submit(&sweep(1), &[]);
     cluster.kernq(&["explain", &kernel.to_string()]).says("too old").says("upgrade kernq");
-    let command = cluster.submit("command = ['true']", &[]);
+    let command = cluster.submit("command = ['true']\noutputs = []", &[]);
     let first = old.find(|order| match order {
         Order::Define { id, job, .. } => Some((id, job.version)),
         _ => None,

@@ -7,7 +7,6 @@ use kernq_tests::{Cluster, until};
 
 use super::proxy::{Proxy, Way};
 use crate::commands::{Shared, command_cluster};
-use crate::faults::assert_ends;
 
 /// Starts `a` anew behind a proxy, and on it a task that notes its process and waits for `go`.
 fn running_behind_a_proxy() -> (Cluster, Shared, Proxy, u64) {
@@ -51,7 +50,7 @@ fn the_younger_of_two_copies_is_killed_when_the_agent_returns() {
     let (mut cluster, shared, proxy, id) = running_behind_a_proxy();
     shared.add_agent(&mut cluster, "b");
     drop_link(&cluster, &proxy, || until("a copy starts", || shared.lines("runs").len() == 2));
-    assert_ends(shared.lines("runs")[1].parse().unwrap());
+    until("the copy has ended", || shared.processes().len() == 1);
     assert_eq!(cluster.tasks(id)[0]["node"], "a");
     shared.touch("go");
     assert_eq!(cluster.wait(id)["state"], "succeeded");

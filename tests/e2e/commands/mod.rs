@@ -17,6 +17,20 @@ use crate::faults::{assert_ends, errors, submit_to};
 pub struct Shared(TempDir);
 
 impl Shared {
+    /// The processes of running commands, by the ids that they have outside their namespaces.
+    pub fn processes(&self) -> Vec<u32> {
+        let mark = format!("SHARED={}\0", self.0.path().display());
+        let pids = std::fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .flat_map(|it| it.file_name().to_string_lossy().parse());
+        let has_mark = |pid: &u32| {
+            std::fs::read_to_string(format!("/proc/{pid}/environ"))
+                .is_ok_and(|it| it.contains(&mark))
+        };
+        pids.filter(has_mark).collect()
+    }
+
     pub fn add_agent(&self, cluster: &mut Cluster, name: &str) {
         let folder = self.0.path().to_str().unwrap();
         cluster
@@ -47,18 +61,9 @@ pub fn command_cluster() -> (Cluster, Shared) {
 const FAMILY: &str = "sleep 60 & echo $! >> $SHARED/pids; \
                       (setsid sleep 60 & echo $! >> $SHARED/pids); echo $$ >> $SHARED/pids";
 
-/// By the ids that they have outside their namespace.
 fn family(shared: &Shared) -> Vec<u32> {
     until("all have started", || shared.lines("pids").len() == 3);
-    let mark = format!("SHARED={}\0", shared.0.path().display());
-    let pids = std::fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .flat_map(|it| it.file_name().to_string_lossy().parse());
-    let has_mark = |pid: &u32| {
-        std::fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|it| it.contains(&mark))
-    };
-    let family = Vec::from_iter(pids.filter(has_mark));
+    let family = shared.processes();
     assert_eq!(family.len(), 3);
     shared.touch("go");
     family

@@ -88,7 +88,7 @@ fn a_command_is_shown_its_own_device_alone() {
     let job =
         r#"command = ["sh", "-c", "echo cuda=$CUDA_VISIBLE_DEVICES rocr=$ROCR_VISIBLE_DEVICES."]"#;
     for (device, shown) in [
-        ("a/0000:02:00.0", "cuda=GPU-22222222-2222-2222-2222-222222222222 rocr=-1."),
+        ("a/0000:02:00.0", "cuda=1 rocr=-1."),
         ("a/0000:07:00.0", "cuda= rocr=6."),
         ("a/cpu", "cuda= rocr=-1."),
     ] {

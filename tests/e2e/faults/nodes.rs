@@ -89,7 +89,9 @@ fn a_command_that_fails_everywhere_is_not_run_over_and_over() {
             cluster.submit(&shared.job(&script, &format!("{SWEEP}\nretries = {retries}")), &[]);
         assert_eq!(cluster.wait(id)["tasks"]["failed"], 30);
         assert!(runs.contains(&shared.lines(file).len()), "{file}: {}", shared.lines(file).len());
-        assert!(cluster.tasks(id).iter().all(|task| task["attempts"] == retries + 1));
+        let attempts: u64 =
+            cluster.tasks(id).iter().map(|task| task["attempts"].as_u64().unwrap()).sum();
+        assert_eq!(attempts, shared.lines(file).len() as u64);
         cluster.kernq(&["logs", &id.to_string(), "0"]).ok().says("why");
     }
 }

@@ -30,7 +30,12 @@ fn the_units_are_valid_and_hardened() {
             |args: &[&str]| Outcome::of(site.program("systemd-analyze").args(args).arg(&unit));
         let verified = analyze(&["verify", "--man=no"]).ok();
         assert!(!verified.stderr.contains("kernq"), "{}", verified.stderr);
-        analyze(&["security", "--offline=true", "--threshold=30"]).ok();
+        analyze(&[
+            "security",
+            "--offline=true",
+            if role == "agent" { "--threshold=40" } else { "--threshold=30" },
+        ])
+        .ok();
     }
 }
 

@@ -125,7 +125,7 @@ fn command_inputs_land_inside_the_folder() {
     let text = "command = ['x']\ninputs = ['../lib/*.py', '/home/me/b.py', 'data/*', 'data/c.csv', 'a[1].txt']";
     let command = folder.job(text).command.unwrap();
     let paths: Vec<_> = command.inputs.iter().map(|input| input.path.as_str()).collect();
-    assert_eq!(paths, ["lib/a.py", "b.py", "data/c.csv", "a[1].txt"]);
+    assert_eq!(paths, ["a[1].txt", "b.py", "data/c.csv", "lib/a.py"]);
     let clash = folder.faults("command = ['x']\ninputs = ['/home/me/b.py', 'b.py']");
     assert!(clash[0].contains("would both be `b.py`"), "{clash:?}");
 }

@@ -31,12 +31,15 @@ struct SubmitQuery {
     queue: Option<String>,
     priority: Option<i32>,
     require: Option<String>,
+    /// Such as `2h`.
+    timeout: Option<String>,
     /// The name of the job's file, whose stem names a job that has no `name`.
     file: Option<String>,
 }
 
 impl SubmitQuery {
-    const KEYS: [&str; 7] = ["set", "label", "from", "queue", "priority", "require", "file"];
+    const KEYS: [&str; 8] =
+        ["set", "label", "from", "queue", "priority", "require", "timeout", "file"];
 }
 
 /// Submit a job

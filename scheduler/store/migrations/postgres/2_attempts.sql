@@ -19,6 +19,5 @@ CREATE TABLE checkpoints (
     PRIMARY KEY (job, task)
 );
 
--- The task whose checkpoint holds the blob, or -1 for a blob that lasts as long as the job.
+-- The one task whose checkpoint needs the blob, or -1 for a blob that lasts as long as the job.
 ALTER TABLE job_blobs ADD COLUMN task BIGINT NOT NULL DEFAULT -1;
-ALTER TABLE job_blobs DROP CONSTRAINT job_blobs_pkey, ADD PRIMARY KEY (job, digest, task);

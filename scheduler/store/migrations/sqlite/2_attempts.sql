@@ -19,14 +19,5 @@ CREATE TABLE checkpoints (
     PRIMARY KEY (job, task)
 );
 
-CREATE TABLE references_by_task (
-    job BIGINT NOT NULL,
-    digest BLOB NOT NULL REFERENCES blobs,
-    -- The task whose checkpoint holds the blob, or -1 for a blob that lasts as long as the job.
-    task BIGINT NOT NULL,
-    PRIMARY KEY (job, digest, task)
-) WITHOUT ROWID;
-INSERT INTO references_by_task SELECT job, digest, -1 FROM job_blobs;
-DROP TABLE job_blobs;
-ALTER TABLE references_by_task RENAME TO job_blobs;
-CREATE INDEX job_blobs_by_digest ON job_blobs (digest);
+-- The one task whose checkpoint needs the blob, or -1 for a blob that lasts as long as the job.
+ALTER TABLE job_blobs ADD COLUMN task BIGINT NOT NULL DEFAULT -1;

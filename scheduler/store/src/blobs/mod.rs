@@ -201,21 +201,23 @@ impl Blobs {
         let list = sql("INSERT INTO blobs VALUES (?, ?, ?, 0) ON CONFLICT (digest) DO UPDATE
             SET damaged = 0, wanted_us = CASE WHEN blobs.wanted_us < excluded.wanted_us
                 THEN excluded.wanted_us ELSE blobs.wanted_us END");
+        // A blob that has two uses in a job stays as long as the job.
         let refer = |job: JobId, task: Value| {
-            sql("INSERT INTO job_blobs SELECT id, ?, ? FROM jobs WHERE id = ?")
+            sql("INSERT INTO job_blobs SELECT id, ?, ? FROM jobs WHERE id = ?
+                 ON CONFLICT (job, digest) DO UPDATE SET task = -1 WHERE job_blobs.task <> excluded.task")
                 .bind(blob.digest)
                 .bind(task)
                 .bind(job)
         };
         let own = match owner {
-            Owner::User(user) => {
-                sql("INSERT INTO user_blobs VALUES (?, ?)").bind(blob.digest).bind(&**user)
-            }
+            Owner::User(user) => sql("INSERT INTO user_blobs VALUES (?, ?) ON CONFLICT DO NOTHING")
+                .bind(blob.digest)
+                .bind(&**user),
             Owner::Job(job) => refer(*job, WHOLE_JOB),
             Owner::Checkpoint(job, task) => refer(*job, (*task).into()),
         };
         let list = list.bind(blob.digest).bind(blob.bytes).bind(wanted);
-        [list, own.then(sql(" ON CONFLICT DO NOTHING"))]
+        [list, own]
     }
 
     fn lock(&self, digest: Digest) -> &RwLock<()> {

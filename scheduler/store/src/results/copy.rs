@@ -25,12 +25,12 @@ pub const TABLES: [(&str, &str); 13] = [
     ("blobs", "biii"),
     ("user_blobs", "bt"),
     ("job_blobs", "ibi"),
-    ("attempts", "iiibbb"),
-    ("checkpoints", "iib"),
     ("tokens", "ibb"),
     ("nodes", "tb"),
     ("learned", "tib"),
     ("admin_log", "iitt"),
+    ("attempts", "iiibbb"),
+    ("checkpoints", "iib"),
 ];
 
 const STEP_ROWS: usize = 128;
