@@ -15,7 +15,7 @@ pub fn node_name(settings: &AgentSettings) -> anyhow::Result<String> {
 }
 
 pub fn describe(name: String, settings: &AgentSettings, services: &Services) -> Node {
-    let Services { sandbox, toolkit, command_access: access, .. } = services;
+    let Services { sandbox, toolkit, command_access: access, capacity, .. } = services;
     let sandboxed = sandbox.is_enforced();
     Node {
         name,
@@ -27,6 +27,9 @@ pub fn describe(name: String, settings: &AgentSettings, services: &Services) -> 
         isolation_problem: access.isolation_problem.clone(),
         as_submitter: access.as_submitter || access.is_personal,
         admins_only: !sandboxed && !settings.allow_unconfined,
+        cpus: capacity.cpus,
+        memory: capacity.memory,
+        disk: capacity.disk,
         nvcc: toolkit.nvcc().is_some(),
         version: env!("CARGO_PKG_VERSION").into(),
         link_version: kernq_jobs::link::VERSION,

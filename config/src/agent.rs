@@ -87,6 +87,12 @@ pub struct AgentSettings {
     #[arg(long)]
     pub allow_unconfined: bool,
 
+    /// The cores that tasks can ask for, in all [default: those of the agent]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
+    pub cpus: Option<u32>,
+    /// The memory that tasks can take, in all [default: 95% of the node's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<String>,
     /// Where compiled programs are cached [default: in the data folder]
     #[arg(long, value_name = "DIR")]
     pub cache: Option<PathBuf>,
@@ -119,6 +125,11 @@ impl AgentSettings {
         let text = self.cache_size.as_deref().unwrap_or("20GiB");
         let size: ByteSize = text.parse().map_err(|error| format!("cache-size: {error}"))?;
         Ok(size.as_u64())
+    }
+
+    pub fn memory_bytes(&self) -> Result<Option<u64>, String> {
+        let size = self.memory.as_deref().map(str::parse::<ByteSize>).transpose();
+        Ok(size.map_err(|error| format!("memory: {error}"))?.map(|size| size.as_u64()))
     }
 
     pub fn labels(&self) -> BTreeMap<String, String> {

@@ -1,5 +1,6 @@
 //! What an agent reports of its node and devices.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -67,6 +68,42 @@ pub struct Lane {
     /// The device's id.
     pub device: String,
     pub backend: Backend,
+    /// Set where the work holds anything but one whole device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Slot>,
+}
+
+/// A place for one task at a time, beside others on the same devices.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Slot {
+    /// Tells it from the others that start with the same device.
+    pub number: u32,
+    /// The ids of its devices after the first.
+    pub more_devices: Vec<String>,
+}
+
+impl Lane {
+    pub fn whole(device: impl Into<String>, backend: Backend) -> Self {
+        Self { device: device.into(), backend, slot: None }
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &String> {
+        [&self.device].into_iter().chain(self.slot.iter().flat_map(|slot| &slot.more_devices))
+    }
+
+    /// Lanes with the same queue take turns. That of a whole device has the device's id.
+    pub fn queue(&self) -> Cow<'_, str> {
+        Slot::queue(self.slot.as_ref(), &self.device)
+    }
+}
+
+impl Slot {
+    pub fn queue<'a>(slot: Option<&Self>, device: &'a str) -> Cow<'a, str> {
+        // No id holds a line break.
+        slot.map_or(device.into(), |it| {
+            format!("{device}\n{}\n{}", it.number, it.more_devices.join("\n")).into()
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -87,6 +124,10 @@ pub struct Node {
     /// Set where the node is unconfined and its operator has not opened it to all users.
     pub admins_only: bool,
     pub nvcc: bool,
+    /// The cores, memory and disk that tasks can hold, in all.
+    pub cpus: u32,
+    pub memory: u64,
+    pub disk: u64,
     pub version: String,
     /// Rises with the releases that change what agents do. An agent gets only the jobs that its
     /// version runs in full.
@@ -141,6 +182,12 @@ pub struct Device {
     pub kind: DeviceKind,
     pub pci: Option<String>,
     pub uuid: Option<String>,
+    /// The bridges on the way to it, from the root of the PCI tree.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bridges: Vec<String>,
+    /// The PCI addresses at the other ends of its NVLinks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nvlinks: Vec<String>,
     /// In bytes.
     pub memory: Option<u64>,
     pub compute_units: Option<u32>,

@@ -30,6 +30,11 @@ const FEATURES: &[Feature] = &[
         name: "the way in which this command keeps its files",
         is_used_by: has_later_command_keys,
     },
+    Feature {
+        version: 2,
+        name: "`resources`",
+        is_used_by: |job| job.request != Default::default(),
+    },
 ];
 
 impl Job {

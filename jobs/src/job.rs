@@ -15,6 +15,7 @@ use crate::device::Backend;
 use crate::digest::Digest;
 use crate::dtype::{DType, Layout};
 use crate::expr::Value;
+use crate::resources::Request;
 use crate::spec::{Compiler, Each, Formula, Formulas, Measure, Step};
 use crate::task::{ErrorKind, JobId};
 
@@ -64,6 +65,7 @@ pub struct Job {
     pub skip_on: Vec<ErrorKind>,
     pub defines: Vec<String>,
     pub measure: Option<Measure>,
+    pub request: Request,
     pub opencl: Option<Arc<Program>>,
     pub cuda: Option<Arc<Program>>,
     /// Sorted by name. A plan refers to a buffer by its position here.

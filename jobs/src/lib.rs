@@ -17,6 +17,7 @@ pub mod link;
 pub mod outputs;
 pub mod plan;
 mod resolve;
+pub mod resources;
 pub mod results;
 pub mod spec;
 pub mod task;

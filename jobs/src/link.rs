@@ -46,7 +46,7 @@ pub enum Order {
     Refused {
         reason: String,
     },
-    /// Precedes a job's first `Run` on each connection.
+    /// Precedes a job's first `Run` on each connection, and follows a change of its timeout.
     Define {
         id: JobId,
         user: String,
@@ -69,6 +69,7 @@ pub enum Order {
     /// Kills or drops the device's copies of these tasks, with no answer. Results stay.
     Stop {
         job: JobKey,
+        /// As [`Lane::queue`] names it.
         device: String,
         tasks: TaskSet,
     },
@@ -83,6 +84,9 @@ pub enum Order {
         work: Assignment,
         why: String,
     },
+    /// Runs a kernel task that is running elsewhere too. Only a success is reported; else it comes back
+    /// as [`Return::Stopped`]. It ends with the link or a `Stop`, but outlasts a `Drop`, to be timed.
+    Copy(Assignment),
     /// Precedes the `Run` of a command's task that has had attempts before.
     Resume {
         job: JobId,
@@ -141,6 +145,7 @@ pub struct Hello {
 /// The task that a device is working on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Underway {
+    /// As [`Lane::queue`] names it.
     pub device: String,
     pub job: JobKey,
     pub task: TaskIndex,
@@ -225,7 +230,7 @@ mod tests {
     fn work() -> Assignment {
         let mut tasks: TaskSet = (1 << 20..).step_by(2).take(5000).chain([1, 7]).collect();
         tasks.insert_range(70_000..90_000);
-        let lane = Lane { device: "a/cpu".into(), backend: Backend::Opencl };
+        let lane = Lane::whole("a/cpu", Backend::Opencl);
         Assignment { job: JobKey { id: 1, generation: 0 }, lane, tasks }
     }
 

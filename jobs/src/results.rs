@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::dtype::Layout;
+use crate::resources::Peaks;
 use crate::task::{TaskError, TaskIndex, TaskSet, TaskState};
 
 /// An output above this size is a blob of its own.
@@ -79,6 +80,7 @@ pub struct Extra {
     pub checkpoint: Vec<Output>,
     /// Why the attempt was stopped, through no fault of its own.
     pub stopped: Option<String>,
+    pub peaks: Option<Peaks>,
 }
 
 impl Record {

@@ -53,7 +53,7 @@ pub enum ErrorKind {
     Expression,
     /// The task asks for more than the device allows.
     Limit,
-    /// The buffers do not fit.
+    /// The buffers do not fit, or the task passed its `memory` or `device_memory`.
     Memory,
     /// The kernel took its executor down.
     Crash,
@@ -73,7 +73,7 @@ pub enum ErrorKind {
     Lost,
     /// A kernel wrote outside its buffers.
     OutOfBounds,
-    /// The task's inputs do not fit on its node's disk.
+    /// The task's inputs do not fit on its node's disk, or it passed its `disk`.
     Disk,
 }
 

@@ -20,6 +20,7 @@ mod policy;
 mod policy_checks;
 mod sandbox;
 mod services;
+mod sharing;
 mod slurm;
 mod spine;
 mod storage;

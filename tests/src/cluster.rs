@@ -87,6 +87,13 @@ impl Cluster {
         self.agents.get_mut(name).unwrap()
     }
 
+    /// Later commands have a new token of this user.
+    pub fn act_as(&mut self, user: &str) {
+        self.site.set_env("KERNQ_TOKEN", &self.admin_token);
+        let created = self.kernq(&["token", "create", "--user", user]).ok().stdout;
+        self.site.set_env("KERNQ_TOKEN", created.trim());
+    }
+
     /// A request with no token.
     pub fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.url))

@@ -14,6 +14,7 @@ use super::machine::Machine;
 use super::merge::{Group, Member};
 use super::options::Options;
 use super::visibility::Masks;
+use crate::host;
 
 struct Context<'a> {
     groups: &'a [Group],
@@ -46,8 +47,7 @@ pub fn devices(
         }
         for locator in context.locators(group).filter(|_| device.reason.is_none()) {
             device.backends.push(locator.backend());
-            locators
-                .insert(Lane { device: device.id.clone(), backend: locator.backend() }, locator);
+            locators.insert(Lane::whole(device.id.clone(), locator.backend()), locator);
         }
         devices.push(device);
     }
@@ -75,6 +75,8 @@ impl Context<'_> {
             kind,
             pci: pci.map(|pci| pci.to_string()),
             uuid: group.uuid().map(|uuid| uuid.to_string()),
+            bridges: pci.map(|pci| host::bridges(&self.options.sysfs, pci)).unwrap_or_default(),
+            nvlinks: views().flat_map(|view| view.nvlinks.clone()).collect(),
             memory,
             compute_units: views().find_map(|view| view.compute_units),
             max_group_size: runners.iter().filter_map(|view| view.max_group_size).min(),

@@ -9,6 +9,7 @@ mod describe;
 mod gflops;
 mod host;
 mod machine;
+mod memory;
 mod merge;
 mod options;
 mod probe;
@@ -28,10 +29,11 @@ use kernq_jobs::device::{Device, DriverProblem, Lane};
 use kernq_jobs::link::Inventory;
 
 use self::machine::Machine;
+pub use self::memory::MemoryGauge;
 pub use self::options::Options;
 use self::probe::Probe;
 pub use self::probe::child_main;
-pub use self::visibility::numbered_from_zero;
+pub use self::visibility::{joined, numbered_from_zero};
 pub use self::watch::{Watcher, watch};
 
 /// What this machine has, at one moment.

@@ -119,6 +119,19 @@ impl Masks {
     }
 }
 
+/// What a variable must be for a command that has several GPUs, from its value for each alone.
+pub fn joined(name: &str, values: &[String]) -> Option<String> {
+    let is_shown = |value: &String| !["", "-1", "999"].contains(&value.as_str());
+    match name {
+        _ if !values.iter().all(is_shown) => None,
+        CUDA | ROCR | LEVEL_ZERO => Some(values.join(",")),
+        HIP | AMD_ORDINAL => {
+            numbered_from_zero("amd", values.len()).next().map(|(_, numbers)| numbers)
+        }
+        _ => None,
+    }
+}
+
 /// For a command that has the device files of just these `count` GPUs of a vendor, which its driver
 /// then numbers from 0.
 pub fn numbered_from_zero(

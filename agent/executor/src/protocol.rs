@@ -29,6 +29,8 @@ pub struct Setup {
     pub blobs: PathBuf,
     /// The user's build cache, which executors share. An entry is one file, touched on each use.
     pub builds: PathBuf,
+    /// The part of the device's memory that it may use, if it shares the device.
+    pub memory: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

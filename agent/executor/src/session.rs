@@ -25,11 +25,11 @@ pub struct Session<'h, D: DeviceContext> {
 
 impl<'h, D: DeviceContext> Session<'h, D> {
     pub fn new(host: &'h Host, driver: D) -> Self {
-        let twin = driver.in_thread_twin().map(Engine::new);
+        let twin = driver.in_thread_twin().map(|twin| Engine::new(twin, host.memory));
         Self {
             host,
             jobs: HashMap::new(),
-            engine: Engine::new(driver),
+            engine: Engine::new(driver, host.memory),
             twin,
             router: Router::default(),
         }
@@ -139,6 +139,12 @@ impl<'a, D: DeviceContext> Run<'a, D> {
         match plan.and_then(|plan| Ok((plan, plan.task(index)?))) {
             Err(error) => self.active.refuse(index, error)?,
             Ok((_, None)) => self.host.outbox.push_filtered(index),
+            Ok((_, Some(task)))
+                if let Some(limit) = self.host.memory.filter(|&it| task.memory() > it) =>
+            {
+                let error = self.job.job.request.past_device_memory(task.memory(), limit);
+                self.active.refuse(index, error)?;
+            }
             Ok((_, Some(task))) if task.memory() > self.memory => {
                 let leftover = &mut self.active.leftover;
                 leftover.too_big.insert(index);

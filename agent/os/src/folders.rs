@@ -23,6 +23,12 @@ impl Scratch {
     }
 }
 
+/// The room that the files in a folder take.
+pub fn size_of_folder(folder: &Path) -> u64 {
+    let files = WalkDir::new(folder).into_iter().flatten().flat_map(|entry| entry.metadata());
+    files.filter(|file| file.is_file()).map(|file| native::bytes_on_disk(&file)).sum()
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
         remove_folder(&self.0);

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use crate::footprint::Footprint;
 use crate::native;
 
 /// A process that is stuck in a driver outlives any signal, and must not hold up its lane.
@@ -23,6 +24,14 @@ impl Process {
 
     pub fn is_alive(&self) -> bool {
         self.0.as_ref().is_some_and(native::Group::is_alive)
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.0.as_ref().map(|group| group.leader.id())
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.0.as_ref().map(native::Group::footprint).unwrap_or_default()
     }
 
     pub fn resident_bytes(&self) -> Option<u64> {

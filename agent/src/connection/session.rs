@@ -83,7 +83,8 @@ fn obey(connection: &Connection, orders: impl Iterator<Item = Order>) -> anyhow:
     for order in orders {
         match order {
             Order::Define { id, user, job } => state.on_define(id, &user, job),
-            Order::Run(work) => state.on_run(work),
+            Order::Run(work) => state.on_run(work, false),
+            Order::Copy(work) => state.on_run(work, true),
             Order::Recall(asked) => state.on_recall(asked),
             Order::Drop { job } => state.on_drop(job),
             Order::Stop { job, device, tasks } => state.on_stop(job, &device, &tasks),

@@ -150,8 +150,8 @@ impl ExecutorFailure {
             _ => "",
         };
         match &self.fault {
-            Fault::Timeout => timed_out(context.job.job.timeout()),
-            Fault::Overreach(message) => TaskError::new(ErrorKind::Build, message),
+            Fault::Timeout => timed_out(context.job.timeout()),
+            Fault::Overreach(error) => error.clone(),
             fault if phase == Phase::Building => {
                 TaskError::new(ErrorKind::Build, format!("while compiling, {fault}"))
             }

@@ -10,9 +10,11 @@ use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::device::{Device, Lane};
 use kernq_jobs::job::Job;
 use kernq_jobs::link::{Results, Return};
+use kernq_jobs::resources::WHOLE;
 use kernq_jobs::results::{BATCH_RECORDS, Batch, Record};
 use kernq_jobs::task::{ErrorKind, JobKey, TaskError, TaskSet, TaskState};
 
+use super::capacity::Allotment;
 use super::clock::StartTime;
 use super::pool::Pool;
 use super::services::Services;
@@ -30,6 +32,10 @@ pub struct RunContext<'a> {
     pub pool: &'a Pool,
     pub device: Arc<Device>,
     pub locator: Arc<Locator>,
+    /// Those of a slot after the first.
+    pub more_devices: Vec<(Arc<Device>, Arc<Locator>)>,
+    /// The task is running elsewhere too, and only a success here counts.
+    pub is_copy: bool,
     pub key: JobKey,
     pub job: Arc<LoadedJob>,
     /// An executor died as it would over a damaged entry there, so the next one does without it.
@@ -83,6 +89,9 @@ impl RunContext<'_> {
         if batch.records.iter().any(|record| record.state == TaskState::Succeeded) {
             self.job.on_success();
         }
+        if self.is_copy {
+            self.trim_copy(&mut batch, &mut files);
+        }
         self.excuse_if_disk_is_full(&mut batch);
         batch.records.iter_mut().for_each(|record| conclude(&self.job.job, record));
         files.retain(|file| batch.records.iter().any(|record| record.index == file.task));
@@ -102,9 +111,36 @@ impl RunContext<'_> {
         }
     }
 
+    /// Of a copy whose job has ended, only the time is wanted.
+    fn trim_copy(&self, batch: &mut Batch, files: &mut Vec<Spooled>) {
+        let failed = batch.records.extract_if(.., |record| record.error.is_some());
+        self.hand_back(failed.map(|record| record.index).collect(), Return::Stopped);
+        if !self.services.state.lock().knows(self.key.id) {
+            batch.records.iter_mut().for_each(|record| record.outputs.clear());
+            batch.payload.clear();
+            files.clear();
+        }
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = (&Arc<Device>, &Arc<Locator>)> {
+        [(&self.device, &self.locator)]
+            .into_iter()
+            .chain(self.more_devices.iter().map(|(device, locator)| (device, locator)))
+    }
+
+    pub fn allotment(&self) -> Allotment {
+        let (request, cpus) = (&self.job.job.request, self.services.capacity.cpus);
+        let cores = request.cores_beside(&self.device, cpus).div_ceil(WHOLE) as u32;
+        let is_limited = self.lane.slot.is_some() && cores > 0;
+        Allotment { memory: request.memory_on(&self.device), threads: is_limited.then_some(cores) }
+    }
+
     /// Without an entry the results are still delivered, unless the agent stops first.
     fn journal(&self, batch: &Batch, files: &[Spooled]) -> Option<PathBuf> {
-        batch.records.iter().find(|record| record.timing.total_ns >= WORTH_KEEPING_NS)?;
+        batch
+            .records
+            .iter()
+            .find(|record| record.timing.total_ns >= WORTH_KEEPING_NS && !self.is_copy)?;
         let store = self.services.state.lock().store()?;
         let entry = self.services.journal.add(store, self.results(batch.clone()), files);
         entry.inspect_err(|error| tracing::warn!("can't keep results on disk: {error}")).ok()

@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 use kernq_backends::drivers::locator::Locator;
 use kernq_executor::progress::{Monitor, Phase, Progress};
 use kernq_executor::protocol::{self, Reply, Request, Setup};
-use kernq_jobs::task::{JobId, TaskIndex};
+use kernq_jobs::task::{JobId, TaskError, TaskIndex};
 use kernq_os::folders::Scratch;
 use kernq_os::log::Log;
 use kernq_os::sandbox::{Grants, Role};
 use kernq_os::{Process, frames, process};
 
+use super::capacity::Allotment;
 use super::clock::TICK;
 use super::services::Services;
 use crate::cache::builds::Builds;
@@ -26,6 +27,8 @@ use crate::state::job::LoadedJob;
 
 /// For opening a device, and for a self-test. A GPU that the driver must wake takes seconds.
 const ANSWER_TIME: Duration = Duration::from_secs(60);
+
+const LARGE_INPUT_BYTES: u64 = 64 << 20;
 
 /// No more than this is read of what a dead executor printed.
 const LOG_BYTES: u64 = 64 << 20;
@@ -45,7 +48,7 @@ pub enum Fault {
     #[error("the device did not answer in time")]
     Timeout,
     #[error("{0}")]
-    Overreach(String),
+    Overreach(TaskError),
     #[error("the work was called off")]
     Aborted,
 }
@@ -57,6 +60,9 @@ pub struct Executor {
     pub owner: String,
     pub locator: Arc<Locator>,
     pub builds: Builds,
+    pub allotment: Allotment,
+    /// It may be keeping much of the device's memory for inputs.
+    pub has_large_inputs: bool,
     /// Whether a task has run in it, and so may have left it corrupted.
     pub used: bool,
     channel: BufReader<kernq_os::Channel>,
@@ -91,6 +97,7 @@ impl Executor {
         services: &Services,
         locator: &Arc<Locator>,
         purpose: Purpose,
+        allotment: Allotment,
     ) -> Result<Self, Fault> {
         let scratch = services.cache.folders.scratch()?;
         let (owner, blobs, builds) = match purpose {
@@ -114,14 +121,19 @@ impl Executor {
             scratch: scratch.path().into(),
             builds: builds.programs(),
             blobs,
+            memory: allotment.memory,
         };
-        let (process, channel) = spawn(services, &setup, own.as_ref().unwrap_or(&builds), purpose)?;
+        let (process, channel) =
+            spawn(services, &setup, own.as_ref().unwrap_or(&builds), purpose, allotment)?;
+        process.id().inspect(|&pid| kernq_os::resources::offer_to_oom_killer(pid, 500));
         let mut executor = Self {
             process,
             stop: Arc::new(stop),
             owner,
             locator: locator.clone(),
             builds,
+            allotment,
+            has_large_inputs: false,
             used: false,
             channel: BufReader::new(channel),
             next_look: Instant::now(),
@@ -141,6 +153,9 @@ impl Executor {
     pub fn introduce(&mut self, job: &Arc<LoadedJob>) -> Vec<Request> {
         let mut requests = self.farewells();
         if !self.defined.iter().any(|(_, known)| std::ptr::eq(known.as_ptr(), &**job)) {
+            let inputs = job.job.buffers.iter().flat_map(|buffer| buffer.contents.inputs());
+            self.has_large_inputs |=
+                inputs.map(|input| input.layout.bytes()).sum::<u64>() > LARGE_INPUT_BYTES;
             self.defined.retain(|(id, _)| *id != job.id);
             self.defined.push((job.id, Arc::downgrade(job)));
             requests.push(Request::Define { id: job.id, job: job.job.clone() });
@@ -228,10 +243,14 @@ fn spawn(
     setup: &Setup,
     caches: &Builds,
     purpose: Purpose,
+    allotment: Allotment,
 ) -> io::Result<(Process, kernq_os::Channel)> {
     let log = kernq_os::create_log(&protocol::log_path(&setup.scratch))?;
     let mut command = process::child(protocol::SUBCOMMAND, &setup.scratch);
-    command.envs(setup.locator.environment(&setup.scratch)?).envs(caches.variables());
+    command
+        .envs(setup.locator.environment(&setup.scratch)?)
+        .envs(caches.variables())
+        .envs(allotment.variables());
     command.current_dir(&setup.scratch).stdout(log.try_clone()?).stderr(log);
     kernq_os::die_with_this_thread(&mut command);
     kernq_os::set_stack_size(&mut command, STACK_BYTES);

@@ -9,6 +9,7 @@ use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::task::TaskSet;
 
 use super::LaneThread;
+use super::capacity::Allotment;
 use super::clock::TICK;
 use super::context::RunContext;
 use super::executor::{Executor, Fault, Purpose};
@@ -23,7 +24,7 @@ const SHORTEST_WATCHDOG: Duration = Duration::from_secs(1);
 /// A warm executor or a new one, or `None` if the assignment is over.
 pub fn ready_executor(context: &RunContext, tasks: &TaskSet) -> Option<Executor> {
     let first = TaskSet::from([tasks.min()?]);
-    let warm = context.pool.take(&context.job.owner, &context.locator);
+    let warm = context.pool.take(&context.job.owner, &context.locator, context.allotment());
     if let Some(executor) = warm.or_else(|| start(context).ok()) {
         return Some(executor);
     }
@@ -62,7 +63,7 @@ fn start(context: &RunContext) -> Result<Executor, Fault> {
 
 fn open(context: &RunContext, purpose: Purpose) -> Result<Executor, Fault> {
     context.pool.make_way(&context.locator);
-    Executor::start(context.services, &context.locator, purpose)
+    Executor::start(context.services, &context.locator, purpose, context.allotment())
 }
 
 /// The self-test runs first in the executor that the job needs next anyway.
@@ -135,5 +136,5 @@ pub fn await_recovery(thread: &LaneThread) {
 }
 
 fn self_test(services: &Services, locator: &Arc<Locator>) -> Result<(), Fault> {
-    Executor::start(services, locator, Purpose::SelfTest)?.self_test(services)
+    Executor::start(services, locator, Purpose::SelfTest, Allotment::default())?.self_test(services)
 }

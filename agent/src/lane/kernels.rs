@@ -11,6 +11,7 @@ use kernq_jobs::task::{ErrorKind, TaskIndex, TaskSet};
 use kernq_os::Process;
 
 use super::blame::{self, ExecutorFailure, Pass};
+use super::capacity::{Tenancy, Use, judge};
 use super::clock::StartTime;
 use super::context::RunContext;
 use super::executor::{Executor, Fault, Stop};
@@ -30,19 +31,22 @@ struct Run<'a> {
     last_batch: Option<StartTime>,
 }
 
-pub fn run(context: &RunContext, tasks: TaskSet) {
+pub fn run(context: &RunContext, tenancy: &Tenancy, tasks: TaskSet) {
     let mut next = Some((Pass::Together, blame::spare_broken_builds(context, tasks)));
     while let Some((pass, mut tasks)) = next.take()
         && let Some(mut executor) = health::ready_executor(context, &tasks)
     {
         executor.stop.lower();
+        if let Some(pid) = executor.process.id().filter(|_| !tenancy.cores.is_empty()) {
+            kernq_os::resources::pin(pid, &tenancy.cores);
+        }
         if pass == Pass::Together {
             tasks = context.take(&tasks, Some(executor.stop.clone()));
         }
         let (unreported, copy_inputs) = (tasks.clone(), context.job.needs_own_inputs.load(Relaxed));
         let mut run =
             Run { context, unreported, copy_inputs, began: StartTime::now(), last_batch: None };
-        let mut watch = TaskTimer::new(context.job.job.timeout(), Instant::now());
+        let mut watch = TaskTimer::new(context.job.timeout(), Instant::now());
         // A task that shared its inputs may do better with a copy, so this run can't convict it.
         let is_fair = !executor.used && (run.copy_inputs || pass != Pass::Together);
         let first_in_executor = tasks.min().filter(|_| is_fair);
@@ -84,6 +88,17 @@ impl Run<'_> {
             {
                 return Err(Fault::Aborted);
             }
+            if let Some(asked) = context.job.job.request.memory
+                && let Some(error) = judge(
+                    ErrorKind::Memory,
+                    "memory",
+                    Use { asked: Some(asked), bytes: process.footprint().bytes },
+                    false,
+                )
+            {
+                return Err(Fault::Overreach(error));
+            }
+            watch.timeout = context.job.timeout();
             watch.look(&stop.progress(), tasks, || process.resident_bytes(), Instant::now())
         };
         let mut requests = executor.introduce(&context.job);

@@ -5,6 +5,7 @@
 
 mod access;
 mod blame;
+mod capacity;
 mod clock;
 pub mod command;
 mod context;
@@ -65,9 +66,11 @@ impl LaneThread {
         let mut tidy_after = Some(LULL);
         while !state.is_closed() {
             if let Some((device, locator)) = state.locate(&self.lane)
+                && let more_devices = state.more_devices(&self.lane)
                 && let Some(active) = state.activate(&self.lane)
             {
-                let (key, job) = (active.work.key, active.work.job.clone());
+                let (key, job, is_copy) =
+                    (active.work.key, active.work.job.clone(), active.work.is_copy);
                 let Self { services, lane, pool, .. } = self;
                 let doubts_driver_cache = false.into();
                 let context = RunContext {
@@ -76,8 +79,10 @@ impl LaneThread {
                     pool,
                     device,
                     locator,
+                    more_devices,
                     key,
                     job,
+                    is_copy,
                     doubts_driver_cache,
                 };
                 return Some((context, active.work.waiting.clone()));
@@ -107,13 +112,23 @@ impl LaneThread {
 fn work(context: &RunContext, waiting: TaskSet, prefetched: &mut Inputs) {
     precompile::plan(context, &waiting);
     let Some((tasks, _pinned)) = inputs::obtain(context, waiting, prefetched) else { return };
+    let tenancy = context.services.capacity.admit(
+        context.lane,
+        context.job.job.request.cpus,
+        context.device.pci.as_deref(),
+    );
     match &context.job.job.command {
         Some(_) => {
             context.pool.make_way_for_command(&context.locator, &context.device);
-            if let Err(error) = command::run(context, &tasks) {
+            if let Err(error) = command::run(context, &tenancy, &tasks) {
                 context.on_unprepared(&error);
             }
         }
-        None => kernels::run(context, tasks),
+        None => {
+            if context.lane.slot.is_some() {
+                context.pool.make_way_for_sharing();
+            }
+            kernels::run(context, &tenancy, tasks);
+        }
     }
 }

@@ -6,6 +6,7 @@ use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::device::Device;
 use parking_lot::Mutex;
 
+use super::capacity::Allotment;
 use super::executor::Executor;
 
 /// So many stay warm on the smallest device, and beside a command.
@@ -40,9 +41,18 @@ struct Idle {
 }
 
 impl Pool {
-    pub(super) fn take(&self, owner: &str, locator: &Locator) -> Option<Executor> {
+    pub(super) fn take(
+        &self,
+        owner: &str,
+        locator: &Locator,
+        allotment: Allotment,
+    ) -> Option<Executor> {
         let warm = &mut self.0.lock().executors;
-        let fits = |it: &Idle| it.executor.owner == owner && *it.executor.locator == *locator;
+        let fits = |it: &Idle| {
+            it.executor.owner == owner
+                && *it.executor.locator == *locator
+                && it.executor.allotment == allotment
+        };
         let position = warm.iter().position(fits)?;
         Some(warm.remove(position).executor).filter(|executor| executor.process.is_alive())
     }
@@ -66,8 +76,15 @@ impl Pool {
         self.make_way(locator);
         if !device.host_cpu {
             let warm = &mut self.0.lock().executors;
+            warm.retain(|idle| !idle.executor.has_large_inputs);
             warm.drain(..warm.len().saturating_sub(FEWEST));
         }
+    }
+
+    /// An executor that has had the whole device may hold more than the shares leave over.
+    pub(super) fn make_way_for_sharing(&self) {
+        let is_in_the_way = |it: &Executor| it.has_large_inputs && it.allotment.memory.is_none();
+        self.0.lock().executors.retain(|idle| !is_in_the_way(&idle.executor));
     }
 
     /// Tells whether that freed anything.

@@ -77,7 +77,8 @@ fn compile(
     backlog: &Backlog,
 ) -> Result<(), Fault> {
     let held = || job.upgrade().ok_or(Fault::Aborted);
-    let mut executor = Executor::start(services, locator, Purpose::CompileAhead(&*held()?))?;
+    let mut executor =
+        Executor::start(services, locator, Purpose::CompileAhead(&*held()?), Default::default())?;
     while let Some(task) = backlog.claim() {
         let tasks = TaskSet::from([task]);
         let mut requests = executor.introduce(&held()?);

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::sleep;
 
 use super::access::CommandAccess;
+use super::capacity::Capacity;
 use crate::cache::Cache;
 use crate::cache::journal::Journal;
 use crate::client::Client;
@@ -28,6 +29,7 @@ pub struct Services {
     pub sandbox: Sandbox,
     pub command_access: CommandAccess,
     pub journal: Journal,
+    pub capacity: Capacity,
     /// A permit for each compiler that may work ahead.
     pub spare_cores: Arc<Semaphore>,
     /// Asks discovery to look again.
@@ -49,6 +51,7 @@ impl Services {
             state,
             client,
             toolkit: Toolkit::find(),
+            capacity: Capacity::measure(settings, &cache.folders.work)?,
             command_access: CommandAccess::new(settings, &sandbox, &cache.folders)?,
             journal: Journal::new(&cache.folders),
             cache,

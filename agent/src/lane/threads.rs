@@ -1,4 +1,4 @@
-//! Starts a thread for each lane that discovery finds, and ends them all together.
+//! Starts a thread for each lane that discovery finds or the scheduler opens, and ends them all together.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -40,9 +40,16 @@ impl Lanes {
             tracing::warn!("{}: {}", problem.source, problem.message);
         }
         self.problems.clone_from(&found.problems);
-        let new = self.services.state.lock().on_found(found.inventory(), found.locators);
+        self.services.state.lock().on_found(found.inventory(), found.locators);
+        self.start_threads()
+    }
+
+    fn start_threads(&mut self) -> anyhow::Result<()> {
+        let new = self.services.state.lock().take_new_lanes();
         for (lane, waker) in new {
-            tracing::info!("serving {} through {}", lane.device, lane.backend);
+            if lane.slot.is_none() {
+                tracing::info!("serving {} through {}", lane.device, lane.backend);
+            }
             let pool = self.pools.entry(lane.device.clone()).or_default().clone();
             let builder = std::thread::Builder::new().name(format!("lane {}", lane.backend));
             let thread = LaneThread { services: self.services.clone(), lane, waker, pool };
@@ -61,8 +68,10 @@ impl Lanes {
         watcher: &Watcher,
         findings: &mut mpsc::UnboundedReceiver<Found>,
     ) -> anyhow::Result<()> {
+        let new_lane = self.services.state.lock().lane_waker();
         loop {
             tokio::select! {
+                () = new_lane.notified() => self.start_threads()?,
                 Some(found) = findings.recv() => self.on_found(found)?,
                 () = self.services.device_fault.notified() => watcher.probe_now(),
                 // Exiting lets the scheduler move the lane's tasks, which would otherwise wait for ever.

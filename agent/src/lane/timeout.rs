@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use kernq_executor::progress::{Phase, Progress};
-use kernq_jobs::task::{TaskIndex, TaskSet};
+use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
 
 use super::executor::Fault;
 
@@ -18,7 +18,7 @@ pub const BUILD_TIME: Duration = Duration::from_secs(600);
 const BUILD_BYTES: u64 = 8 << 30;
 
 pub struct TaskTimer {
-    timeout: Duration,
+    pub timeout: Duration,
     task: Option<TaskIndex>,
     running: Duration,
     preparing: Duration,
@@ -71,7 +71,8 @@ impl TaskTimer {
 }
 
 fn overreach(limit: impl std::fmt::Display) -> Fault {
-    Fault::Overreach(format!("compiling passed its limit of {limit}; unroll or inline less"))
+    let message = format!("compiling passed its limit of {limit}; unroll or inline less");
+    Fault::Overreach(TaskError::new(ErrorKind::Build, message))
 }
 
 #[cfg(test)]

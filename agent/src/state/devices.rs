@@ -8,6 +8,7 @@ use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::device::{Backend, Condition, Device, Lane};
 use kernq_jobs::link::{Inventory, Report, Return};
 use parking_lot::Condvar;
+use tokio::sync::Notify;
 
 use super::State;
 use super::queue::{Queue, Work};
@@ -16,18 +17,22 @@ pub const OLDER_SCHEDULER: &str =
     "the scheduler is of an older release than this agent; upgrade kernq on the scheduler";
 
 #[derive(Default)]
-pub struct DeviceState {
+pub struct QueueState {
     pub queue: Queue,
-    pub device: Arc<Device>,
     /// One for each backend that has a thread.
     wakers: BTreeMap<Backend, Arc<Condvar>>,
+}
+
+#[derive(Default)]
+pub struct DeviceState {
+    pub device: Arc<Device>,
     /// One for each backend that is usable now.
     locators: BTreeMap<Backend, Arc<Locator>>,
     /// Why the device failed its self-test.
     fault: Option<String>,
 }
 
-impl DeviceState {
+impl QueueState {
     /// Wakes the lane whose turn it is or, if all work is slowed, one that will watch the time.
     pub fn wake_next(&self) {
         if self.queue.active.is_none()
@@ -46,29 +51,48 @@ impl DeviceState {
 }
 
 impl State {
-    /// Gives the lanes that are new, each with what its thread should wait on.
-    pub fn on_found(
-        &mut self,
-        found: Inventory,
-        locators: BTreeMap<Lane, Locator>,
-    ) -> Vec<(Lane, Arc<Condvar>)> {
+    pub fn on_found(&mut self, found: Inventory, locators: BTreeMap<Lane, Locator>) {
         self.devices.values_mut().for_each(|entry| entry.locators.clear());
         for device in &found.devices {
             self.devices.entry(device.id.clone()).or_default().device = Arc::new(device.clone());
         }
-        let mut new = Vec::new();
+
         for (lane, locator) in locators {
             let entry = self.devices.entry(lane.device.clone()).or_default();
             entry.locators.insert(lane.backend, Arc::new(locator));
-            entry.wakers.entry(lane.backend).or_insert_with(|| {
-                let waker = Arc::new(Condvar::new());
-                new.push((lane, waker.clone()));
-                waker
-            });
+            self.open_lane(&lane);
         }
         self.found = found;
         self.on_fitness_changed();
-        new
+    }
+
+    /// Asks for a thread for the lane, unless it has one.
+    pub(super) fn open_lane(&mut self, lane: &Lane) -> &mut QueueState {
+        let entry = self.queues.entry(lane.queue().into()).or_default();
+        entry.wakers.entry(lane.backend).or_insert_with(|| {
+            let waker = Arc::new(Condvar::new());
+            self.new_lanes.push((lane.clone(), waker.clone()));
+            self.wake_lanes.notify_one();
+            waker
+        });
+        entry
+    }
+
+    /// Each with what its thread should wait on.
+    pub fn take_new_lanes(&mut self) -> Vec<(Lane, Arc<Condvar>)> {
+        std::mem::take(&mut self.new_lanes)
+    }
+
+    /// Notified whenever there are new lanes.
+    pub fn lane_waker(&self) -> Arc<Notify> {
+        self.wake_lanes.clone()
+    }
+
+    pub fn more_devices(&self, lane: &Lane) -> Vec<(Arc<Device>, Arc<Locator>)> {
+        lane.devices()
+            .skip(1)
+            .filter_map(|id| self.locate(&Lane::whole(id, lane.backend)))
+            .collect()
     }
 
     /// `None` while discovery doesn't see the lane.
@@ -111,8 +135,7 @@ impl State {
     }
 
     pub(super) fn takes_work(&self, lane: &Lane) -> bool {
-        let fit = |it: &DeviceState| it.fault.is_none() && it.locators.contains_key(&lane.backend);
-        !self.is_barred() && self.devices.get(&lane.device).is_some_and(fit)
+        !self.is_barred() && is_fit(&self.devices, lane)
     }
 
     fn is_barred(&self) -> bool {
@@ -123,9 +146,8 @@ impl State {
     pub(super) fn decline_unservable(&mut self) {
         let barred = self.is_barred();
         let mut declined = Vec::new();
-        for entry in self.devices.values_mut() {
-            let barred = barred || entry.fault.is_some();
-            let stranded = |work: &Work| barred || !entry.locators.contains_key(&work.lane.backend);
+        for entry in self.queues.values_mut() {
+            let stranded = |work: &Work| barred || !is_fit(&self.devices, &work.lane);
             declined.extend(entry.queue.withdraw(stranded));
             entry.wake_next();
         }
@@ -139,4 +161,9 @@ impl State {
         self.say(Report::Inventory(self.inventory()));
         self.decline_unservable();
     }
+}
+
+fn is_fit(devices: &BTreeMap<String, DeviceState>, lane: &Lane) -> bool {
+    let fit = |it: &DeviceState| it.fault.is_none() && it.locators.contains_key(&lane.backend);
+    lane.devices().all(|id| devices.get(id).is_some_and(fit))
 }

@@ -31,6 +31,8 @@ pub struct LoadedJob {
     /// The name of the user's folder in the caches, which also stands for the user.
     pub owner: String,
     pub user: String,
+    /// It can change while the job runs.
+    pub timeout: Mutex<Duration>,
     pub job: Arc<Job>,
     /// Of the tasks that have had attempts before.
     pub resumptions: Mutex<HashMap<TaskIndex, Resumption>>,
@@ -53,6 +55,7 @@ impl LoadedJob {
             id,
             owner: user_folder(user),
             user: user.into(),
+            timeout: Mutex::new(job.timeout()),
             resumptions: Mutex::default(),
             job,
             broken_builds: Mutex::default(),
@@ -96,6 +99,10 @@ impl LoadedJob {
                 plan.task(index).iter().flatten().flat_map(|task| task.blobs()).collect()
             }
         }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        *self.timeout.lock()
     }
 
     pub fn resumption(&self, index: TaskIndex) -> Resumption {

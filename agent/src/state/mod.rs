@@ -23,9 +23,10 @@ use kernq_jobs::link::{
 };
 use kernq_jobs::results::Batch;
 use kernq_jobs::task::{JobId, JobKey, TaskIndex, TaskSet};
+use parking_lot::Condvar;
 use tokio::sync::Notify;
 
-use self::devices::{DeviceState, OLDER_SCHEDULER};
+use self::devices::{DeviceState, OLDER_SCHEDULER, QueueState};
 use self::job::LoadedJob;
 use self::outbox::Outbox;
 pub use self::outbox::{Outgoing, UploadId, batch_bytes};
@@ -39,6 +40,10 @@ pub struct State {
     jobs: HashMap<JobId, Arc<LoadedJob>>,
     /// By device id. A device that vanishes keeps its entry, for its return.
     devices: BTreeMap<String, DeviceState>,
+    /// One for each device and each slot, by [`Lane::queue`].
+    queues: BTreeMap<String, QueueState>,
+    new_lanes: Vec<(Lane, Arc<Condvar>)>,
+    wake_lanes: Arc<Notify>,
     /// As discovery reports it, without what the lanes have found out.
     found: Inventory,
     /// Why the whole node takes no work for now.
@@ -78,10 +83,10 @@ impl State {
     /// Whatever happens from here on is reported after the `Hello`.
     pub fn on_connected(&mut self) -> Declaration {
         self.outbox.on_connected();
-        let queued = self.devices.values().flat_map(|entry| entry.queue.held());
+        let queued = self.queues.values().flat_map(|entry| entry.queue.held());
         let held: Vec<_> = self.outbox.held().chain(queued).collect();
         self.jobs.retain(|id, _| held.iter().any(|work| work.job.id == *id));
-        let running = self.devices.values().filter_map(|it| it.queue.underway()).collect();
+        let running = self.queues.values().filter_map(|it| it.queue.underway()).collect();
         Declaration { store: self.store.clone(), inventory: self.inventory(), held, running }
     }
 
@@ -89,6 +94,7 @@ impl State {
         if self.store.as_ref().is_some_and(|known| *known != store) {
             tracing::warn!("the scheduler has another store now; dropping the work of the old one");
             self.jobs.clear();
+            self.drop_copies();
             self.discard(|_| true);
         }
         self.store = Some(store);
@@ -109,55 +115,68 @@ impl State {
 
     pub fn on_disconnected(&mut self) {
         self.outbox.on_disconnected();
-        self.devices.values_mut().for_each(|entry| entry.queue.forget_recalls());
+        self.drop_copies();
+        self.queues.values_mut().for_each(|entry| entry.queue.forget_recalls());
     }
 
     pub fn on_define(&mut self, id: JobId, user: &str, job: Arc<Job>) {
-        self.jobs.entry(id).or_insert_with(|| Arc::new(LoadedJob::new(id, user, job)));
+        let timeout = job.timeout();
+        *self
+            .jobs
+            .entry(id)
+            .or_insert_with(|| Arc::new(LoadedJob::new(id, user, job)))
+            .timeout
+            .lock() = timeout;
     }
 
-    pub fn on_run(&mut self, work: Assignment) {
-        let job = self.jobs.get(&work.job.id).filter(|_| self.takes_work(&work.lane)).cloned();
-        let (Some(job), Some(entry)) = (job, self.devices.get_mut(&work.lane.device)) else {
+    pub fn on_run(&mut self, work: Assignment, is_copy: bool) {
+        let Some(job) =
+            self.jobs.get(&work.job.id).filter(|_| self.takes_work(&work.lane)).cloned()
+        else {
             return self.say(Report::Returned { work, why: Return::Declined });
         };
         let Assignment { job: key, lane, tasks } = work;
         if !tasks.is_empty() {
-            entry.queue.push(Work { key, job, lane, waiting: tasks });
+            let entry = self.open_lane(&lane);
+            entry.queue.push(Work { key, job, lane, waiting: tasks, is_copy });
             entry.wake_next();
         }
     }
 
+    pub fn knows(&self, job: JobId) -> bool {
+        self.jobs.contains_key(&job)
+    }
+
     pub fn on_recall(&mut self, asked: Assignment) {
-        let device = asked.lane.device.clone();
-        self.devices.entry(device.clone()).or_default().queue.recall(asked);
+        let device = asked.lane.queue().into_owned();
+        self.queues.entry(device.clone()).or_default().queue.recall(asked);
         self.answer_recalls(&device);
     }
 
     pub fn on_drop(&mut self, job: JobKey) {
         self.discard(|key| key.id == job.id && key.generation <= job.generation);
-        if !self.devices.values().any(|entry| entry.queue.holds(job.id)) {
+        if !self.queues.values().any(|entry| entry.queue.holds(job.id)) {
             self.jobs.remove(&job.id);
         }
     }
 
     pub fn on_stop(&mut self, job: JobKey, device: &str, tasks: &TaskSet) {
-        if let Some(entry) = self.devices.get_mut(device) {
+        if let Some(entry) = self.queues.get_mut(device) {
             entry.queue.stop(job, tasks);
             entry.wake_next();
         }
     }
 
     pub fn on_halt(&mut self, job: JobKey) {
-        let unstarted = self.devices.values_mut().flat_map(|entry| entry.queue.halt(job));
+        let unstarted = self.queues.values_mut().flat_map(|entry| entry.queue.halt(job));
         for work in Vec::from_iter(unstarted) {
             self.say(Report::Returned { work, why: Return::Recalled });
         }
-        self.devices.values().for_each(DeviceState::wake_next);
+        self.queues.values().for_each(QueueState::wake_next);
     }
 
     pub fn on_preempt(&mut self, asked: Assignment, why: &str) {
-        let Some(entry) = self.devices.get_mut(&asked.lane.device) else { return };
+        let Some(entry) = self.queues.get_mut(&*asked.lane.queue()) else { return };
         let work = entry.queue.preempt(asked, why);
         entry.wake_next();
         self.say(Report::Returned { work, why: Return::Stopped });
@@ -181,17 +200,21 @@ impl State {
     }
 
     fn discard(&mut self, void: impl Fn(JobKey) -> bool) {
-        for entry in self.devices.values_mut() {
-            entry.queue.discard(&void);
+        for entry in self.queues.values_mut() {
+            entry.queue.discard(|work| void(work.key) && !work.is_copy);
             entry.wake_next();
         }
         self.shrink_outbox(|outbox| outbox.discard(void));
     }
 
+    fn drop_copies(&mut self) {
+        self.queues.values_mut().for_each(|entry| entry.queue.discard(|work| work.is_copy));
+    }
+
     fn shrink_outbox<T>(&mut self, change: impl FnOnce(&mut Outbox) -> T) -> T {
         let outcome = change(&mut self.outbox);
         self.remove_delivered_entries();
-        self.devices.values().for_each(DeviceState::wake_next);
+        self.queues.values().for_each(QueueState::wake_next);
         self.wake_link.notify_one();
         outcome
     }
@@ -203,7 +226,7 @@ impl State {
         if !self.takes_work(lane) || !self.outbox.has_room() {
             return None;
         }
-        let entry = self.devices.get_mut(&lane.device)?;
+        let entry = self.queues.get_mut(&*lane.queue())?;
         if entry.queue.activate(lane.backend, Instant::now()).is_none() {
             entry.wake_next();
             return None;
@@ -213,31 +236,31 @@ impl State {
 
     /// Whether work waits that no event will announce, because its job is being slowed.
     pub fn has_slowed_work(&self, lane: &Lane) -> bool {
-        let queue = self.devices.get(&lane.device).map(|entry| &entry.queue);
+        let queue = self.queues.get(&*lane.queue()).map(|entry| &entry.queue);
         queue.is_some_and(|queue| queue.active.is_none() && queue.has_waiting())
             && self.outbox.has_room()
     }
 
     /// Only for a lane that has been activated.
     pub fn active(&mut self, lane: &Lane) -> &mut ActiveAssignment {
-        let active = self.devices.get_mut(&lane.device).and_then(|it| it.queue.active.as_mut());
+        let active = self.queues.get_mut(&*lane.queue()).and_then(|it| it.queue.active.as_mut());
         active.expect("an assignment is active until its lane ends it")
     }
 
     /// The work that follows the active assignment on this lane's device.
     pub fn upcoming(&self, lane: &Lane) -> Option<(Arc<LoadedJob>, TaskSet)> {
-        let work = self.devices.get(&lane.device)?.queue.next(Instant::now())?;
+        let work = self.queues.get(&*lane.queue())?.queue.next(Instant::now())?;
         Some((work.job.clone(), work.waiting.clone()))
     }
 
     pub fn end_run(&mut self, lane: &Lane, unstarted: &TaskSet) {
         self.active(lane).end_run(unstarted);
-        self.answer_recalls(&lane.device);
+        self.answer_recalls(&lane.queue());
     }
 
     pub fn deactivate(&mut self, lane: &Lane) {
         self.end_run(lane, &TaskSet::new());
-        if let Some(entry) = self.devices.get_mut(&lane.device) {
+        if let Some(entry) = self.queues.get_mut(&*lane.queue()) {
             entry.queue.deactivate();
             entry.wake_next();
         }
@@ -253,14 +276,17 @@ impl State {
         let tasks = tasks & (&active.taken | &active.work.waiting);
         active.remove(&tasks);
         if !tasks.is_empty() {
-            let work = active.work.assignment(tasks);
+            let (work, why) = (
+                active.work.assignment(tasks),
+                if active.work.is_copy { Return::Stopped } else { why },
+            );
             self.say(Report::Returned { work, why });
         }
     }
 
     pub fn deliver(&mut self, lane: &Lane, batch: Batch) {
         let Some(results) = self.close_tasks(lane, batch) else { return };
-        let patience = pacing::patience(&self.devices[&lane.device].queue, &results);
+        let patience = pacing::patience(&self.queues[&*lane.queue()].queue, &results);
         if self.outbox.keep(results, patience.map(|patience| Instant::now() + patience)) {
             self.wake_link.notify_one();
         }
@@ -313,7 +339,7 @@ impl State {
     }
 
     fn answer_recalls(&mut self, device: &str) {
-        let Some(entry) = self.devices.get_mut(device) else { return };
+        let Some(entry) = self.queues.get_mut(device) else { return };
         let answers = entry.queue.answer_recalls();
         entry.wake_next();
         for work in answers {

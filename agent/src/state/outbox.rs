@@ -215,7 +215,7 @@ mod tests {
         Results {
             sequence: 0,
             job: JobKey { id: job, generation: 0 },
-            lane: Lane { device: "a/cpu".into(), backend: Backend::Opencl },
+            lane: Lane::whole("a/cpu", Backend::Opencl),
             model: String::new(),
             batch: Batch { payload: vec![0; 1 << 20].into(), ..Batch::default() },
         }

@@ -22,6 +22,8 @@ pub struct Work {
     pub job: Arc<LoadedJob>,
     pub lane: Lane,
     pub waiting: TaskSet,
+    /// See [`Order::Copy`](kernq_jobs::link::Order::Copy).
+    pub is_copy: bool,
 }
 
 /// A lane's hold on its device.
@@ -129,6 +131,7 @@ impl Queue {
         match self.works.back_mut() {
             Some(last)
                 if last.is(work.key, work.lane.backend)
+                    && last.is_copy == work.is_copy
                     && last.waiting.max() < work.waiting.min() =>
             {
                 last.waiting |= work.waiting;
@@ -245,9 +248,9 @@ impl Queue {
         released
     }
 
-    pub fn discard(&mut self, void: impl Fn(JobKey) -> bool) {
-        self.works.retain(|work| !void(work.key));
-        if let Some(active) = self.active.as_mut().filter(|active| void(active.work.key)) {
+    pub fn discard(&mut self, void: impl Fn(&Work) -> bool) {
+        self.works.retain(|work| !void(work));
+        if let Some(active) = self.active.as_mut().filter(|active| void(&active.work)) {
             active.abort();
             active.taken.clear();
             active.work.waiting.clear();
@@ -269,15 +272,15 @@ impl Queue {
 
     pub fn underway(&self) -> Option<Underway> {
         let ActiveAssignment { work, taken, since, .. } =
-            self.active.as_ref().filter(|active| !active.aborted)?;
-        let (device, elapsed) = (work.lane.device.clone(), since.elapsed());
+            self.active.as_ref().filter(|active| !active.aborted && !active.work.is_copy)?;
+        let (device, elapsed) = (work.lane.queue().into(), since.elapsed());
         Some(Underway { device, job: work.key, task: taken.min()?, elapsed })
     }
 
     pub fn holds(&self, job: JobId) -> bool {
         let active =
             self.active.iter().filter(|it| !(it.taken.is_empty() && it.work.waiting.is_empty()));
-        active.map(|it| &it.work).chain(&self.works).any(|work| work.key.id == job)
+        active.map(|it| &it.work).chain(&self.works).any(|work| work.key.id == job && !work.is_copy)
     }
 
     /// How many of a job's tasks have no result yet.
@@ -295,8 +298,16 @@ impl Queue {
 
     /// In running order.
     pub fn held(&self) -> impl Iterator<Item = Assignment> {
-        let active = self.active.iter().map(|it| it.work.assignment(&it.taken | &it.work.waiting));
-        let waiting = self.works.iter().map(|work| work.assignment(work.waiting.clone()));
+        let active = self
+            .active
+            .iter()
+            .filter(|it| !it.work.is_copy)
+            .map(|it| it.work.assignment(&it.taken | &it.work.waiting));
+        let waiting = self
+            .works
+            .iter()
+            .filter(|it| !it.is_copy)
+            .map(|work| work.assignment(work.waiting.clone()));
         active.chain(waiting).filter(|work| !work.tasks.is_empty())
     }
 
@@ -323,7 +334,8 @@ mod tests {
         Work {
             key: KEY,
             job: Arc::new(LoadedJob::new(KEY.id, "ada", Arc::default())),
-            lane: Lane { device: "a/gpu".into(), backend },
+            lane: Lane::whole("a/gpu", backend),
+            is_copy: false,
             waiting: tasks.collect(),
         }
     }
@@ -390,7 +402,7 @@ mod tests {
     #[test]
     fn nothing_of_a_dropped_job_comes_back() {
         let mut queue = running(None);
-        queue.discard(|key| key == KEY);
+        queue.discard(|work| work.key == KEY);
         let active = queue.active.as_mut().unwrap();
         assert!(active.aborted);
         active.end_run(&(10..50).collect());

@@ -73,12 +73,20 @@ pub enum Command {
     Best { id: JobId },
     /// Say for each device why a job can or can't go there; JOB is an id or a file
     Explain(JobArgs),
-    /// Stop a job; its finished tasks keep their results
-    Cancel { id: JobId },
+    /// Stop jobs; their finished tasks keep their results
+    Cancel(jobs::Ids),
+    /// Let jobs start no more tasks
+    Hold(jobs::Ids),
+    /// Let jobs that are held go on
+    Release(jobs::Ids),
+    /// Change a job that has not ended
+    Update(jobs::UpdateArgs),
+    /// Sum up the time for which tasks have held devices and cores
+    Usage(super::usage::UsageArgs),
     /// Run a job's failed and cancelled tasks again
     Retry { id: JobId },
-    /// Remove a job and its results
-    Delete { id: JobId },
+    /// Remove jobs and their results
+    Delete(jobs::Ids),
     /// Start a scheduler and an agent on this machine
     Up {
         #[arg(long, value_name = "DIR", help = data_help("The scheduler's data folder; the agent's is inside it"))]

@@ -18,6 +18,7 @@ pub mod storage;
 mod submit;
 pub mod tasks;
 pub mod tokens;
+mod usage;
 
 use anyhow::Result;
 
@@ -47,9 +48,13 @@ pub fn run(cli: Cli) -> Result<Exit> {
         Command::Explain(job) => submit::explain(&job, client, format),
         Command::Status { id } => jobs::status(&client()?, id, format),
         Command::Jobs(args) => jobs::list(&client()?, args, format),
-        Command::Cancel { id } => jobs::change(&client()?, id, "cancel", format),
+        Command::Cancel(ids) => ids.change_each(&client()?, "cancel", format),
+        Command::Hold(ids) => ids.change_each(&client()?, "hold", format),
+        Command::Release(ids) => ids.change_each(&client()?, "release", format),
+        Command::Update(args) => jobs::update(&client()?, args, format),
+        Command::Usage(args) => usage::usage(&client()?, &args, format),
         Command::Retry { id } => jobs::change(&client()?, id, "retry", format),
-        Command::Delete { id } => jobs::delete(&client()?, id),
+        Command::Delete(ids) => ids.delete_each(&client()?),
         Command::Tasks(args) => tasks::list(&client()?, &args, format),
         Command::Logs(args) => logs::logs(&client()?, &args),
         Command::Best { id } => tasks::best(&client()?, id, format),

@@ -45,6 +45,21 @@ pub struct JobArgs {
     /// The running time allowed to each task, such as 2h
     #[arg(long, value_name = "DURATION")]
     timeout: Option<String>,
+    /// The devices of each task: 2 of one model, a share such as 0.25, or 0 for cores alone
+    #[arg(long, value_name = "N")]
+    devices: Option<String>,
+    /// The memory of each task on each of its devices, such as 8GiB
+    #[arg(long, value_name = "SIZE")]
+    device_memory: Option<String>,
+    /// The cores of each task
+    #[arg(long, value_name = "N")]
+    cpus: Option<String>,
+    /// The memory of each task, such as 16GiB
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// The room for each task's folder, such as 50GiB
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<String>,
     #[command(flatten)]
     one_line: one_line::OneLine,
 }
@@ -54,6 +69,20 @@ pub struct JobFile {
     text: Vec<u8>,
     overrides: Overrides,
     submission: Submission,
+}
+
+impl JobArgs {
+    fn resources(&self) -> Vec<(&'static str, String)> {
+        let Self { devices, device_memory, cpus, memory, disk, .. } = self;
+        let flags = [
+            ("devices", devices),
+            ("device_memory", device_memory),
+            ("cpus", cpus),
+            ("memory", memory),
+            ("disk", disk),
+        ];
+        flags.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect()
+    }
 }
 
 impl JobFile {
@@ -72,6 +101,7 @@ impl JobFile {
             priority: args.priority,
             require: args.require.clone(),
             timeout: args.timeout.clone(),
+            resources: args.resources(),
             file: Some(name),
         };
         let submission = kernq_jobs::parse(&text, syntax, &overrides)

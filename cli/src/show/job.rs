@@ -27,7 +27,8 @@ pub fn status(job: &JobStatus) -> String {
     let labels = job.labels.iter().map(|(key, value)| format!("{key}={value}"));
     let facts = [
         ("job", format!("{} ({})", job.id, job.name)),
-        ("state", job.state.to_string()),
+        ("state", state(job)),
+        ("place", job.position.map(|place| format!("{place} in line")).unwrap_or_default()),
         ("waiting", job.waiting.clone().unwrap_or_default()),
         ("tasks", counts(&job.tasks)),
         ("running on", list(&job.devices, ", ")),
@@ -49,7 +50,7 @@ pub fn status(job: &JobStatus) -> String {
 /// How a job ended, in one line.
 pub fn ending(job: &JobStatus) -> String {
     let time = job.elapsed_seconds.map(|time| format!(" in {}", seconds(time))).unwrap_or_default();
-    format!("job {} ({}) {}{time}: {}", job.id, plain(&job.name), job.state, counts(&job.tasks))
+    format!("job {} ({}) {}{time}: {}", job.id, plain(&job.name), state(job), counts(&job.tasks))
 }
 
 pub fn explanation(explanation: &Explanation) -> String {
@@ -59,6 +60,10 @@ pub fn explanation(explanation: &Explanation) -> String {
     });
     let lanes = table(&["DEVICE", "BACKEND", "STATE", "REASON"], rows);
     format!("{}\n\n{lanes}", plain(&explanation.summary))
+}
+
+fn state(job: &JobStatus) -> String {
+    format!("{}{}", job.state, if job.held { ", held" } else { "" })
 }
 
 fn counts(tasks: &TaskCounts) -> String {

@@ -1,6 +1,8 @@
 //! Tasks, for people and for spreadsheets.
 
+use bytesize::ByteSize;
 use kernq_jobs::api::{Attempt, Params, Task, TaskTiming};
+use kernq_jobs::resources::Peaks;
 use serde_json::Value;
 
 use super::table;
@@ -17,10 +19,12 @@ pub fn tasks(tasks: &[Task]) -> String {
             or_dash(task.device.as_ref()),
             or_dash(task.backend),
             kernel_time(task),
+            task.usage.as_ref().map(peaks).unwrap_or_default(),
             error.lines().next().unwrap_or_default().into(),
         ]
     };
-    let header = ["TASK", "STATE", "ATTEMPTS", "PARAMS", "DEVICE", "BACKEND", "KERNEL", "ERROR"];
+    let header =
+        ["TASK", "STATE", "ATTEMPTS", "PARAMS", "DEVICE", "BACKEND", "KERNEL", "PEAKS", "ERROR"];
     table(&header, tasks.iter().map(row))
 }
 
@@ -53,6 +57,14 @@ pub fn best(tasks: &[Task]) -> String {
 
 pub fn params(params: &Params) -> String {
     list(params.iter().map(|(name, value)| format!("{name}={}", scalar(value))), " ")
+}
+
+fn peaks(peaks: &Peaks) -> String {
+    let sizes = [("memory", peaks.memory), ("device", peaks.device_memory), ("disk", peaks.disk)];
+    list(
+        sizes.iter().filter_map(|&(name, bytes)| Some(format!("{name} {}", ByteSize(bytes?)))),
+        ", ",
+    )
 }
 
 fn kernel_time(task: &Task) -> String {

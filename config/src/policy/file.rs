@@ -38,6 +38,8 @@ pub(super) struct PolicyFile {
     /// What becomes of a GPU that drives a display, whose screen a long kernel would freeze.
     #[serde(default)]
     spare_display: SpareDisplay,
+    /// The most devices that one user's tasks hold at once, outside `preemptible` queues.
+    max_devices_per_user: Option<f64>,
     /// All of them apply, in no order.
     #[serde(default)]
     rules: Vec<RuleFile>,
@@ -80,7 +82,7 @@ impl SpareDisplay {
         };
         let when =
             Predicate::compile(DRIVES_A_DISPLAY).expect("every test of a policy compiles it");
-        Some(Rule { name: "spare_display".into(), when, action, weight: 1.0 })
+        Some(Rule { name: "spare_display".into(), when, action, weight: 1.0, evict: false })
     }
 }
 
@@ -97,6 +99,9 @@ struct RuleFile {
     action: Option<Action>,
     /// What a "prefer" rule adds to a lane's rating: 1 by default, and it may be negative.
     weight: Option<f64>,
+    /// A "deny" rule also stops the tasks that are running there. They run again, at no cost in retries.
+    #[serde(default)]
+    evict: bool,
 }
 
 /// What a rule does to a job and a lane for which `when` is true.
@@ -128,11 +133,23 @@ pub struct Queue {
     pub max_timeout: Option<Duration>,
     /// Who may submit. By default, everyone.
     pub users: Option<Vec<String>>,
+    /// The most devices that one user's tasks in this queue hold at once.
+    pub max_devices_per_user: Option<f64>,
+    /// Its tasks give way to those of any other queue, and run again at no cost in retries.
+    #[serde(default)]
+    pub preemptible: bool,
 }
 
 impl Default for Queue {
     fn default() -> Self {
-        Self { share: one(), max_running: None, max_timeout: None, users: None }
+        Self {
+            share: one(),
+            max_running: None,
+            max_timeout: None,
+            users: None,
+            max_devices_per_user: None,
+            preemptible: false,
+        }
     }
 }
 
@@ -167,14 +184,26 @@ pub(super) fn read(bytes: &[u8]) -> Result<Policy, Vec<Fault>> {
         rules = compile_rules(&file.rules, faults);
         timezone = file.timezone.as_deref().and_then(|name| find_timezone(name, faults));
         check_backends(&file.backends, faults);
+        check_device_limit("max_devices_per_user", file.max_devices_per_user, faults);
         file.queues.iter().for_each(|(name, queue)| check_queue(name, queue, faults));
     })?;
-    let PolicyFile { strategy, backends, spare_display, mut queues, .. } = file;
+    let PolicyFile { strategy, backends, spare_display, mut queues, max_devices_per_user, .. } =
+        file;
     let written_rules = rules.len();
     rules.extend(spare_display.rule());
     queues.entry(DEFAULT_QUEUE.to_owned()).or_default();
     let text = document::text(bytes).into_owned();
-    Ok(Policy { strategy, rules, queues, timezone, spare_display, written_rules, backends, text })
+    Ok(Policy {
+        strategy,
+        max_devices_per_user,
+        rules,
+        queues,
+        timezone,
+        spare_display,
+        written_rules,
+        backends,
+        text,
+    })
 }
 
 fn compile_rules(rules: &[RuleFile], faults: &mut Vec<Fault>) -> Vec<Rule> {
@@ -192,6 +221,9 @@ fn compile_rule(index: usize, rule: &RuleFile, faults: &mut Vec<Fault>) -> Optio
     if rule.action.is_none() {
         fault("action", "a rule needs an `action`: `deny`, `avoid`, `overflow` or `prefer`");
     }
+    if rule.evict && rule.action.is_some_and(|action| action != Action::Deny) {
+        fault("evict", "only a `deny` rule evicts; remove it, or change the action");
+    }
     match rule.weight {
         Some(_) if rule.action.is_some_and(|action| action != Action::Prefer) => {
             fault("weight", "only a `prefer` rule has a weight; remove it, or change the action");
@@ -201,7 +233,13 @@ fn compile_rule(index: usize, rule: &RuleFile, faults: &mut Vec<Fault>) -> Optio
     }
     let when = Predicate::compile(&rule.when).map_err(|message| fault("when", &message)).ok()?;
     let name = rule.name.clone().unwrap_or_else(|| rule.when.clone());
-    Some(Rule { name, when, action: rule.action?, weight: rule.weight.unwrap_or(1.0) })
+    Some(Rule {
+        name,
+        when,
+        action: rule.action?,
+        weight: rule.weight.unwrap_or(1.0),
+        evict: rule.evict,
+    })
 }
 
 fn find_timezone(name: &str, faults: &mut Vec<Fault>) -> Option<TimeZone> {
@@ -224,7 +262,21 @@ fn check_backends(backends: &[Backend], faults: &mut Vec<Fault>) {
     }
 }
 
+fn check_device_limit(path: &str, limit: Option<f64>, faults: &mut Vec<Fault>) {
+    if limit.is_some_and(|limit| !(limit.is_finite() && limit > 0.0)) {
+        faults.push(Fault::new(
+            path,
+            "this is a number of devices above 0; leave it out for no limit",
+        ));
+    }
+}
+
 fn check_queue(name: &str, queue: &Queue, faults: &mut Vec<Fault>) {
+    check_device_limit(
+        &format!("queues.{name}.max_devices_per_user"),
+        queue.max_devices_per_user,
+        faults,
+    );
     let mut fault = |key, message| faults.push(Fault::new(format!("queues.{name}.{key}"), message));
     if !(queue.share.is_finite() && queue.share > 0.0) {
         fault("share", "a share is a number above 0; to pause a queue, set `max_running = 0`");

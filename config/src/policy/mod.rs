@@ -18,6 +18,7 @@ use kernq_jobs::document;
 use kernq_jobs::expr::placement::Predicate;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::default_timeout;
+use kernq_jobs::resources::{Request, WHOLE};
 
 pub use file::{Action, Queue, SpareDisplay, Strategy};
 
@@ -29,6 +30,7 @@ const BUILT_IN: &str = include_str!("../../policy.toml");
 #[derive(Debug)]
 pub struct Policy {
     pub strategy: Strategy,
+    pub max_devices_per_user: Option<f64>,
     /// Those of the file, and then the one that `spare_display` stands for.
     pub rules: Vec<Rule>,
     pub queues: BTreeMap<String, Queue>,
@@ -46,6 +48,7 @@ pub struct Rule {
     pub when: Predicate,
     pub action: Action,
     pub weight: f64,
+    pub evict: bool,
 }
 
 impl Policy {
@@ -108,6 +111,24 @@ impl Policy {
             }
             (Some(timeout), _) => Ok(timeout),
             (None, limit) => Ok(default_timeout(is_command).min(limit.unwrap_or(Duration::MAX))),
+        }
+    }
+
+    /// Refuses a request that a user's limits would never let start.
+    pub fn admit_devices(&self, queue: &str, request: &Request) -> Result<(), Fault> {
+        let Some(queue) = self.queues.get(queue) else { return Ok(()) };
+        let limits =
+            [queue.max_devices_per_user, self.max_devices_per_user.filter(|_| !queue.preemptible)];
+        match limits
+            .into_iter()
+            .flatten()
+            .find(|limit| request.weight() as f64 > limit * WHOLE as f64)
+        {
+            Some(limit) => Err(Fault::new(
+                "resources.devices",
+                format!("the policy's `max_devices_per_user` is {limit}"),
+            )),
+            None => Ok(()),
         }
     }
 

@@ -14,6 +14,9 @@ pub struct DeviceStatus {
     pub state: DeviceState,
     /// What a busy device is running.
     pub running: Option<RunningTask>,
+    /// The part of it that tasks hold, from 0 to 1.
+    #[serde(default)]
+    pub held: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -66,6 +69,8 @@ pub struct Span {
     /// The device's id.
     pub device: String,
     pub backend: Backend,
+    /// The part of the device that the job held. Spans with less than 1 may overlap.
+    pub share: f64,
     /// Null for another user's job.
     #[schema(value_type = Option<u64>)]
     pub job: Option<JobId>,

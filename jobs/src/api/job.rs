@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::fault::Fault;
+use crate::spec::Period;
 use crate::task::{JobId, TaskError};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -22,6 +23,14 @@ pub struct JobStatus {
     #[serde(default)]
     pub outputs: Vec<String>,
     pub state: JobState,
+    /// It starts no more tasks until it is released.
+    #[serde(default)]
+    pub held: bool,
+    /// An admin has put it before all other jobs.
+    #[serde(default)]
+    pub first: bool,
+    /// For one job that waits, its place from 1 among those that wait for the same devices.
+    pub position: Option<u64>,
     pub tasks: TaskCounts,
     /// Why it failed: its own error, or that of a task.
     pub error: Option<TaskError>,
@@ -85,4 +94,17 @@ pub struct JobCheck {
     /// Null while the number rests on the outputs of a job that has not ended.
     pub tasks: Option<u64>,
     pub warnings: Vec<Fault>,
+}
+
+/// A change to a job that has not ended. What is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobUpdate {
+    pub priority: Option<i32>,
+    pub queue: Option<String>,
+    /// Such as `2h`. It applies to the running tasks too.
+    #[schema(value_type = Option<String>)]
+    pub timeout: Option<Period>,
+    /// For admins: whether it goes before all other jobs.
+    pub first: Option<bool>,
 }

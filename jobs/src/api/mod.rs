@@ -9,6 +9,7 @@ mod job;
 mod policy;
 mod query;
 mod task;
+mod usage;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -16,13 +17,14 @@ use utoipa::ToSchema;
 pub use self::access::{AdminAction, NewToken, Role, Token};
 pub use self::explain::{Explanation, LaneVerdict, Verdict};
 pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningTask, Span};
-pub use self::job::{JobCheck, JobState, JobStatus, TaskCounts};
+pub use self::job::{JobCheck, JobState, JobStatus, JobUpdate, TaskCounts};
 pub use self::policy::{JobChange, PolicyCheck, PolicyDiff};
 pub use self::query::{
     AttemptQuery, BlobQuery, DeviceQuery, DrainQuery, JobsQuery, LogQuery, OutputsQuery, PageQuery,
     StackQuery, TasksQuery, WaitQuery,
 };
 pub use self::task::{Attempt, AttemptState, Best, OutputInfo, Params, Task, TaskTiming};
+pub use self::usage::{Spent, UsageKey, UsageQuery};
 use crate::fault::Fault;
 
 /// The items of a page when no `limit` is given.

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::device::Backend;
 use crate::dtype::DType;
+use crate::resources::Peaks;
 use crate::results::{Output, Timing};
 use crate::task::{TaskError, TaskState};
 
@@ -24,6 +25,9 @@ pub struct Task {
     pub node: Option<String>,
     /// The device's id.
     pub device: Option<String>,
+    /// All that it held, that one first.
+    #[serde(default)]
+    pub devices: Vec<String>,
     pub model: Option<String>,
     pub backend: Option<Backend>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -33,6 +37,9 @@ pub struct Task {
     pub timing: Option<TaskTiming>,
     pub outputs: BTreeMap<String, OutputInfo>,
     pub error: Option<TaskError>,
+    /// What a command used at most.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Peaks>,
     /// The files that the next attempt of a command would start with.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub checkpoint: BTreeMap<String, OutputInfo>,

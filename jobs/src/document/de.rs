@@ -76,6 +76,18 @@ impl de::Error for Misfit {
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
         let meant = SYNONYMS.iter().find(|(word, ours)| *word == key && known.contains(ours));
         let advice = suggest(meant.map_or(key, |(_, ours)| ours), known.iter().copied());
+        let is_a_job = known.contains(&"resources");
+        let advice = match key {
+            "gpus" | "gpu" | "num_gpus" | "devices"
+                if is_a_job || known.contains(&"device_memory") =>
+            {
+                "; the number of GPUs is `resources.devices`".into()
+            }
+            "cpus" | "memory" | "device_memory" | "disk" if is_a_job => {
+                format!("; write `resources.{key}`")
+            }
+            _ => advice,
+        };
         let message = format!("unknown key `{key}`{advice}");
         Self { message, unknown_key: Some(key.into()), ..Self::default() }
     }

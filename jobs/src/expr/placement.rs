@@ -7,6 +7,7 @@ use std::time::Duration;
 pub use super::labels::Label;
 use super::{Binding, Env, Expr, Scope, Type, Value};
 use crate::device::{Backend, Device, Node};
+use crate::resources::{Request, WHOLE};
 
 /// All that such an expression can read.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +29,7 @@ pub struct JobFacts<'a> {
     /// The bytes of one task's buffers.
     pub memory: u64,
     pub timeout: Duration,
+    pub request: Request,
 }
 
 /// The time in the policy's time zone.
@@ -160,6 +162,8 @@ static FIELDS: &[Field] = {
         field("job.labels", Labels, |f| labels(f.job.labels)),
         field("job.memory", Number, |f| int(f.job.memory)),
         field("job.timeout", Number, |f| Value::Float(f.job.timeout.as_secs_f64())),
+        field("job.devices", Number, |f| Value::Float(f.job.request.weight() as f64 / WHOLE as f64)),
+        field("job.cpus", Number, |f| int(f.job.request.cpus.unwrap_or(0))),
         field("now.hour", Number, |f| int(f.now.hour)),
         field("now.weekday", Text, |f| WEEKDAYS[usize::from(f.now.weekday % 7)].into()),
     ]

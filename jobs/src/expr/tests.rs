@@ -173,8 +173,16 @@ fn with_facts<T>(read: impl FnOnce(&Facts) -> T) -> T {
     };
     let node = Node { labels: [("room".into(), "lab".into())].into(), ..Node::default() };
     let (labels, timeout) = (&BTreeMap::new(), Duration::from_secs(90));
-    let job =
-        JobFacts { name: "j", user: "u", queue: "q", priority: 2, labels, memory: 9, timeout };
+    let job = JobFacts {
+        request: Default::default(),
+        name: "j",
+        user: "u",
+        queue: "q",
+        priority: 2,
+        labels,
+        memory: 9,
+        timeout,
+    };
     let now = Now { hour: 9, weekday: 5 };
     read(&Facts { device: &device, backend: Backend::Cuda, node: &node, job, now })
 }

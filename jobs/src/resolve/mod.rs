@@ -14,6 +14,7 @@ mod options;
 mod outline;
 mod overrides;
 mod program;
+mod resources;
 #[cfg(test)]
 mod tests;
 

@@ -36,6 +36,7 @@ pub(super) fn outline(spec: &JobSpec, faults: &mut Vec<Fault>) -> Job {
         skip_on: spec.skip_on.to_vec(),
         defines: spec.defines.to_vec(),
         measure: spec.measure,
+        request: super::resources::request(spec, faults),
         steps: spec.steps.clone(),
         ..Job::default()
     };

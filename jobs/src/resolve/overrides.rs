@@ -1,6 +1,6 @@
 //! Changes to a job from the command line. They travel beside its text, which keeps its lines.
 
-use super::names;
+use super::{names, resources};
 use crate::document::suggest;
 use crate::expr::Value;
 use crate::fault::Fault;
@@ -20,6 +20,8 @@ pub struct Overrides {
     pub priority: Option<i32>,
     pub require: Option<String>,
     pub timeout: Option<String>,
+    /// By their keys in `[resources]`.
+    pub resources: Vec<(&'static str, String)>,
     /// The name of the job's file, which gives the job's default name and stands in build logs.
     pub file: Option<String>,
 }
@@ -36,7 +38,10 @@ impl Overrides {
             ("timeout", self.timeout.clone()),
             ("file", self.file.clone()),
         ];
-        lists.chain(singles.into_iter().filter_map(|(key, value)| Some((key, value?)))).collect()
+        lists
+            .chain(singles.into_iter().filter_map(|(key, value)| Some((key, value?))))
+            .chain(self.resources.clone())
+            .collect()
     }
 
     /// Keys that are not overrides are left to the caller.
@@ -57,7 +62,9 @@ impl Overrides {
                     let fault = || Fault::new("--priority", format!("`{value}` is not an integer"));
                     overrides.priority = Some(value.parse().map_err(|_| vec![fault()])?);
                 }
-                _ => {}
+                _ => overrides.resources.extend(
+                    resources::KEYS.iter().find(|it| **it == key).map(|key| (*key, value.into())),
+                ),
             }
         }
         Ok(overrides)
@@ -86,6 +93,12 @@ impl Overrides {
             Some(Ok(period)) => spec.timeout = Some(period),
             Some(Err(message)) => faults.push(Fault::new("--timeout", message)),
             None => {}
+        }
+        for (key, text) in &self.resources {
+            let flag = format!("--{}", key.replace('_', "-"));
+            faults.extend(
+                resources::set(&mut spec.resources, key, text).err().map(|it| Fault::new(flag, it)),
+            );
         }
         let mut pins = Vec::new();
         for (flag, pairs) in

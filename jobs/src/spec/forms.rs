@@ -176,6 +176,37 @@ impl<'de> Deserialize<'de> for Headers {
 #[schemars(with = "String", inline)]
 pub struct Period(pub Duration);
 
+/// A number of bytes with its unit, such as `"512MiB"` or `"16GB"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Value", into = "String")]
+#[schemars(with = "String", inline)]
+pub struct Size(pub u64);
+
+impl TryFrom<Value> for Size {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.to_string();
+        match text.trim().parse::<bytesize::ByteSize>() {
+            Ok(size)
+                if text.contains(char::is_alphabetic)
+                    && (1..=crate::limits::MAX_TASK_BYTES).contains(&size.0) =>
+            {
+                Ok(Self(size.0))
+            }
+            _ => {
+                Err(format!("`{value}` is not a size with a unit, such as \"512MiB\" or \"16GiB\""))
+            }
+        }
+    }
+}
+
+impl From<Size> for String {
+    fn from(size: Size) -> Self {
+        format!("{}B", size.0)
+    }
+}
+
 impl TryFrom<Value> for Period {
     type Error = String;
 

@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::arg::Arg;
-pub use self::forms::{AxisSpec, Formulas, Headers, OneOrMany, Period, TypeName};
+pub use self::forms::{AxisSpec, Formulas, Headers, OneOrMany, Period, Size, TypeName};
 use crate::array::Format;
 use crate::device::Backend;
 use crate::digest::Digest;
@@ -58,6 +58,8 @@ pub struct JobSpec {
     pub min_targets: Option<u32>,
     /// Jobs that must succeed first.
     pub after: OneOrMany<JobId>,
+    /// What each task holds while it runs. The default is one whole device.
+    pub resources: Resources,
     /// Named values for expressions. Strings here are plain text.
     pub params: BTreeMap<String, Value>,
     /// Axes. The job has one task for each combination of their values.
@@ -130,6 +132,20 @@ impl Default for Measure {
     fn default() -> Self {
         Self { runs: 1, warmup: 0 }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resources {
+    /// 1 by default. Several are of one model on one node, 0.25 is a share of one, and 0 is none.
+    pub devices: Option<f64>,
+    /// On each device. The default is the share's part of it.
+    pub device_memory: Option<Size>,
+    /// Cores, to which the task is pinned.
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    /// For the task's folder.
+    pub disk: Option<Size>,
 }
 
 /// Integers from `start` up to, but without, `end`.

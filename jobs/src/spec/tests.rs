@@ -97,7 +97,7 @@ fn the_schema_file_is_current() {
 #[test]
 fn the_manual_names_every_key_and_its_jobs_are_sound() {
     let read = |page| std::fs::read_to_string(repository().join(page)).unwrap();
-    let manual = ["docs/jobs.md", "docs/commands.md"].map(read).concat();
+    let manual = ["docs/jobs.md", "docs/commands.md", "docs/sharing.md"].map(read).concat();
     let jobs: Vec<_> = manual.split("```toml\n").skip(1).collect();
     assert!(jobs.len() > 1);
     for job in jobs {

@@ -71,6 +71,11 @@ class Client:
         """The cluster's devices."""
         return list(self._http.items("/v1/devices"))
 
+    def usage(self, since: str | None = None, by: str = "user") -> list[dict[str, Any]]:
+        """Device time, core time and tasks, by user, queue or model. `since` is as in `"7d"`."""
+        query = {"by": by} | ({"since": since} if since else {})
+        return list(self._http.request("GET", "/v1/usage", params=query).json()["items"])
+
     def close(self) -> None:
         self._http.close()
 

@@ -102,6 +102,26 @@ class Job:
         # The answer waits for up to ten minutes, while those commands' outputs are uploaded.
         self._http.request("POST", f"{self._path}/cancel", timeout=660)
 
+    def hold(self) -> None:
+        """Lets the job start no more tasks."""
+        self._http.request("POST", f"{self._path}/hold")
+
+    def release(self) -> None:
+        """Lets a job that is held go on."""
+        self._http.request("POST", f"{self._path}/release")
+
+    def update(
+        self,
+        *,
+        priority: int | None = None,
+        queue: str | None = None,
+        timeout: str | None = None,
+        first: bool | None = None,
+    ) -> None:
+        """Changes a job that has not ended. Only an admin can put one `first`."""
+        change = {"priority": priority, "queue": queue, "timeout": timeout, "first": first}
+        self._http.request("PATCH", self._path, json=change)
+
     def retry(self) -> Self:
         """Runs the failed and cancelled tasks again."""
         self._http.request("POST", f"{self._path}/retry")

@@ -38,9 +38,10 @@ impl Core {
         self.clock = now;
         let name = node.name.clone();
         let id = self.devices.connect(node);
-        let before = self.devices.nodes[id].devices.clone();
+        let before = self.devices.queues_of(id);
         let released: Vec<_> = before.into_iter().map(|device| self.release_all(device)).collect();
         let presumed_lost = self.presumed_lost.remove(&*name).unwrap_or_default();
+        self.devices.close_empty_slots();
         self.take_inventory(id, devices);
         match holdings {
             Some(Holdings { work, running }) => {
@@ -65,6 +66,7 @@ impl Core {
         host.heard_at = now.elapsed.as_secs_f64() - silence.as_secs_f64();
         let grace = if host.leaving { Duration::ZERO } else { LEAST_GRACE };
         self.devices.review_node(node);
+        self.end_disallowed_copies();
         self.set_timer(grace, Timer::NodeLost { node, connection });
     }
 
@@ -90,7 +92,8 @@ impl Core {
     }
 
     pub fn on_forgotten(&mut self, node: &str, now: Now) {
-        self.on_drain(node, None, false, now);
+        self.clock = now;
+        self.devices.forget_drains(node);
         if let Some(node) = self.devices.find_node(node) {
             self.take_inventory(node, Vec::new());
             self.devices.remove_node(node);
@@ -104,7 +107,11 @@ impl Core {
         let host = self.devices.nodes.get(node).filter(|host| host.last_connection == connection);
         let Some(host) = host else { return };
         let (name, left_in_order) = (host.name.clone(), host.leaving);
-        for device in host.devices.clone() {
+        for device in self.devices.queues_of(node) {
+            // It stays for as long as a slot on it is waited for.
+            if self.devices[device].slot.is_none() && self.devices.queues_on(device).count() > 1 {
+                continue;
+            }
             let wait = Duration::try_from_secs_f64(self.awaited_until(device) - self.now());
             if let Some(wait) = wait.ok().filter(|wait| !wait.is_zero() && !left_in_order) {
                 self.set_timer(wait, Timer::NodeLost { node, connection });
@@ -147,15 +154,19 @@ impl Core {
         for known in self.devices.nodes[node].devices.clone() {
             if !devices.iter().any(|device| device.id == self.devices[known].info.id) {
                 // The agent reports the task that was running as lost, so nothing is blamed here.
-                self.release_all(known);
-                self.devices.remove(known);
+                for queue in Vec::from_iter(self.devices.queues_on(known)).into_iter().rev() {
+                    self.release_all(queue);
+                    self.devices.remove(queue);
+                }
             }
         }
         devices.into_iter().for_each(|device| self.devices.describe(node, device));
+        self.devices.mark_shared(node);
     }
 
     /// Makes all that a device holds pending again, and gives it.
     fn release_all(&mut self, device: DeviceId) -> Lost {
+        self.end_copies_under(device);
         let held = self.unassign(device, |_| true, None);
         held.iter().for_each(|(part, tasks)| self.requeue(*part, tasks.clone()));
         held.into_iter().map(|(part, tasks)| (self.jobs[&part.0].key, tasks)).collect()

@@ -65,9 +65,9 @@ impl Core {
 
     fn wants_more_devices(&self, job: &ActiveJob, now: Now) -> bool {
         let left = self.time_left(job, now.elapsed.as_secs_f64());
-        !job.dormant
+        job.is_placeable()
             && left.is_none_or(|left| left >= TOO_LATE_TO_HELP)
-            && self.fair_share.limit_reached(&job.profile.traits.queue, &self.policy).is_none()
+            && self.fair_share.limit_reached(&job.profile, &self.policy).is_none()
     }
 
     fn would_use(&self, demand: DemandId, survey: Survey, node: &Node, devices: &[Device]) -> bool {

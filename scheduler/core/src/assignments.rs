@@ -2,13 +2,13 @@
 
 use kernq_jobs::device::{Backend, Lane};
 use kernq_jobs::link::{self, Order};
-use kernq_jobs::task::{JobKey, TaskSet};
+use kernq_jobs::task::{JobId, JobKey, TaskSet};
 
 use super::device::Assignment;
 use super::jobs::KnownOn;
 use super::placement::Placement;
 use super::{Core, Effect};
-use crate::ids::{DeviceId, PartId};
+use crate::ids::{DeviceId, NodeId, PartId};
 
 /// The most seconds that one task is charged in advance. A long task pays as it runs.
 const MAX_ADVANCE: f64 = 2.0;
@@ -18,19 +18,30 @@ const MIN_BLIND_ADVANCE: f64 = 0.05;
 
 impl Core {
     pub(super) fn hand_out(&mut self, placement: Placement) {
-        let Placement { part, device, backend, tasks, .. } = placement;
+        let Placement { part, device, backend, tasks, claim, .. } = placement;
+        let device = claim.map_or(device, |claim| self.devices.open_slot(claim));
         let Some(tasks) = self.take_for(device, part, tasks) else { return };
-        let node = self.devices[device].node;
+        self.reservations.on_start(part);
+        self.end_copies_under(device);
+        let key = self.introduce(self.devices[device].node, part.0);
+        self.send(
+            self.devices[device].node,
+            Order::Run(self.assignment(key, device, backend, tasks.clone())),
+        );
+        self.add_assignment(device, part, backend, tasks);
+    }
+
+    /// Makes sure that the node has been sent the job.
+    pub(super) fn introduce(&mut self, node: NodeId, id: JobId) -> JobKey {
         let host = &self.devices.nodes[node];
         let (name, known) =
             (host.name.clone(), KnownOn { connection: host.last_connection, defined: true });
-        let job = self.job_mut(part.0);
+        let job = self.job_mut(id);
         let key = job.key;
         if job.known_to.insert(node, known) != Some(known) {
             self.effects.push(Effect::Define { node: name, job: key });
         }
-        self.send(node, Order::Run(self.assignment(key, device, backend, tasks.clone())));
-        self.add_assignment(device, part, backend, tasks);
+        key
     }
 
     /// The part's next tasks. One that was lost twice goes alone, and waits until the device is idle.
@@ -57,11 +68,9 @@ impl Core {
         backend: Backend,
         tasks: TaskSet,
     ) -> link::Assignment {
-        link::Assignment {
-            job,
-            lane: Lane { device: self.devices[device].info.id.clone(), backend },
-            tasks,
-        }
+        let entry = &self.devices[device];
+        let slot = entry.slot.as_ref().map(|(slot, _)| slot.clone());
+        link::Assignment { job, lane: Lane { device: entry.info.id.clone(), backend, slot }, tasks }
     }
 
     pub(super) fn add_assignment(
@@ -102,7 +111,8 @@ impl Core {
             stopping,
         };
         self.fair_share.advance(account, assignment.recharge());
-        self.fair_share.add_assignment(account, device);
+        self.fair_share.add_assignment(account, device, self.request_of(part).weight());
+        self.consider_copies(part, &estimate);
         let now = self.now();
         let entry = &mut self.devices[device];
         if entry.assignments.is_empty() {
@@ -159,13 +169,17 @@ impl Core {
 
     fn assignments_changed(&mut self, device: DeviceId) {
         let now = self.now();
-        let entry = &mut self.devices[device];
+        let entry = &self.devices[device];
         let (node, payer) =
             (entry.node, entry.assignments.front().map(|assignment| assignment.account));
-        let former = std::mem::replace(&mut entry.payer, payer);
+        let (former, price) = (entry.payer, entry.price);
         if former != payer {
-            former.into_iter().for_each(|account| self.fair_share.meter(account, -1.0, now));
-            payer.into_iter().for_each(|account| self.fair_share.meter(account, 1.0, now));
+            self.settle_usage(device);
+            self.devices[device].payer = payer;
+        }
+        if former != payer {
+            former.into_iter().for_each(|account| self.fair_share.meter(account, -price, now));
+            payer.into_iter().for_each(|account| self.fair_share.meter(account, price, now));
         }
         if former.is_some() != payer.is_some() {
             self.devices.count_busy(node, payer.is_some());

@@ -4,6 +4,8 @@
 //! whole, however many jobs it holds. Within a line, jobs of one priority and kind form a group:
 //! a thousand jobs of one task are then placed as well as one job of a thousand.
 
+use kernq_jobs::resources::Request;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -37,6 +39,7 @@ struct Line {
 pub(super) struct GroupKey {
     pub(super) priority: i32,
     pub(super) kind: Kind,
+    pub(super) request: Request,
 }
 
 /// Priority, then age.

@@ -31,6 +31,7 @@ impl Blame {
         let has_status =
             |status| format!("{message};").contains(&format!("exit status: {status};"));
         match kind {
+            Memory | Disk if message.ends_with(kernq_jobs::resources::ASKED_FOR) => Self::Task,
             Memory => Self::Node("too little memory"),
             Exit if ends_saying(NO_MEMORY) => Self::Node("too little memory"),
             Disk => Self::Node("too little room on its disk"),

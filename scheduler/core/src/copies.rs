@@ -19,13 +19,14 @@ impl Core {
             return self.send(node, Order::Drop { job: work.job });
         }
         let (id, host) = (work.job.id, &self.devices.nodes[node]);
-        let device = self.devices.find_on(&host.name, &work.lane.device);
-        let known = KnownOn { connection: host.last_connection, defined: false };
+        let (name, known) =
+            (host.name.clone(), KnownOn { connection: host.last_connection, defined: false });
+        let device = self.devices.adopt_queue(&name, &work.lane, &self.request_of((id, 0)));
         self.job_mut(id).known_to.insert(node, known);
         let Some(device) = device else { return };
 
         let mut copies = work.tasks;
-        let is_here = |it: &&Underway| (it.job, &it.device) == (work.job, &work.lane.device);
+        let is_here = |it: &&Underway| it.job == work.job && it.device == work.lane.queue();
         if let Some(underway) = running.iter().find(is_here).filter(|it| copies.contains(it.task)) {
             let began = self.now() - underway.elapsed.as_secs_f64();
             self.stop_younger_copy(device, id, underway.task, began);
@@ -75,7 +76,7 @@ impl Core {
     fn send_stop(&mut self, device: DeviceId, id: JobId, tasks: TaskSet) {
         if !tasks.is_empty() && self.devices.host(device).info.link_version >= STOP_SINCE_VERSION {
             let (job, entry) = (self.jobs[&id].key, &self.devices[device]);
-            self.send(entry.node, Order::Stop { job, device: entry.info.id.clone(), tasks });
+            self.send(entry.node, Order::Stop { job, device: entry.queue().into(), tasks });
         }
     }
 }

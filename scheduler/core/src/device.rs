@@ -1,12 +1,13 @@
 //! One device: the work that it holds, and whether it has room for more.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
-use kernq_jobs::device::{Backend, Device};
+use kernq_jobs::device::{Backend, Device, Slot};
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
 
 use super::times::{Estimate, Kind};
-use crate::ids::{AccountId, ClassId, NodeId, PartId};
+use crate::ids::{AccountId, ClassId, DeviceId, NodeId, PartId};
 
 /// A device is given this many seconds of short tasks, and more once half are left.
 pub(super) const HORIZON: f64 = 0.2;
@@ -21,7 +22,30 @@ const BUILDS_AHEAD: u64 = 16;
 /// Bounds the work of walking a device's assignments when every job has one task.
 const MAX_ASSIGNMENTS: usize = 256;
 
+/// What one task holds of a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Claim {
+    /// The first is that of its lane.
+    pub(super) devices: Vec<DeviceId>,
+    /// Of each device, and of each one's memory. The host CPU is held through `cores` alone.
+    pub(super) share: u64,
+    pub(super) device_memory: u64,
+    pub(super) cores: u64,
+    pub(super) memory: u64,
+    pub(super) disk: u64,
+    /// It asked for no device.
+    pub(super) is_cores_alone: bool,
+}
+
+/// A whole device, or a slot: what runs one task at a time. A slot lasts only while it holds work.
 pub(super) struct FleetDevice {
+    pub(super) slot: Option<(Slot, Claim)>,
+    /// Some slot holds a part of this device.
+    pub(super) is_shared: bool,
+    /// What a second here counts as, in devices.
+    pub(super) price: f64,
+    /// Up to when its time has been counted as usage.
+    pub(super) metered_at: f64,
     pub(super) info: Device,
     pub(super) node: NodeId,
     pub(super) class: ClassId,
@@ -83,6 +107,10 @@ pub(super) struct Load {
 impl FleetDevice {
     pub(super) fn new(info: Device, node: NodeId, class: ClassId) -> Self {
         Self {
+            slot: None,
+            is_shared: false,
+            price: 1.0,
+            metered_at: 0.0,
             info,
             node,
             class,
@@ -96,6 +124,10 @@ impl FleetDevice {
             emptying: false,
             availability: Availability::Full,
         }
+    }
+
+    pub(super) fn queue(&self) -> Cow<'_, str> {
+        Slot::queue(self.slot.as_ref().map(|(slot, _)| slot), &self.info.id)
     }
 
     pub(super) fn load(&self) -> Load {
@@ -112,7 +144,7 @@ impl FleetDevice {
     }
 
     pub(super) fn measure_availability(&self) -> Availability {
-        if !self.in_service || self.resting || self.emptying {
+        if !self.in_service || self.resting || self.emptying || self.is_shared {
             return Availability::Full;
         }
         let Some(last) = self.assignments.back() else { return Availability::Idle };
@@ -127,7 +159,14 @@ impl FleetDevice {
 
     /// How many tasks of this kind fill the device up.
     pub(super) fn batch_size(&self, kind: Kind, estimate: &Estimate) -> u64 {
-        let load = self.load();
+        Self::batch_size_after(&self.load(), kind, estimate)
+    }
+
+    pub(super) fn first_batch_size(kind: Kind, estimate: &Estimate) -> u64 {
+        Self::batch_size_after(&Load::default(), kind, estimate)
+    }
+
+    fn batch_size_after(load: &Load, kind: Kind, estimate: &Estimate) -> u64 {
         let by_time = ((HORIZON - load.seconds) / estimate.pace) as u64;
         let by_builds = if kind.many_builds { BUILDS_AHEAD.saturating_sub(load.tasks) } else { 0 };
         let by_trust = ((1.0 - load.trust_used) * estimate.trusted_tasks() as f64) as u64;

@@ -92,7 +92,7 @@ struct Open {
 
 impl<'a> Survey<'a> {
     pub(super) fn case(self, node: &'a Node, device: &'a Device, backend: Backend) -> Case<'a> {
-        Case { policy: self.policy, now: self.now, node, device, backend }
+        Case { policy: self.policy, now: self.now, node, device, backend, fleet: self.devices }
     }
 
     pub(super) fn eligible(self, judge: &Judge) -> EligibleLanes {
@@ -172,7 +172,9 @@ impl<'a> Survey<'a> {
 }
 
 fn tells_devices_apart(judge: &Judge, policy: &Policy) -> bool {
-    !judge.demand.shunned.is_empty() || judge.reads(policy, |reads| reads.identity)
+    !judge.demand.shunned.is_empty()
+        || judge.demand.needs.request.devices > 1
+        || judge.reads(policy, |reads| reads.identity)
 }
 
 /// The demands of all parts, each with its eligible lanes.

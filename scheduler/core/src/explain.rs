@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kernq_jobs::api::{Explanation, LaneVerdict, Verdict};
-use kernq_jobs::device::{Backend, Condition};
+use kernq_jobs::device::{Backend, Condition, Device, Node};
 use kernq_jobs::job::Target;
 use kernq_jobs::spec::Each;
 use kernq_jobs::task::JobId;
@@ -13,6 +13,7 @@ use super::verdict::{Demand, Judge, Memory, Rating, Shunned};
 use super::{Core, Now, Profile, local_time};
 use crate::eligibility::{EligibleLanes, Survey};
 use crate::ids::{DeviceId, PartId};
+use crate::verdict::{Refusal, check_request};
 
 /// A summary names at most this many reasons.
 const REASONS_IN_SUMMARY: usize = 3;
@@ -26,11 +27,20 @@ impl Core {
         let judges: Vec<_> = parts.map(|part| self.demands.judge(part.demand)).collect();
         let mut explanation = self.explain_all(&judges, &job.profile, any_pending, now);
         let held_back: u64 = job.parts.iter().map(|part| part.doubts.held_back()).sum();
+        if job.profile.needs.request.takes_a_slot()
+            && any_pending
+            && self.reservations.all.iter().any(|it| it.part.0 == id)
+        {
+            explanation.summary += "; room is being kept for its next task";
+        }
         if held_back > 0 {
             explanation.summary += &format!(
                 "; {held_back} of its tasks failed, and wait for others to show whether their node \
                  is at fault"
             );
+        }
+        if job.profile.is_held {
+            explanation.summary = format!("it is held; `kernq release {id}` lets it go on");
         }
         if job.dormant {
             explanation.summary = "waiting for agents to reconnect after a restart".to_owned();
@@ -72,6 +82,47 @@ impl Core {
         targets.into_iter().collect()
     }
 
+    /// Why a node that need not be connected could never give a task what it asks for.
+    pub fn lacks_resources(
+        &self,
+        profile: &Profile,
+        node: &Node,
+        devices: &[Device],
+    ) -> Option<String> {
+        let (request, survey) = (&profile.needs.request, self.survey(self.clock));
+        let lack = |device: &Device| {
+            let alike = devices
+                .iter()
+                .filter(|it| it.model == device.model && it.condition != Condition::Unavailable)
+                .count();
+            let refusal = check_request(request, survey.case(node, device, Backend::Command)).err();
+            let too_few = (alike < request.devices as usize).then(|| {
+                format!(
+                    "a task asks for {} devices of one model, and there are {alike} on the node",
+                    request.devices
+                )
+            });
+            refusal
+                .map(|it| (matches!(it, Refusal::WrongKind(_)), it.to_string()))
+                .or(too_few.map(|it| (false, it)))
+        };
+        let lacks = devices.iter().map(lack).collect::<Option<Vec<_>>>()?;
+        lacks.into_iter().min().map(|(_, why)| why)
+    }
+
+    /// Whether the job could use a node that is not connected.
+    pub fn could_use(&self, profile: &Profile, node: &Node, devices: &[Device]) -> bool {
+        let (judge, survey) = (self.judge_of(profile, None), self.survey(self.clock));
+        let admits = |device: &Device| {
+            device.backends.iter().any(|&it| judge.judge(survey.case(node, device, it)).is_ok())
+        };
+        devices.iter().any(admits) && self.lacks_resources(profile, node, devices).is_none()
+    }
+
+    pub fn profile(&self, id: JobId) -> Option<&Profile> {
+        self.jobs.get(&id).map(|job| &job.profile)
+    }
+
     pub(super) fn explain_part(&self, part: PartId) -> Explanation {
         let judge = self.demands.judge(self.part(part).demand);
         self.explain_all(&[judge], &self.jobs[&part.0].profile, true, self.clock)
@@ -102,7 +153,7 @@ impl Core {
         let waiting = waits.then_some(profile.kind);
         let reaches: Vec<_> = judges.iter().map(|judge| survey.eligible(judge)).collect();
         let (mut items, mut idle) = (Vec::new(), 0);
-        for (id, entry) in self.devices.iter() {
+        for (id, entry) in self.devices.iter().filter(|(_, entry)| entry.slot.is_none()) {
             let item = |backend, (verdict, reason)| LaneVerdict {
                 device: entry.info.id.clone(),
                 backend,
@@ -120,15 +171,16 @@ impl Core {
                 };
                 let best = (0..judges.len()).filter(aimed).map(verdict).min_by_key(|(v, _)| *v);
                 let best = best.unwrap_or_else(|| verdict(0));
-                idle += usize::from(best.0 == Verdict::Eligible && entry.assignments.is_empty());
+                idle += usize::from(
+                    best.0 == Verdict::Eligible && self.part_in_use(&entry.info.id) == 0.0,
+                );
                 items.push(item(Some(backend), best));
             }
         }
         items.sort_by(|a, b| (&a.device, a.backend).cmp(&(&b.device, b.backend)));
         let mut summary = summarize(&items, idle, &profile.needs.backends);
-        let queue = &profile.traits.queue;
-        if let Some(limit) = self.fair_share.limit_reached(queue, &self.policy) {
-            summary += &format!("; the queue \"{queue}\" is at its max_running of {limit}");
+        if let Some(limit) = self.fair_share.limit_reached(profile, &self.policy) {
+            summary += &format!("; {limit}");
         }
         Explanation { summary, items }
     }
@@ -169,8 +221,19 @@ impl Core {
         if waiting.is_some_and(|kind| self.would_outlast(device, &estimate(kind))) {
             return (Verdict::NotNow, "a task would run past its agent's time limit".to_owned());
         }
-        let state = if self.devices[device].assignments.is_empty() { "idle" } else { "busy" };
-        let notes: Vec<_> = std::iter::once(state.to_owned()).chain(remarks(&rating)).collect();
+        let mut state = match self.part_in_use(&case.device.id) {
+            0.0 => "idle".to_owned(),
+            part if part < 0.995 => format!("{:.0}% of it is held", 100.0 * part),
+            _ => "busy".to_owned(),
+        };
+        if self
+            .reservations
+            .claims_on(self.devices[device].node)
+            .any(|claim| claim.devices.contains(&device))
+        {
+            state += "; reserved for a task that waits";
+        }
+        let notes: Vec<_> = std::iter::once(state).chain(remarks(&rating)).collect();
         (Verdict::Eligible, notes.join("; "))
     }
 

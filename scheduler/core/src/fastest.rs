@@ -16,7 +16,7 @@ const FETCH_RATE: f64 = 100e6;
 const BACKEND_MARGIN: f64 = 0.1;
 
 /// A slow device must look this much safer than a tie, since its task may overrun.
-const NOISE_MARGIN: f64 = 1.2;
+pub(super) const NOISE_MARGIN: f64 = 1.2;
 
 /// Waiting is considered only for lanes that take at most this part of the time.
 const CLEARLY_FASTER: f64 = 0.9;

@@ -8,7 +8,8 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kernq_jobs::device::{Condition, Device, Node};
+use kernq_jobs::device::{Condition, Device, Lane, Node};
+use kernq_jobs::resources::WHOLE;
 use lru::LruCache;
 use slab::Slab;
 
@@ -23,9 +24,11 @@ const CACHED_ITEMS: usize = 512;
 pub(super) struct Devices {
     pub(super) nodes: Slab<Host>,
     pub(super) classes: Vec<Class>,
-    entries: Slab<FleetDevice>,
+    pub(super) entries: Slab<FleetDevice>,
     node_ids: BTreeMap<Arc<str>, NodeId>,
-    device_ids: HashMap<String, DeviceId>,
+    /// By the names of their queues.
+    pub(super) device_ids: HashMap<String, DeviceId>,
+    pub(super) slots: BTreeSet<DeviceId>,
     /// By node, then by device or `None` for all of it. They outlast connections.
     drains: BTreeMap<String, BTreeSet<Option<String>>>,
     connections: u64,
@@ -55,9 +58,16 @@ pub(super) struct Host {
     /// When its time limit makes it leave.
     pub(super) leaves_at: Option<Duration>,
     pub(super) devices: Vec<DeviceId>,
+    pub(super) slots: Vec<DeviceId>,
     /// How many of its devices hold work.
     pub(super) busy: u32,
     pub(super) cache: Cache,
+}
+
+impl Host {
+    pub(super) fn cores(&self) -> u64 {
+        u64::from(self.info.cpus.max(1)) * WHOLE
+    }
 }
 
 /// A guess at which builds and inputs a node has, from what it was given lately.
@@ -104,8 +114,19 @@ impl Devices {
     }
 
     /// An agent speaks only for its own devices.
-    pub(super) fn find_on(&self, node: &str, id: &str) -> Option<DeviceId> {
-        self.find(id).filter(|&device| *self.host(device).name == *node)
+    pub(super) fn find_on(&self, node: &str, lane: &Lane) -> Option<DeviceId> {
+        self.find(&lane.queue()).filter(|&device| *self.host(device).name == *node)
+    }
+
+    /// How many devices of this model a node has that could serve. `None` if it is not connected.
+    pub(super) fn count_alike(&self, node: &str, model: &str) -> Option<usize> {
+        let devices =
+            self.nodes[self.find_node(node)?].devices.iter().map(|&device| &self[device].info);
+        Some(
+            devices
+                .filter(|it| it.model == model && it.condition != Condition::Unavailable)
+                .count(),
+        )
     }
 
     pub(super) fn host(&self, device: DeviceId) -> &Host {
@@ -147,6 +168,7 @@ impl Devices {
             leaving: false,
             leaves_at: None,
             devices: Vec::new(),
+            slots: Vec::new(),
             busy: 0,
             cache: Cache::default(),
         });
@@ -185,8 +207,12 @@ impl Devices {
     pub(super) fn remove(&mut self, device: DeviceId) {
         self.set_service(device, false);
         let entry = self.entries.remove(device);
-        self.device_ids.remove(&entry.info.id);
+        self.device_ids.remove(&*entry.queue());
         self.nodes[entry.node].devices.retain(|&other| other != device);
+        if self.slots.remove(&device) {
+            self.nodes[entry.node].slots.retain(|&other| other != device);
+            self.mark_shared(entry.node);
+        }
     }
 
     fn class_of(&mut self, info: &Device, node: NodeId) -> ClassId {
@@ -195,6 +221,8 @@ impl Devices {
             node: String::new(),
             pci: None,
             uuid: None,
+            bridges: Vec::new(),
+            nvlinks: Vec::new(),
             reason: None,
             ..info.clone()
         };
@@ -207,12 +235,12 @@ impl Devices {
         })
     }
 
-    /// Draining or resuming a whole node overrides what was said of its devices.
+    /// A node and each of its devices are drained and resumed apart.
     pub(super) fn set_drained(&mut self, node: &str, device: Option<&str>, drained: bool) {
         let drains = self.drains.entry(node.to_owned()).or_default();
         match (device.map(str::to_owned), drained) {
             (what, true) => drop(drains.insert(what)),
-            (None, false) => drains.clear(),
+
             (device, false) => drop(drains.remove(&device)),
         }
         if drains.is_empty() {
@@ -221,6 +249,10 @@ impl Devices {
         if let Some(node) = self.find_node(node) {
             self.review_node(node);
         }
+    }
+
+    pub(super) fn forget_drains(&mut self, node: &str) {
+        self.drains.remove(node);
     }
 
     pub(super) fn is_drained(&self, device: DeviceId) -> bool {

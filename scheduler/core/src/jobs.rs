@@ -66,7 +66,15 @@ pub(super) struct Part {
 
 impl ActiveJob {
     pub(super) fn group_key(&self) -> GroupKey {
-        GroupKey { priority: self.profile.traits.priority, kind: self.profile.kind }
+        GroupKey {
+            priority: self.profile.traits.priority,
+            kind: self.profile.kind,
+            request: self.profile.needs.request,
+        }
+    }
+
+    pub(super) fn is_placeable(&self) -> bool {
+        !self.dormant && self.halted.is_none() && !self.profile.is_held
     }
 
     pub(super) fn remove_holder(&mut self, device: DeviceId) {
@@ -105,6 +113,9 @@ impl Core {
             self.unassign(device, |assignment| assignment.part.0 == id, None);
         }
         self.remember_bars(id);
+        self.sharing_jobs.remove(&id);
+        self.reservations.all.retain(|it| it.part.0 != id);
+        self.end_copies_of(id, None);
         for part in (0..parts).map(|index| (id, index)) {
             self.edit_pending(part, Pending::clear);
             self.demands.leave(self.part(part).demand, part);
@@ -120,8 +131,7 @@ impl Core {
     fn add_job(&mut self, key: JobKey, workload: Workload, dormant: bool, now: Now) {
         self.on_removed(key.id, now);
         let Workload { profile, unfinished, shares } = workload;
-        let account =
-            self.fair_share.account(&profile.traits.queue, &profile.traits.user, &self.policy);
+        let account = self.fair_share.account(&profile, &self.policy);
         let memory = Memory::Expected(profile.least_memory);
         let job = ActiveJob {
             key,
@@ -138,10 +148,19 @@ impl Core {
             tries: BTreeMap::new(),
         };
         self.jobs.insert(key.id, job);
+        self.note_sharing(key.id);
         for (at, pending) in shares.into_iter().enumerate() {
             let target = self.jobs[&key.id].profile.targets.get(at).cloned();
             let part = self.add_part(key.id, target, memory, pending);
             self.arrivals.push(part);
+        }
+    }
+
+    pub(super) fn note_sharing(&mut self, id: JobId) {
+        if self.jobs[&id].profile.needs.request.takes_a_slot() || self.gives_way(id) {
+            self.sharing_jobs.insert(id);
+        } else {
+            self.sharing_jobs.remove(&id);
         }
     }
 
@@ -225,9 +244,9 @@ impl Core {
     pub(super) fn file(&mut self, id: PartId) {
         let (now, eligible) = (self.now(), self.eligible_for(id).clone());
         let Some(job) = self.jobs.get_mut(&id.0) else { return };
-        let (account, key) = (job.account, job.group_key());
+        let (account, key, is_placeable) = (job.account, job.group_key(), job.is_placeable());
         let part = &mut job.parts[id.1];
-        let tasks = if job.dormant || job.halted.is_some() { 0 } else { part.pending.len() };
+        let tasks = if is_placeable { part.pending.len() } else { 0 };
         if let Some(old) = part.line.take_if(|old| tasks == 0 || *old != eligible) {
             self.backlog.set(Address { account, eligible: &old, key }, id, 0, now);
         }
@@ -285,13 +304,16 @@ impl Core {
     pub(super) fn judge_jobs_anew(&mut self) {
         let old = std::mem::take(&mut self.demands);
         for part in self.all_parts() {
-            let Demand { target, memory, shunned, .. } = &old.judge(self.part(part).demand).demand;
-            let mut demand =
-                Demand::new(&self.jobs[&part.0].profile, target.clone(), *memory, &self.policy);
-            demand.shunned.clone_from(shunned);
-            self.part_mut(part).demand = self.join_demand(demand, part);
-            self.file(part);
+            self.judge_anew(part, &old.judge(self.part(part).demand).demand);
         }
+    }
+
+    pub(super) fn judge_anew(&mut self, part: PartId, old: &Demand) {
+        let mut demand =
+            Demand::new(&self.jobs[&part.0].profile, old.target.clone(), old.memory, &self.policy);
+        demand.shunned.clone_from(&old.shunned);
+        self.part_mut(part).demand = self.join_demand(demand, part);
+        self.file(part);
     }
 
     fn all_parts(&self) -> Vec<PartId> {

@@ -14,18 +14,23 @@
 //! | `fleet`, `device`, `pending`, `backlog`, `fair_share`, `times` | the state |
 //! | `verdict`, `eligibility` | filter: the lanes that a job may use |
 //! | `placement`, `fastest`, `affinity` | score: the next tasks for a device with room |
-//! | `assignments`, `recall` | handing tasks out, and taking them back |
+//! | `room`, `claims`, `slots` | tasks that hold a share, several devices or cores |
+//! | `reservations`, `preemption` | making room for work that doesn't fit now |
+//! | `assignments`, `recall`, `amendments` | handing tasks out, and taking them back |
+//! | `speculation` | copies of running tasks on idle lanes |
 //! | `copies`, `losses` | the work of agents that return, and of those that don't |
 //! | `blame`, `failures`, `doubts` | failed attempts, and the nodes that may have caused them |
 //! | `allocations` | nodes with a time limit, and the work that waits for more |
-//! | `explain`, `progress`, `diff`, `replay` | answers for people |
+//! | `explain`, `progress`, `diff`, `replay`, `usage` | answers for people |
 
 mod affinity;
 mod agents;
 mod allocations;
+mod amendments;
 mod assignments;
 mod backlog;
 mod blame;
+mod claims;
 mod class;
 mod copies;
 mod device;
@@ -49,9 +54,14 @@ mod progress;
 mod recall;
 mod replay;
 mod reports;
+mod reservations;
+mod room;
 #[cfg(test)]
 mod sim;
+mod slots;
+mod speculation;
 mod times;
+mod usage;
 mod verdict;
 mod vocabulary;
 
@@ -64,6 +74,7 @@ use kernq_jobs::expr::placement::Now as LocalTime;
 use kernq_jobs::task::JobId;
 
 pub use self::agents::Holdings;
+pub use self::amendments::Terms;
 use self::backlog::Backlog;
 pub use self::diff::diff;
 use self::eligibility::Demands;
@@ -76,8 +87,12 @@ use self::losses::Lost;
 pub use self::pending::Workload;
 pub use self::profile::Profile;
 pub use self::replay::{Fleet, PastJob};
+use self::reservations::Reservations;
+use self::speculation::Speculation;
 pub use self::times::Learned;
 use self::times::Times;
+pub use self::usage::Held;
+use self::usage::Meter;
 use self::verdict::Shunned;
 pub use self::vocabulary::{Counted, Effect, Now, Options, Progress, Running};
 
@@ -105,6 +120,11 @@ pub struct Core {
     assignments_in_doubt: bool,
     timers: BTreeSet<(Duration, Timer)>,
     review_is_set: bool,
+    /// The jobs that take slots or give way. With none, placement looks only at whole devices.
+    sharing_jobs: BTreeSet<JobId>,
+    reservations: Reservations,
+    speculation: Speculation,
+    usage: Meter,
     effects: Vec<Effect>,
 }
 
@@ -123,6 +143,8 @@ enum Timer {
     Doubts(PartId),
     /// Look for work that is stuck behind a slow task, and think again about idle devices.
     Review,
+    /// Look for idle lanes that could run a copy, and for copies that have taken too long.
+    Copies,
 }
 
 impl Core {
@@ -145,6 +167,10 @@ impl Core {
             assignments_in_doubt: false,
             timers: BTreeSet::new(),
             review_is_set: false,
+            sharing_jobs: BTreeSet::new(),
+            reservations: Reservations::default(),
+            speculation: Speculation::default(),
+            usage: Meter::default(),
             effects: Vec::new(),
         }
     }
@@ -158,6 +184,7 @@ impl Core {
         self.refresh_eligibility();
         self.recall_disallowed();
         self.make_room_for_arrivals();
+        self.devices.close_empty_slots();
         self.place();
         std::mem::take(&mut self.effects)
     }
@@ -173,13 +200,16 @@ impl Core {
         timer.into_iter().chain(minute).min()
     }
 
-    /// Running tasks finish; all others are placed anew.
+    /// Running tasks finish, unless a rule evicts them; all others are placed anew.
     pub fn on_policy(&mut self, policy: Arc<Policy>, now: Now) {
         self.clock = now;
         self.policy = policy;
         self.local_time = local_time(&self.policy, &self.options, now);
         self.fair_share.apply(&self.policy);
         self.judge_jobs_anew();
+        self.reservations.clear();
+        self.assignments_in_doubt = true;
+        Vec::from_iter(self.jobs.keys().copied()).into_iter().for_each(|id| self.note_sharing(id));
         for device in self.devices.ids() {
             self.recall(device, |_| true);
         }
@@ -215,6 +245,7 @@ impl Core {
                 Timer::Unplaceable(part) => self.fail_if_unplaceable(part),
                 Timer::Doubts(part) => self.weigh_doubts(part),
                 Timer::Review => self.review(),
+                Timer::Copies => self.review_copies(),
             }
         }
     }

@@ -4,7 +4,7 @@
 //! with its result still on its way. So a task that was lost twice runs with its device to itself,
 //! and only a loss in that state fails it.
 
-use kernq_jobs::task::{ErrorKind, JobKey, TaskError, TaskSet};
+use kernq_jobs::task::{ErrorKind, JobKey, TaskError, TaskIndex, TaskSet};
 
 use super::Core;
 
@@ -13,6 +13,12 @@ pub(super) struct Losses {
     once: TaskSet,
     /// Among those of `once`.
     pub(super) twice: TaskSet,
+}
+
+impl Losses {
+    pub(super) fn is_suspect(&self, task: TaskIndex) -> bool {
+        self.once.contains(task)
+    }
 }
 
 /// What one device held.

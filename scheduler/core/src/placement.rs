@@ -11,6 +11,7 @@ use super::Core;
 use super::backlog::Work;
 use super::device::Availability;
 use super::times::Estimate;
+use crate::device::Claim;
 use crate::eligibility::{Choice, EligibleLanes};
 use crate::ids::{AccountId, DeviceId, PartId};
 
@@ -33,8 +34,10 @@ pub(super) struct Placement {
     pub(super) device: DeviceId,
     pub(super) backend: Backend,
     pub(super) tasks: u64,
+    /// For work that takes a slot.
+    pub(super) claim: Option<Claim>,
     /// The device's speed at this work, over the mean speed of the devices that could do it.
-    fit: f64,
+    pub(super) fit: f64,
 }
 
 /// The best device with room among a choice's lanes.
@@ -55,15 +58,22 @@ pub(super) struct Bid<'a> {
 
 impl Core {
     pub(super) fn place(&mut self) {
-        if !self.devices.any_has_room() {
+        self.honour_reservations();
+        let is_sharing = !self.sharing_jobs.is_empty();
+        if !is_sharing && !self.devices.any_has_room() {
             return;
         }
         let mut accounts = self.backlog.accounts();
-        while self.devices.any_has_room() && !accounts.is_empty() {
+        while (is_sharing || self.devices.any_has_room()) && !accounts.is_empty() {
             let mut best: Option<(f64, Placement)> = None;
             let leads = self.fair_share.leads(&accounts, self.now());
             for &(account, lead) in leads.iter().filter(|l| l.1 < MAX_LEAD).take(MAX_CONTENDERS) {
-                let Some(placement) = self.propose(account) else {
+                let proposal = if is_sharing {
+                    self.propose_in_turn(account)
+                } else {
+                    self.propose_whole(account)
+                };
+                let Some(placement) = proposal else {
                     accounts.retain(|&other| other != account);
                     // The leads were measured from an account that is out of the running.
                     match best {
@@ -82,8 +92,8 @@ impl Core {
         }
     }
 
-    /// What the account would get next, if it were its turn.
-    fn propose(&mut self, account: AccountId) -> Option<Placement> {
+    /// The whole device that the account would get next, if it were its turn.
+    pub(super) fn propose_whole(&mut self, account: AccountId) -> Option<Placement> {
         self.refresh_affinity(account);
         let bids = self.bids(account);
         let (placement, any_offer) = (self.choose(&bids), !bids.is_empty());
@@ -103,7 +113,8 @@ impl Core {
                 .any(|choice| self.with_room(account, choice, |_| true).next().is_some())
         };
         let window = self.backlog.window(account, has_room);
-        let bids = window.into_iter().map(|work| Bid { work, offers: self.offers(work) });
+        let whole = window.into_iter().filter(|work| !work.at.key.request.takes_a_slot());
+        let bids = whole.map(|work| Bid { work, offers: self.offers(work) });
         bids.filter(|bid| !bid.offers.is_empty()).collect()
     }
 
@@ -126,6 +137,7 @@ impl Core {
             device: offer.device,
             backend: offer.choice.backend,
             tasks: self.portion(work, offer, contribution),
+            claim: None,
             fit: if matters { contribution * devices } else { 1.0 },
         })
     }
@@ -151,7 +163,7 @@ impl Core {
         }))
     }
 
-    fn offers<'a>(&'a self, work: Work<'a>) -> Vec<Offer<'a>> {
+    pub(super) fn offers<'a>(&'a self, work: Work<'a>) -> Vec<Offer<'a>> {
         let choices = work.at.eligible.choices.iter();
         let mut offers: Vec<_> = choices.filter_map(|choice| self.offer(work, choice)).collect();
         let backend = |offer: &Offer| self.policy.backend_rank(offer.choice.backend);
@@ -172,7 +184,16 @@ impl Core {
             return None;
         }
         let estimate = self.times.estimate(work.at.key.kind, class, choice.backend);
-        let lasts = move |device| !self.would_outlast(device, &estimate);
+        let is_unreserved = move |device| {
+            self.reservations.all.is_empty()
+                || self.leaves_reserved_room(
+                    work.first,
+                    &self.devices.claim_of(device),
+                    &estimate,
+                    self.busy_for(device),
+                )
+        };
+        let lasts = move |device| !self.would_outlast(device, &estimate) && is_unreserved(device);
         let mut devices = self.with_room(work.at.account, choice, lasts).peekable();
         let idle = self.devices[*devices.peek()?].availability == Availability::Idle;
         let cost = |device| match self.policy.strategy {

@@ -10,6 +10,7 @@ use kernq_jobs::expr::Value;
 use kernq_jobs::expr::placement::{JobFacts, Predicate, Score};
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::{Job, Target};
+use kernq_jobs::resources::{Request, WHOLE};
 
 use super::times::Kind;
 
@@ -29,6 +30,8 @@ pub struct Profile {
     pub(super) targets: Vec<Target>,
     pub(super) pending_timeout: Option<Duration>,
     pub(super) retries: u32,
+    pub(super) is_held: bool,
+    pub(super) goes_first: bool,
     pub(super) kind: Kind,
     /// The largest of the inputs that all tasks read.
     pub(super) inputs: Vec<SharedInput>,
@@ -45,11 +48,13 @@ pub(super) struct Traits {
     /// Of the largest task.
     pub(super) memory: u64,
     pub(super) timeout: Duration,
+    pub(super) request: Request,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Needs {
     pub(super) backends: Vec<Backend>,
+    pub(super) request: Request,
     pub(super) fp64: bool,
     pub(super) fp16: bool,
     pub(super) images: bool,
@@ -85,7 +90,8 @@ impl Profile {
     pub fn planned(job: &Job, plan: &Plan, user: &str, admin: bool) -> Result<Self, Vec<Fault>> {
         let (memory, needs) = (plan.memory(), plan.needs());
         let many_builds = job.defines.iter().any(|name| job.axes.contains_key(name));
-        let (program, size) = (short(plan.program_key()), problem_size(job, memory.most));
+        let (program, size) =
+            (short(plan.program_key()) ^ mark_of(&job.request), problem_size(job, memory.most));
         let feature = job.newest_feature();
         Ok(Self {
             traits: Traits {
@@ -96,9 +102,11 @@ impl Profile {
                 labels: job.labels.clone(),
                 memory: memory.most,
                 timeout: job.timeout(),
+                request: job.request,
             },
             needs: Needs {
                 backends: job.backends(),
+                request: job.request,
                 fp64: needs.fp64,
                 fp16: needs.fp16,
                 images: needs.images,
@@ -115,6 +123,8 @@ impl Profile {
             targets: job.targets.clone(),
             pending_timeout: job.pending_timeout,
             retries: job.retries,
+            is_held: false,
+            goes_first: false,
             kind: Kind { program, size, many_builds },
             inputs: shared_inputs(job),
         })
@@ -123,7 +133,7 @@ impl Profile {
 
 impl Traits {
     pub(super) fn facts(&self) -> JobFacts<'_> {
-        let Self { name, user, queue, priority, labels, memory, timeout } = self;
+        let Self { name, user, queue, priority, labels, memory, timeout, request } = self;
         JobFacts {
             name,
             user,
@@ -132,6 +142,7 @@ impl Traits {
             labels,
             memory: *memory,
             timeout: *timeout,
+            request: *request,
         }
     }
 }
@@ -176,4 +187,10 @@ fn shared_inputs(job: &Job) -> Vec<SharedInput> {
 
 fn short(digest: Digest) -> u64 {
     digest.0[..8].iter().fold(0, |short, &byte| short << 8 | u64::from(byte))
+}
+
+/// Sets apart the times of tasks that hold more or less than one device.
+fn mark_of(request: &Request) -> u64 {
+    let held = (request.devices, request.share, request.cpus);
+    if held == (1, WHOLE, None) { 0 } else { short(Digest::of(format!("{held:?}").as_bytes())) }
 }

@@ -1,13 +1,17 @@
 //! What is running where, and how long a job has left.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kernq_jobs::api::DeviceState;
 use kernq_jobs::device::{Backend, Condition};
+use kernq_jobs::resources::WHOLE;
 use kernq_jobs::task::{JobId, TaskIndex};
 
 use super::jobs::ActiveJob;
 use super::{Core, Now, Progress, Running};
+use crate::room::Taken;
 
 impl Core {
     pub fn progress(&self, id: JobId, now: Now) -> Option<Progress> {
@@ -17,7 +21,16 @@ impl Core {
             let head = entry.assignments.front().filter(|head| head.part.0 == id)?;
             let task = head.tasks.min().filter(|&task| job.unfinished.contains(task))?;
             let node = self.devices.host(device).name.clone();
-            Some(Running { task, node, device: entry.info.id.clone(), backend: head.backend })
+            Some(Running {
+                task,
+                node,
+                devices: self
+                    .devices
+                    .behind(device)
+                    .map(|it| self.devices[it].info.id.clone())
+                    .collect(),
+                backend: head.backend,
+            })
         };
         Some(Progress {
             started: job.started,
@@ -36,14 +49,63 @@ impl Core {
             Condition::Unavailable => DeviceState::Unavailable,
             Condition::Unhealthy => DeviceState::Unhealthy,
             Condition::Ready if !entry.in_service => DeviceState::Drained,
-            Condition::Ready if entry.assignments.is_empty() => DeviceState::Idle,
+            Condition::Ready if self.part_in_use(id) == 0.0 => DeviceState::Idle,
             Condition::Ready => DeviceState::Busy,
         })
     }
 
     pub fn running_on(&self, id: &str) -> Option<(JobId, TaskIndex, Backend)> {
-        let head = self.devices[self.devices.find(id)?].assignments.front()?;
+        let head = self
+            .devices
+            .queues_on(self.devices.find(id)?)
+            .find_map(|it| self.devices[it].assignments.front())?;
         Some((head.part.0, head.tasks.min()?, head.backend))
+    }
+
+    /// How many devices and slots a node has.
+    pub fn queues_of(&self, node: &str) -> usize {
+        self.devices.find_node(node).map_or(0, |node| self.devices.queues_of(node).len())
+    }
+
+    /// From 0 to 1. Cores that any task holds count for the host CPU.
+    pub fn part_in_use(&self, id: &str) -> f64 {
+        let Some(device) = self.devices.find(id) else { return 0.0 };
+        let (entry, host) = (&self.devices[device], self.devices.host(device));
+        if !entry.is_shared || !entry.assignments.is_empty() {
+            return f64::from(u8::from(!entry.assignments.is_empty()));
+        }
+        let claims = Vec::from_iter(self.occupants(entry.node).into_iter().map(|it| it.claim));
+        match entry.info.host_cpu {
+            true => claims.iter().map(|it| it.cores).sum::<u64>() as f64 / host.cores() as f64,
+            false => Taken::from_iter(&claims).share_of(device) as f64 / WHOLE as f64,
+        }
+    }
+
+    /// From 1, among the jobs that wait for some of the same devices. Shares change, so it may too.
+    pub fn position(&self, id: JobId, now: Now) -> Option<u64> {
+        let classes = |job: &ActiveJob| {
+            let waiting =
+                job.parts.iter().filter(|part| job.is_placeable() && !part.pending.is_empty());
+            BTreeSet::from_iter(
+                waiting
+                    .flat_map(|part| &self.demands.eligible(part.demand).choices)
+                    .map(|it| it.class),
+            )
+        };
+        let turn = |job: &ActiveJob| {
+            (
+                self.fair_share.standing(job.account, now.elapsed.as_secs_f64()),
+                Reverse(job.profile.traits.priority),
+                job.key.id,
+            )
+        };
+        let job = self.jobs.get(&id)?;
+        let (own, own_turn) = (classes(job), turn(job));
+        let ahead = self
+            .jobs
+            .values()
+            .filter(|other| turn(other) < own_turn && !classes(other).is_disjoint(&own));
+        (!own.is_empty()).then(|| 1 + ahead.count() as u64)
     }
 
     /// Supposes that the job keeps the devices that it has now.

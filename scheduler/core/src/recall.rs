@@ -42,13 +42,18 @@ impl Core {
         if !std::mem::take(&mut self.assignments_in_doubt) {
             return;
         }
+        self.end_disallowed_copies();
+        let evicts = self.policy.rules.iter().any(|rule| rule.evict);
         for device in self.devices.ids() {
+            if evicts {
+                self.evict(device);
+            }
             let disallowed = |assignment: &Assignment| {
-                !self.eligible_for(assignment.part).allows(
-                    &self.devices,
-                    device,
-                    assignment.backend,
-                )
+                let lanes = self.eligible_for(assignment.part);
+                !self
+                    .devices
+                    .behind(device)
+                    .all(|it| lanes.allows(&self.devices, it, assignment.backend))
             };
             let marks: Vec<_> = self.devices[device].assignments.iter().map(disallowed).collect();
             self.recall(device, |position| marks[position]);

@@ -96,7 +96,8 @@ pub(super) fn replay(
 impl<'a> Replay<'a> {
     fn new(fleet: &Fleet, jobs: &'a [&'a PastJob], policy: &Arc<Policy>, start: Timestamp) -> Self {
         let now = Now { elapsed: Duration::ZERO, wall: start };
-        let options = Options { fail_unplaceable: false, timezone: fleet.timezone.clone() };
+        let options =
+            Options { fail_unplaceable: false, copies: false, timezone: fleet.timezone.clone() };
         let (mut core, mut times) = (Core::new(policy.clone(), options, now), Times::default());
         core.restore_learned(fleet.learned.clone());
         times.restore(fleet.learned.clone());
@@ -167,7 +168,7 @@ impl<'a> Replay<'a> {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Send { node, order: Order::Run(work) } => {
-                let id = work.lane.device.clone();
+                let id = work.lane.queue().into_owned();
                 let device = self.devices.entry(id.clone()).or_default();
                 device.node = node;
                 device.waiting.push_back(work);
@@ -175,7 +176,7 @@ impl<'a> Replay<'a> {
             }
             Effect::Send { node, order: Order::Recall(mut work) } => {
                 let waiting =
-                    &mut self.devices.entry(work.lane.device.clone()).or_default().waiting;
+                    &mut self.devices.entry(work.lane.queue().into()).or_default().waiting;
                 let asked = std::mem::take(&mut work.tasks);
                 for held in waiting.iter_mut().filter(|held| held.job == work.job) {
                     work.tasks |= &held.tasks & &asked;
@@ -184,6 +185,7 @@ impl<'a> Replay<'a> {
                 waiting.retain(|held| !held.tasks.is_empty());
                 self.core.on_returned(&node, work, Return::Recalled, self.now());
             }
+            Effect::Send { node, order: Order::Preempt { work, .. } } => self.preempt(&node, work),
             Effect::Fail { job, error, last, .. } => {
                 self.fates[job.id as usize].blocked = Some(error.message);
                 if last {
@@ -192,6 +194,21 @@ impl<'a> Replay<'a> {
             }
             _ => {}
         }
+    }
+
+    fn preempt(&mut self, node: &str, work: Assignment) {
+        let id = work.lane.queue().into_owned();
+        let device = self.devices.entry(id.clone()).or_default();
+        device.waiting.retain(|held| held.job != work.job || held.tasks.is_disjoint(&work.tasks));
+        if device
+            .running
+            .take_if(|it| it.job == work.job && it.batch.tasks().is_subset(&work.tasks))
+            .is_some()
+        {
+            self.ends.retain(|(_, on)| *on != id);
+        }
+        self.core.on_returned(node, work, Return::Stopped, self.now());
+        self.start_next(&id);
     }
 
     fn start_next(&mut self, id: &str) {
@@ -203,7 +220,8 @@ impl<'a> Replay<'a> {
         waiting.pop_front_if(|work| work.tasks.is_empty());
 
         let past = self.jobs[job.id as usize];
-        let Some(class) = self.core.devices.find(id).map(|d| self.core.devices.class(d)) else {
+        let Some(class) = self.core.devices.find(&lane.device).map(|d| self.core.devices.class(d))
+        else {
             return;
         };
         let estimate = self.times.estimate(past.profile.kind, class, lane.backend);
@@ -215,7 +233,7 @@ impl<'a> Replay<'a> {
         let waited = self.elapsed.saturating_sub(self.offset(past)).as_secs_f64();
         let fate = &mut self.fates[job.id as usize];
         fate.waited.get_or_insert(waited);
-        fate.lanes.insert(format!("{id} ({})", lane.backend));
+        fate.lanes.extend(lane.devices().map(|device| format!("{device} ({})", lane.backend)));
         let batch = Batch { records: vec![success(index, takes)], ..Batch::default() };
         let results = Results { sequence: 0, job, lane, model: String::new(), batch };
         self.devices.entry(id.to_owned()).or_default().running = Some(results);

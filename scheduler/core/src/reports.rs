@@ -25,13 +25,21 @@ impl Core {
         let (id, reported) = (results.job.id, results.batch.tasks());
         let mut tasks = &reported & &job.unfinished;
         let mut held = Vec::new();
-        if let Some(device) = self.devices.find_on(node, &results.lane.device) {
+        if let Some(device) = self.devices.find_on(node, &results.lane) {
             if !tasks.is_empty() {
                 self.account_for(device, results);
             }
             held = self.unassign(device, |assignment| assignment.part.0 == id, Some(&reported));
         }
         tasks -= self.reconsider(node, results, &held);
+        self.end_copies_of(id, Some(&tasks));
+        if let Some(device) = self.devices.find(&results.lane.device) {
+            self.count_tasks(
+                self.jobs[&id].account,
+                device,
+                tasks.len() - tasks.intersection_len(&results.batch.filtered),
+            );
+        }
         let job = self.job_mut(id);
         job.unfinished -= &tasks;
         let last = !tasks.is_empty() && job.unfinished.is_empty();
@@ -63,16 +71,22 @@ impl Core {
 
     pub fn on_returned(&mut self, node: &str, work: link::Assignment, why: Return, now: Now) {
         self.clock = now;
-        if self.current(work.job).is_none() {
+        if self.on_copy_returned(node, work.job, &work.lane, &work.tasks)
+            || self.current(work.job).is_none()
+        {
             return;
         }
         let (id, backend) = (work.job.id, work.lane.backend);
-        if let Some(device) = self.devices.find_on(node, &work.lane.device) {
+        if let Some(device) = self.devices.find_on(node, &work.lane) {
             let on_lane =
                 |assignment: &Assignment| assignment.part.0 == id && assignment.backend == backend;
             match why {
                 Return::Recalled => self.note_answer(device, on_lane, &work.tasks),
-                Return::DeviceLost | Return::Declined => self.rest(device),
+                Return::DeviceLost | Return::Declined => {
+                    Vec::from_iter(self.devices.behind(device))
+                        .into_iter()
+                        .for_each(|it| self.rest(it))
+                }
                 Return::TooBig { .. } | Return::Stopped => {}
             }
             for (part, tasks) in self.unassign(device, on_lane, Some(&work.tasks)) {
@@ -105,7 +119,7 @@ impl Core {
         let used: f64 = results.batch.records.iter().map(|r| r.timing.total_ns as f64 / 1e9).sum();
         let paid = if entry.payer == Some(account) { now - entry.since } else { 0.0 };
         (entry.since, entry.stalled) = (now, false);
-        self.fair_share.correct(account, used - paid, now);
+        self.fair_share.correct(account, (used - paid) * entry.price, now);
         self.devices.relist(device);
     }
 

@@ -172,6 +172,38 @@ impl Times {
         self.lane_mut(kind, class, backend).on_trial = true;
     }
 
+    /// For a trial that gave no time.
+    pub(super) fn end_trial(
+        &mut self,
+        kind: Kind,
+        class: &Class,
+        backend: Backend,
+        has_failed: bool,
+    ) {
+        let lane = self.lane_mut(kind, class, backend);
+        lane.on_trial = false;
+        lane.failed_batches = if has_failed { FAILED_TRIALS } else { lane.failed_batches };
+    }
+
+    /// For a trial that was given up after so long.
+    pub(super) fn learn_at_least(
+        &mut self,
+        kind: Kind,
+        class: &Class,
+        backend: Backend,
+        seconds: f64,
+    ) {
+        let sample = Sample {
+            tasks: 2,
+            seconds: 2.0 * seconds,
+            build_seconds: 0.0,
+            proven: true,
+            only_filtered: false,
+        };
+        self.lane_mut(kind, class, backend).add(&sample);
+        self.changed.insert(kind);
+    }
+
     pub(super) fn learn(&mut self, kind: Kind, class: &Class, backend: Backend, batch: &Batch) {
         let sample = Sample::of(batch, kind);
         if sample.tasks == 0 {

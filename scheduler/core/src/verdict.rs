@@ -10,8 +10,10 @@ use kernq_config::policy::{Action, Policy, Rule};
 use kernq_jobs::device::{Backend, Device, Node};
 use kernq_jobs::expr::placement::{self, Facts, Predicate, Reads, Score};
 use kernq_jobs::job::Target;
+use kernq_jobs::resources::Request;
 
 use super::profile::{Needs, Profile, Traits};
+use crate::fleet::Devices;
 
 /// All that decides which lanes some tasks may use. Parts with equal demands share one verdict.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +81,7 @@ pub(super) struct Case<'a> {
     pub(super) node: &'a Node,
     pub(super) device: &'a Device,
     pub(super) backend: Backend,
+    pub(super) fleet: &'a Devices,
 }
 
 /// How a lane that a job may use is rated.
@@ -103,12 +106,29 @@ pub(super) enum Refusal<'a> {
     NoDriver,
     NotATarget,
     AdminsOnly,
-    Barred { cause: &'a str },
-    TooOld { feature: &'a str },
+    Barred {
+        cause: &'a str,
+    },
+    TooOld {
+        feature: &'a str,
+    },
     Lacks(&'static str),
-    Memory { needs: u64, has: Option<u64> },
-    Require { text: &'a str, failure: Option<String>, for_now: bool },
-    Denied { rule: &'a Rule, failure: Option<String> },
+    /// What is asked for, and what the node has.
+    TooLarge(String, String),
+    WrongKind(&'static str),
+    Memory {
+        needs: u64,
+        has: Option<u64>,
+    },
+    Require {
+        text: &'a str,
+        failure: Option<String>,
+        for_now: bool,
+    },
+    Denied {
+        rule: &'a Rule,
+        failure: Option<String>,
+    },
 }
 
 impl Refusal<'_> {
@@ -171,6 +191,12 @@ impl Judge {
         rules.any(|rule| rule.action == Action::Avoid && rule.when.test(&facts) == Ok(true))
     }
 
+    /// A rule that fails to evaluate denies, but stops nothing.
+    pub(super) fn evicting_rule<'a>(&'a self, case: Case<'a>) -> Option<&'a Rule> {
+        let facts = self.facts(case);
+        case.policy.rules.iter().find(|rule| rule.evict && rule.when.test(&facts) == Ok(true))
+    }
+
     fn facts<'a>(&'a self, case: Case<'a>) -> Facts<'a> {
         let Case { now, node, device, backend, .. } = case;
         Facts { device, backend, node, job: self.demand.traits.facts(), now }
@@ -208,6 +234,7 @@ impl Judge {
         if let Some((feature, ..)) = features.into_iter().find(|&(_, needed, has)| needed && !has) {
             return Err(Refusal::Lacks(feature));
         }
+        check_request(&needs.request, case)?;
         match (self.demand.memory, device.memory) {
             (Memory::Expected(_), None) => Ok(()),
             (Memory::Expected(needs) | Memory::Proven(needs), has) => match has {
@@ -225,6 +252,50 @@ impl Judge {
         };
         (outcome != Ok(true)).then(|| Refusal::Require { text, failure: outcome.err(), for_now })
     }
+}
+
+pub(super) fn check_request(request: &Request, case: Case) -> Result<(), Refusal<'static>> {
+    let Case { node, device, fleet, .. } = case;
+    match (request.devices, device.host_cpu) {
+        (0, false) => {
+            return Err(Refusal::WrongKind("the job asks for no device, and runs on a host CPU"));
+        }
+        (2.., true) => {
+            return Err(Refusal::WrongKind(
+                "a node has one host CPU, and the job asks for several devices",
+            ));
+        }
+        _ => {}
+    }
+    let alike = || {
+        fleet.count_alike(&node.name, &device.model).filter(|&has| has < request.devices as usize)
+    };
+    if let Some(has) = (request.devices > 1).then(alike).flatten() {
+        return Err(Refusal::TooLarge(
+            format!("{} devices of one model", request.devices),
+            format!("are {has} on the node"),
+        ));
+    }
+    if let Some(cpus) = request.cpus.filter(|&cpus| cpus > node.cpus) {
+        return Err(Refusal::TooLarge(
+            format!("{cpus} cpus"),
+            format!("are {} on the node", node.cpus),
+        ));
+    }
+    let sizes = [
+        ("device_memory", request.device_memory, device.memory.unwrap_or(u64::MAX), "device"),
+        ("memory", request.memory, node.memory, "node"),
+        ("disk", request.disk, node.disk, "node"),
+    ];
+    sizes.into_iter().try_for_each(|(key, asked, has, whose)| {
+        match asked.filter(|&asked| asked > has) {
+            Some(asked) => Err(Refusal::TooLarge(
+                format!("{} of {key}", ByteSize(asked)),
+                format!("is {} on the {whose}", ByteSize(has)),
+            )),
+            None => Ok(()),
+        }
+    })
 }
 
 fn denials<'a>(policy: &'a Policy, facts: &Facts) -> impl Iterator<Item = Refusal<'a>> {
@@ -251,6 +322,8 @@ impl fmt::Display for Refusal<'_> {
             Self::TooOld { feature } => {
                 write!(f, "the agent is too old for {feature}; upgrade kernq on its node")
             }
+            Self::TooLarge(asked, has) => write!(f, "a task asks for {asked}, and there {has}"),
+            Self::WrongKind(why) => f.write_str(why),
             Self::Lacks("nvcc") => write!(f, "the job needs nvcc, which the node lacks"),
             Self::Lacks(feature) => write!(f, "the job needs {feature}, which the device lacks"),
             Self::Memory { needs, has: Some(has) } if *needs == has.saturating_add(1) => {

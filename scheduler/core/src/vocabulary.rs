@@ -13,6 +13,8 @@ use kernq_jobs::task::{JobKey, TaskError, TaskIndex, TaskSet};
 pub struct Options {
     /// Fail tasks that no device can run at once, whatever their `pending_timeout`.
     pub fail_unplaceable: bool,
+    /// Let idle lanes run copies of running tasks.
+    pub copies: bool,
     /// For a policy that names none.
     pub timezone: TimeZone,
 }
@@ -66,6 +68,7 @@ pub struct Progress {
 pub struct Running {
     pub task: TaskIndex,
     pub node: Arc<str>,
-    pub device: String,
+    /// All that it holds.
+    pub devices: Vec<String>,
     pub backend: Backend,
 }

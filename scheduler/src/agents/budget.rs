@@ -56,7 +56,7 @@ mod tests {
         [Report::Results(Results {
             sequence: 1,
             job: JobKey { id: 1, generation: 0 },
-            lane: Lane { device: "a/cpu".into(), backend: Backend::Opencl },
+            lane: Lane::whole("a/cpu", Backend::Opencl),
             model: String::new(),
             batch: Batch { payload: vec![0; bytes].into(), ..Batch::default() },
         })]

@@ -4,6 +4,7 @@
 //! task instead: it may be a kernel's doing, and the agent would send it again on every link.
 
 use anyhow::{bail, ensure};
+use kernq_jobs::device::Lane;
 use kernq_jobs::link::{Hello, Inventory, Results};
 use kernq_jobs::results::{MAX_LOG_BYTES, Output, Place, Record};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskSet, TaskState};
@@ -32,7 +33,7 @@ pub fn hello(hello: &mut Hello) -> anyhow::Result<()> {
     ensure!(!hello.secret.is_empty(), "the agent has no secret");
     ensure_small(&hello.node)?;
     for work in &hello.held {
-        ensure_own(name, &work.lane.device)?;
+        ensure_own_lane(name, &work.lane)?;
     }
     inventory(name, &mut hello.inventory)
 }
@@ -55,7 +56,7 @@ pub fn inventory(node: &str, inventory: &mut Inventory) -> anyhow::Result<()> {
 }
 
 pub fn results(node: &str, results: &mut Results) -> anyhow::Result<()> {
-    ensure_own(node, &results.lane.device)?;
+    ensure_own_lane(node, &results.lane)?;
     results.model.truncate(results.model.floor_char_boundary(NAME_BYTES));
     let batch = &mut results.batch;
     let mut seen = TaskSet::new();
@@ -78,7 +79,7 @@ pub fn results(node: &str, results: &mut Results) -> anyhow::Result<()> {
 }
 
 pub fn progress(node: &str, results: &Results) -> anyhow::Result<()> {
-    ensure_own(node, &results.lane.device)?;
+    ensure_own_lane(node, &results.lane)?;
     let flaw = results.batch.records.iter().find_map(checkpoint_flaw);
     flaw.map_or(Ok(()), |flaw| bail!(flaw))
 }
@@ -120,6 +121,11 @@ fn output_flaw(output: &Output, payload_bytes: u64) -> Option<&'static str> {
         }
         _ => None,
     }
+}
+
+fn ensure_own_lane(node: &str, lane: &Lane) -> anyhow::Result<()> {
+    ensure!(lane.devices().count() <= DEVICES_PER_NODE, "a lane has too many devices");
+    lane.devices().try_for_each(|device| ensure_own(node, device))
 }
 
 fn ensure_own(node: &str, device: &str) -> anyhow::Result<()> {
@@ -170,7 +176,7 @@ mod tests {
         Results {
             sequence: 1,
             job: JobKey { id: 1, generation: 0 },
-            lane: Lane { device: "a/cpu".into(), backend: Backend::Opencl },
+            lane: Lane::whole("a/cpu", Backend::Opencl),
             model: String::new(),
             batch: Batch { records: vec![record], payload: vec![0; 8].into(), ..Batch::default() },
         }

@@ -12,6 +12,7 @@ pub struct Metrics {
     pub jobs_ended: Family<Labels<2>, Counter>,
     pub tasks_succeeded: Counter,
     pub tasks_failed: Counter,
+    pub preemptions: Counter,
     pub tasks_skipped: Counter,
     pub wait_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     pub commit_seconds: Histogram,
@@ -25,6 +26,7 @@ impl Default for Metrics {
             jobs_ended: Family::default(),
             tasks_succeeded: Counter::default(),
             tasks_failed: Counter::default(),
+            preemptions: Counter::default(),
             tasks_skipped: Counter::default(),
             wait_seconds: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(1e-3, 4.0, 14))

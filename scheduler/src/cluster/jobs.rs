@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kernq_core::{Now, Workload};
+use kernq_core::{Now, Terms, Workload};
 use kernq_jobs::api::JobState;
 use kernq_jobs::job::Job;
 use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskError, TaskSet};
@@ -14,6 +14,7 @@ use kernq_store::{
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use super::amend::{terms_of, under};
 use super::attempts::Histories;
 use super::events::Event;
 use super::{Accepted, Cluster, Stage, State, StoredJob, detach};
@@ -34,7 +35,7 @@ pub(super) struct LiveJob {
     /// The tokens of the agents that it has been assigned to.
     pub agent_tokens: BTreeSet<u64>,
     pub histories: Histories,
-    queue: String,
+    pub terms: Terms,
     arrived_at: Instant,
     announced_at: Instant,
     waiters: Vec<oneshot::Sender<Arc<JobRecord>>>,
@@ -237,7 +238,8 @@ impl Cluster {
     pub(super) fn started(&self, state: &mut State, key: JobKey) {
         self.store.mark_running(key.id);
         if let Some(live) = state.live(key).filter(|live| live.arrival == Arrival::Submitted) {
-            let waits = self.metrics.wait_seconds.get_or_create(&[("queue", live.queue.clone())]);
+            let waits =
+                self.metrics.wait_seconds.get_or_create(&[("queue", live.terms.queue.clone())]);
             waits.observe(live.arrived_at.elapsed().as_secs_f64());
         }
         self.announce(state, key);
@@ -251,7 +253,7 @@ impl Cluster {
     }
 
     /// The lock is held so that this event can't follow the one that ends the job.
-    fn announce(&self, state: &mut State, key: JobKey) {
+    pub(super) fn announce(&self, state: &mut State, key: JobKey) {
         if let (Some(live), Some(record)) = (state.live(key), self.store.active(key.id)) {
             live.announced_at = Instant::now();
             self.events.publish(Event::Job(record));
@@ -328,7 +330,7 @@ impl LiveJob {
             arrival,
             agent_tokens: BTreeSet::new(),
             histories: Histories::default(),
-            queue: about.queue.clone(),
+            terms: terms_of(about),
             arrived_at: now,
             announced_at: now,
             waiters: Vec::new(),
@@ -361,9 +363,10 @@ impl State {
     }
 
     /// Hands a job to the core, unless it has ended meanwhile.
-    pub(super) fn release(&mut self, key: JobKey, job: Arc<Job>, workload: Workload, now: Now) {
+    pub(super) fn release(&mut self, key: JobKey, job: Arc<Job>, mut workload: Workload, now: Now) {
         let Some(live) = self.live(key) else { return };
-        live.job = Some(job);
+        live.job = Some(under(&live.terms, job));
+        workload.amend(&live.terms);
         // One that has waited for other jobs has never run, so no agent can hold its tasks.
         let has_waited = !std::mem::take(&mut live.awaits).is_empty();
         match live.arrival {

@@ -26,12 +26,12 @@ struct LiveLog {
 }
 
 impl LiveLogs {
-    /// A node runs one task per device, so it needs no more logs than it has `devices`.
-    pub fn append(&mut self, job: JobId, task: TaskIndex, text: &str, devices: usize) {
+    /// A node needs no more logs than it has `queues`, which each run one task at a time.
+    pub fn append(&mut self, job: JobId, task: TaskIndex, text: &str, queues: usize) {
         if self.find(job, task).is_none() {
             let log = LiveLog { job, task, began: Instant::now(), dropped: 0, text: String::new() };
             self.0.push_back(log);
-            self.0.drain(..self.0.len().saturating_sub(devices));
+            self.0.drain(..self.0.len().saturating_sub(queues));
         }
         let Some(log) = self.0.iter_mut().find(|log| (log.job, log.task) == (job, task)) else {
             return;

@@ -5,6 +5,7 @@
 //! commit. What follows a commit runs in a task of its own, which no client can cut short by
 //! hanging up.
 
+mod amend;
 mod attempts;
 mod cancel;
 pub mod counters;
@@ -26,8 +27,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kernq_config::policy::Policy;
-use kernq_core::{Core, Effect, Now};
-use kernq_jobs::api::Token;
+use kernq_core::{Core, Effect, Held, Now};
+use kernq_jobs::api::{Spent, Token};
 use kernq_jobs::link::Order;
 use kernq_jobs::task::{JobId, JobKey};
 use kernq_store::Store;
@@ -149,6 +150,7 @@ impl Cluster {
     pub async fn close(&self) {
         self.stop.cancel();
         self.save_learned();
+        drop(self.save_usage());
         self.store.close().await;
     }
 
@@ -186,7 +188,10 @@ impl Cluster {
         for effect in state.core.pass(self.now()) {
             match effect {
                 Effect::Define { node, job } => state.define(&node, job),
-                Effect::Send { node, order } => state.send(&node, order),
+                Effect::Send { node, order } => {
+                    self.metrics.preemptions.inc_by(matches!(order, Order::Preempt { .. }).into());
+                    state.send(&node, order);
+                }
                 Effect::Started { job } => self.started(state, job),
                 Effect::Fail { job, tasks, error, .. } => {
                     self.metrics.tasks_failed.inc_by(tasks.len());
@@ -210,7 +215,22 @@ impl Cluster {
         loop {
             sleep(SAVE_LEARNED_EVERY).await;
             self.save_learned();
+            drop(self.save_usage());
         }
+    }
+
+    /// Stores what has been held since the last call, if anything has.
+    pub fn save_usage(&self) -> Option<kernq_store::Commit<()>> {
+        let (held, now) = self.ask(|core, now| (core.take_usage(now), now.wall));
+        let spent = |Held { user, queue, model, device_seconds, cpu_seconds, tasks }| Spent {
+            user: Some(user),
+            queue: Some(queue),
+            model: Some(model),
+            device_seconds,
+            cpu_seconds,
+            tasks,
+        };
+        (!held.is_empty()).then(|| self.store.add_usage(now, held.into_iter().map(spent)))
     }
 
     fn save_learned(&self) {

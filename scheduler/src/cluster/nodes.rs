@@ -1,6 +1,5 @@
 //! Nodes as they join, leave, and are drained and forgotten.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -168,22 +167,15 @@ impl Cluster {
     pub fn drain(&self, name: &str, device: Option<&str>, drained: bool) -> Option<Commit<()>> {
         self.change(|state, now| {
             let record = &mut state.nodes.get_mut(name)?.record;
-            let devices = match device {
-                Some(device) => BTreeSet::from([device_id(record, device)?]),
-                None => {
-                    record.drained = drained;
-                    state.core.on_drain(name, None, drained, now);
-                    // Resuming a node resumes all of it.
-                    if drained { BTreeSet::new() } else { record.drained_devices.clone() }
-                }
+            let id = match device {
+                Some(device) => Some(device_id(record, device)?),
+                None => None,
             };
-            for id in devices {
-                state.core.on_drain(name, Some(&id), drained, now);
-                if drained {
-                    record.drained_devices.insert(id);
-                } else {
-                    record.drained_devices.remove(&id);
-                }
+            state.core.on_drain(name, id.as_deref(), drained, now);
+            match id {
+                Some(id) if drained => _ = record.drained_devices.insert(id),
+                Some(id) => _ = record.drained_devices.remove(&id),
+                None => record.drained = drained,
             }
             Some(self.save_node(record))
         })

@@ -44,6 +44,7 @@ impl Session {
         };
         let mut count = |results: &mut Results| {
             let id = results.job.id;
+            core.on_possible_copy(&self.node, results);
             let live = jobs.get_mut(&id).filter(|live| live.agent_tokens.contains(&link.token))?;
             let records = &results.batch.records;
             link.logs.forget(|job, task| job == id && records.iter().any(|it| it.index == task));
@@ -57,10 +58,21 @@ impl Session {
             let counted = core.on_results(&self.node, results, now).tasks;
             live.histories.conclude(store, results, &counted);
             let span = measure(&self.cluster.metrics, results, &counted, now.wall);
-            // Else an agent could make up devices without end.
-            let devices = &record.inventory.devices;
-            if span.tasks > 0 && devices.binary_search_by(|it| it.id.cmp(&span.device)).is_ok() {
-                timeline.add(UserSpan { span, user: live.user.clone() });
+            // Only known devices count, or an agent could make up devices without end.
+            let (devices, request) = (
+                &record.inventory.devices,
+                live.job.as_ref().map(|job| job.request).unwrap_or_default(),
+            );
+            let known = results
+                .lane
+                .devices()
+                .filter_map(|id| devices.binary_search_by(|it| it.id.cmp(id)).ok());
+            for device in known.filter(|_| span.tasks > 0).map(|position| &devices[position]) {
+                let share = request.part_of(device, record.node.cpus);
+                timeline.add(UserSpan {
+                    span: Span { device: device.id.clone(), share, ..span.clone() },
+                    user: live.user.clone(),
+                });
             }
             Some(counted)
         };
@@ -112,7 +124,7 @@ impl Session {
         let Some(Link { token, logs, .. }) = &mut node.link else { return };
         let live = state.jobs.get(&job.id);
         if live.is_some_and(|live| live.key == job && live.agent_tokens.contains(token)) {
-            logs.append(job.id, task, text, node.record.inventory.devices.len());
+            logs.append(job.id, task, text, state.core.queues_of(&self.node));
         }
     }
 
@@ -151,6 +163,7 @@ pub(super) fn measure(
     Span {
         device: results.lane.device.clone(),
         backend: results.lane.backend,
+        share: 1.0,
         job: Some(results.job.id),
         started_at: now.checked_sub(Duration::from_nanos(busy_ns)).unwrap_or(now),
         finished_at: now,

@@ -78,8 +78,11 @@ impl State {
         policy: Arc<Policy>,
     ) -> anyhow::Result<Self> {
         let now = Now { elapsed: Default::default(), wall: Timestamp::now() };
-        let options =
-            Options { fail_unplaceable: settings.serverless, timezone: TimeZone::system() };
+        let options = Options {
+            fail_unplaceable: settings.serverless,
+            copies: true,
+            timezone: TimeZone::system(),
+        };
         let mut core = Core::new(policy.clone(), options, now);
         core.restore_learned(store.learned().await?);
 

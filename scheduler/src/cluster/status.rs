@@ -1,10 +1,11 @@
 //! Jobs, nodes and devices as the API shows them: what is stored, with what the core knows.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kernq_core::Core;
+use kernq_core::{Core, Profile};
 use kernq_jobs::api::{
     DeviceState, DeviceStatus, Explanation, JobState, JobStatus, NodeState, NodeStatus,
     RunningTask, Span,
@@ -15,6 +16,8 @@ use kernq_store::JobRecord;
 
 use super::nodes::KnownNode;
 use super::{Cluster, State};
+
+const NODES_NAMED: usize = 3;
 
 impl Cluster {
     /// Leaves `waiting` empty where only [`Self::explain`] can tell, which looks at every lane.
@@ -29,6 +32,9 @@ impl Cluster {
             labels: about.labels,
             outputs: about.outputs,
             state: record.state,
+            held: about.is_held,
+            first: about.goes_first,
+            position: None,
             tasks: record.tasks,
             error: record.error.clone(),
             warnings: about.warnings,
@@ -49,7 +55,10 @@ impl Cluster {
             status.tasks.running = status.tasks.pending.min(progress.running.len() as u64);
             status.tasks.pending -= status.tasks.running;
             status.seconds_left = progress.time_left.map(|left| left.as_secs_f64());
-            status.devices = progress.running.into_iter().map(|task| task.device).collect();
+            status.devices =
+                BTreeSet::from_iter(progress.running.into_iter().flat_map(|task| task.devices))
+                    .into_iter()
+                    .collect();
             if progress.started {
                 status.state = JobState::Running;
             }
@@ -62,8 +71,32 @@ impl Cluster {
         let state = &mut *self.state.lock();
         match self.awaited(state, id) {
             Some(summary) => Some(Explanation { summary, items: Vec::new() }),
-            None => state.core.explain(id, self.now()),
+            None => {
+                Some(state.with_offline_nodes(
+                    state.core.explain(id, self.now())?,
+                    state.core.profile(id)?,
+                ))
+            }
         }
+    }
+
+    /// For a job that has not been submitted.
+    pub fn explain_profile(&self, profile: &Profile) -> Explanation {
+        let state = self.state.lock();
+        state.with_offline_nodes(state.core.explain_profile(profile, self.now()), profile)
+    }
+
+    /// Why no node that is known could ever give a task what it asks for. A pool may bring any node.
+    pub fn lacks_resources(&self, profile: &Profile) -> Option<String> {
+        let state = self.state.lock();
+        let nodes =
+            state.nodes.values().map(|known| &known.record).filter(|_| self.pool_labels.is_empty());
+        let lacks = nodes.map(|it| {
+            let why = state.core.lacks_resources(profile, &it.node, &it.inventory.devices)?;
+            Some(format!("{why} ({})", it.node.name))
+        });
+        let lacks = lacks.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())?;
+        Some(lacks[..lacks.len().min(NODES_NAMED)].join("; "))
     }
 
     fn awaited(&self, state: &State, id: JobId) -> Option<String> {
@@ -111,6 +144,7 @@ impl Cluster {
                 DeviceStatus {
                     device: device.clone(),
                     state: state.device_state(node, device),
+                    held: state.core.part_in_use(&device.id),
                     running: running.map(|(job, task, backend)| RunningTask { job, task, backend }),
                 }
             })
@@ -141,6 +175,19 @@ impl Cluster {
 }
 
 impl State {
+    fn with_offline_nodes(&self, mut explanation: Explanation, profile: &Profile) -> Explanation {
+        let offline =
+            self.nodes.values().filter(|node| node.link.is_none()).map(|node| &node.record);
+        let able =
+            offline.filter(|it| self.core.could_use(profile, &it.node, &it.inventory.devices));
+        let names = Vec::from_iter(able.take(NODES_NAMED).map(|it| it.node.name.as_str()));
+        if !names.is_empty() {
+            explanation.summary +=
+                &format!("; it could run on {}, now offline", names.join(" or "));
+        }
+        explanation
+    }
+
     fn device_state(&self, node: &KnownNode, device: &Device) -> DeviceState {
         let online = node.link.as_ref().and_then(|_| self.core.device_state(&device.id));
         online.unwrap_or(DeviceState::Offline)

@@ -35,17 +35,26 @@ impl Timeline {
     pub fn add(&mut self, mut entry: UserSpan) {
         let span = &mut entry.span;
         let Track { entries, busy_seconds } = self.0.entry(span.device.clone()).or_default();
-        *busy_seconds += span.finished_at.duration_since(span.started_at).as_secs_f64();
+        *busy_seconds +=
+            span.finished_at.duration_since(span.started_at).as_secs_f64() * span.share;
         if let Some(UserSpan { span: last, .. }) = entries.back_mut() {
             let is_adjacent = span.started_at.duration_since(last.finished_at) <= GAP;
-            if is_adjacent && (last.job, last.backend) == (span.job, span.backend) {
+            if is_adjacent
+                && span.share >= 1.0
+                && (last.job, last.backend) == (span.job, span.backend)
+            {
                 last.finished_at = last.finished_at.max(span.finished_at);
                 last.tasks += span.tasks;
                 last.failed += span.failed;
                 return;
             }
-            // A device runs one task at a time, whatever the network's delays suggest.
-            span.started_at = span.started_at.max(last.finished_at).min(span.finished_at);
+            // A whole device runs one task at a time, whatever the network's delays suggest.
+            if span.share >= 1.0 {
+                span.started_at = span.started_at.max(last.finished_at).min(span.finished_at);
+            }
+            // Readers go by the end, so no two may have the same.
+            span.finished_at =
+                span.finished_at.max(last.finished_at + SignedDuration::from_nanos(1));
         }
         if entries.len() == SPANS_PER_DEVICE {
             entries.pop_front();
@@ -90,6 +99,7 @@ mod tests {
         let mut timeline = Timeline::default();
         for (job, from, to) in [(1, 0, 5), (1, 5, 9), (2, 8, 20), (2, 30, 40)] {
             let span = Span {
+                share: 1.0,
                 device: "a/cpu".into(),
                 backend: Backend::Opencl,
                 job: Some(job),

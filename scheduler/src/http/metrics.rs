@@ -41,6 +41,11 @@ fn register_counts(registry: &mut Registry, counts: &Metrics) {
     registry.register("job_wait_seconds", help, counts.wait_seconds.clone());
     let help = "How long the store takes for a commit";
     registry.register("commit_seconds", help, counts.commit_seconds.clone());
+    registry.register(
+        "preemptions",
+        "Times that work was told to give way",
+        counts.preemptions.clone(),
+    );
     let help = "Saves of the policy file that could not be applied";
     registry.register("policy_rejections", help, counts.policy_rejections.clone());
 }
@@ -75,6 +80,11 @@ fn register_fleet(registry: &mut Registry, cluster: &Cluster) {
     }
     registry.register("nodes", "Nodes, by state", nodes);
     registry.register("devices", "Devices, by state", devices);
+    let held = Family::<Labels<1>, Gauge<f64, AtomicU64>>::default();
+    for status in cluster.devices(None, usize::MAX).into_iter().filter(|it| it.held > 0.0) {
+        held.get_or_create(&[("device", status.device.id)]).set(status.held);
+    }
+    registry.register("device_held", "The part of each busy device that tasks hold", held);
     let busy = Family::<Labels<1>, Counter<f64, AtomicU64>>::default();
     for (device, seconds) in cluster.busy_seconds() {
         busy.get_or_create(&[("device", device)]).inc_by(seconds);

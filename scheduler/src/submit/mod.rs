@@ -195,6 +195,7 @@ impl Reader {
             plan = self.fix_targets(&mut job).and_then(|()| Plan::new(&job)).map_err(located)?;
         }
         let profile = Profile::planned(&job, &plan, &self.user, self.is_admin).map_err(located)?;
+        self.check_request(&job, &profile).map_err(|fault| located(vec![fault]))?;
         let warnings = submission.locate(warnings::of(&job, &plan, files));
         let about = self.about(&job, submission, warnings);
         let job = Arc::new(job);
@@ -204,6 +205,17 @@ impl Reader {
             blobs: job.blobs(),
         };
         Ok(Accepted { about, contents, stage: Stage::Ready(job, profile.into()), awaits })
+    }
+
+    fn check_request(&self, job: &Job, profile: &Profile) -> Result<(), Fault> {
+        self.cluster.policy().admit_devices(&job.queue, &job.request)?;
+        let asks = job.request.takes_a_slot() || job.request.device_memory.is_some();
+        match asks.then(|| self.cluster.lacks_resources(profile)).flatten() {
+            Some(why) => {
+                Err(Fault::new("resources", format!("no node has what a task needs: {why}")))
+            }
+            None => Ok(()),
+        }
     }
 
     fn fix_targets(&self, job: &mut Job) -> Result<(), Vec<Fault>> {
@@ -233,6 +245,7 @@ impl Reader {
             labels: job.labels.clone(),
             warnings,
             after: submission.dependencies(),
+            ..About::default()
         }
     }
 }

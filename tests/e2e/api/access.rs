@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Ask, Client, column, scheduler_alone, sweep};
 
 /// Every route with the roles that may call it, written down apart from the server's own list.
-const ROUTES: [(&str, &str); 42] = [
+const ROUTES: [(&str, &str); 46] = [
     ("GET /healthz", "anyone"),
     ("GET /openapi.json", "anyone"),
     ("GET /metrics", "admin viewer"),
@@ -22,6 +22,10 @@ const ROUTES: [(&str, &str); 42] = [
     ("DELETE /v1/jobs/{id}", "admin user"),
     ("POST /v1/jobs/{id}/cancel", "admin user"),
     ("POST /v1/jobs/{id}/retry", "admin user"),
+    ("POST /v1/jobs/{id}/hold", "admin user"),
+    ("POST /v1/jobs/{id}/release", "admin user"),
+    ("PATCH /v1/jobs/{id}", "admin user"),
+    ("GET /v1/usage", "admin user viewer"),
     ("GET /v1/jobs/{id}/explain", "admin user viewer"),
     ("GET /v1/jobs/{id}/best", "admin user viewer"),
     ("GET /v1/jobs/{id}/tasks", "admin user viewer"),

@@ -98,7 +98,7 @@ impl Agent {
         self.send(Report::Results(Results {
             sequence: value.into(),
             job,
-            lane: Lane { device: format!("{}/gpu", self.name), backend: Backend::Opencl },
+            lane: Lane::whole(format!("{}/gpu", self.name), Backend::Opencl),
             model: "made up".into(),
             batch: Batch {
                 records: vec![record],

@@ -90,7 +90,7 @@ fn an_agent_does_no_work_for_an_older_scheduler_and_says_why() {
     assert_eq!(device.condition, Condition::Unavailable);
     assert!(device.reason.unwrap().contains("upgrade kernq on the scheduler"));
 
-    let lane = Lane { device: device.id, backend: Backend::Opencl };
+    let lane = Lane::whole(device.id, Backend::Opencl);
     let work = Assignment { job: JobKey { id: 1, generation: 0 }, lane, tasks: [0].into() };
     let define = Order::Define { id: 1, user: "ada".into(), job: Default::default() };
     scheduler.send(&[define, Order::Run(work)]);

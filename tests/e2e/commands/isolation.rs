@@ -7,13 +7,6 @@ use kernq_tests::{Cluster, Outcome, Site, until};
 
 use super::shell;
 
-fn act_as(cluster: &mut Cluster, user: &str) {
-    let admin = cluster.admin_token.clone();
-    cluster.set_env("KERNQ_TOKEN", admin);
-    let created = cluster.kernq(&["token", "create", "--user", user]).ok().stdout;
-    cluster.set_env("KERNQ_TOKEN", created.trim());
-}
-
 fn succeeds(cluster: &Cluster, script: &str) -> bool {
     shell(cluster, script, &[]).0["state"] == "succeeded"
 }
@@ -36,14 +29,14 @@ fn two_users_share_nothing() {
         cluster.add_agent(name, &["--allow-commands", "--command-write", "data/{user}"]);
     }
     let data = cluster.path("data").display().to_string();
-    act_as(&mut cluster, "ada");
+    cluster.act_as("ada");
     let script = format!(
         "ipcmk -M 4096; for f in /tmp/f /dev/shm/f {data}/ada/f; do echo adas_secret > $f; done; sleep 60"
     );
     cluster.kernq(&["submit", "--", "sh", "-ec", &script]).ok();
     until("she has written", || cluster.path("data/ada/f").exists());
     assert_eq!(fs::metadata(cluster.path("data/ada/f")).unwrap().mode() & 0o777, 0o644);
-    act_as(&mut cluster, "bob");
+    cluster.act_as("bob");
     assert!(succeeds(&cluster, &format!("touch {data}/bob/f")));
     for attempt in [
         "test -e /tmp/f -o -e /dev/shm/f".into(),
@@ -110,7 +103,7 @@ fn as_root_a_command_runs_under_its_submitters_account() {
     fs::set_permissions(&other, fs::Permissions::from_mode(0o600)).unwrap();
     Outcome::of(cluster.program("sh").args(["-c", "chmod 755 .; mkdir ada; chown 4242 ada"])).ok();
     add_agent_after(&mut cluster, "-m", "mount --bind passwd /etc/passwd", &["--as-submitter"]);
-    act_as(&mut cluster, "ada");
+    cluster.act_as("ada");
     let (task, log) = shell(&cluster, "whoami > /dev/stdout; touch made $HOME/made", &[]);
     assert_eq!((&*log, task["outputs"]["made"].is_object()), ("ada\n", true), "{task}");
     assert!(!succeeds(&cluster, &format!("cat {}", other.display())));
@@ -120,7 +113,7 @@ fn as_root_a_command_runs_under_its_submitters_account() {
         [4242; 2]
     );
     for (user, why) in [("root", "is a system account"), ("eve", "has no account")] {
-        act_as(&mut cluster, user);
+        cluster.act_as(user);
         cluster.kernq(&["run", "--", "true"]).exits(1).says(why);
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use kernq_jobs::device::Usage;
 use kernq_os::{System, processes};
 use nvml_wrapper::enum_wrappers::device::{Clock, ComputeMode, TemperatureSensor};
+use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
@@ -71,6 +72,7 @@ fn read_gpu(gpu: &Device) -> Result<Vec<View>, NvmlError> {
         clock_mhz: gpu.max_clock_info(Clock::SM).ok(),
         compute_capability: capability.map(|c| (c.major as u32, c.minor as u32)),
         display_active: gpu.is_display_active().ok(),
+        nvlinks: nvlinks(gpu),
         exclusive: matches!(mode, Ok(ComputeMode::ExclusiveProcess | ComputeMode::ExclusiveThread)),
         refusal: matches!(mode, Ok(ComputeMode::Prohibited)).then(|| {
             "its compute mode is `prohibited`; `nvidia-smi -c DEFAULT` allows programs".to_owned()
@@ -99,6 +101,15 @@ fn read_part(part: &Device, gpu: &Device, common: &View) -> Result<View, NvmlErr
         uuid: Uuid::parse(&part.uuid()?).filter(|uuid| uuid.is_real()),
         memory: memory.as_ref().map(|memory| memory.total),
         foreign_load: foreign_load(part, gpu),
+        processes: part
+            .running_compute_processes()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| match it.used_gpu_memory {
+                UsedGpuMemory::Used(bytes) => Some((it.pid, bytes)),
+                UsedGpuMemory::Unavailable => None,
+            })
+            .collect(),
         usage: Some(Usage {
             memory_used: memory.map(|memory| memory.used),
             utilization_percent: part.utilization_rates().ok().map(|rates| rates.gpu),
@@ -107,6 +118,15 @@ fn read_part(part: &Device, gpu: &Device, common: &View) -> Result<View, NvmlErr
         }),
         ..common.clone()
     })
+}
+
+fn nvlinks(gpu: &Device) -> Vec<String> {
+    const MOST_LINKS: u32 = 18;
+    let links = (0..MOST_LINKS)
+        .map(|link| gpu.link_wrapper_for(link))
+        .filter(|link| link.is_active().unwrap_or(false));
+    let ends = links.filter_map(|link| Pci::parse(&link.remote_pci_info().ok()?.bus_id));
+    BTreeSet::from_iter(ends.map(|pci| pci.to_string())).into_iter().collect()
 }
 
 fn foreign_load(part: &Device, gpu: &Device) -> Option<bool> {

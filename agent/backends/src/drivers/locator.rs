@@ -109,6 +109,11 @@ impl Locator {
         Ok(variables)
     }
 
+    /// Those of its variables that choose the device.
+    pub fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
     /// The files and folders that make up the driver, wherever it is installed.
     pub fn libraries(&self) -> Vec<PathBuf> {
         // An upgrade may have removed some since the probe.

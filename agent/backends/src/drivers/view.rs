@@ -19,6 +19,10 @@ pub struct View {
     pub position: Position,
     /// CUDA's number for it in the order of the bus, where NVML can vouch for that.
     pub ordinal: Option<usize>,
+    /// The PCI addresses at the other ends of its NVLinks.
+    pub nvlinks: Vec<String>,
+    /// The memory that each process has on it.
+    pub processes: Vec<(u32, u64)>,
     pub name: String,
     /// AMD's code for the chip, such as `gfx1030`.
     pub architecture: String,

@@ -52,6 +52,7 @@ pub struct Host<'a> {
     builds: Builds,
     scratch: PathBuf,
     blobs: PathBuf,
+    pub memory: Option<u64>,
 }
 
 impl<'a> Host<'a> {
@@ -65,6 +66,7 @@ impl<'a> Host<'a> {
             builds: Builds::of(setup),
             scratch: setup.scratch.clone(),
             blobs: setup.blobs.clone(),
+            memory: setup.memory,
         })
     }
 
@@ -101,12 +103,16 @@ pub struct Engine<D: DeviceContext> {
     summer: Option<Summer<D>>,
     /// A task has begun on it.
     is_awake: bool,
+    /// The most memory that it may use, where that is not all.
+    share: Option<u64>,
 }
 
 impl<D: DeviceContext> Engine<D> {
-    pub fn new(driver: D) -> Self {
+    pub fn new(driver: D, share: Option<u64>) -> Self {
+        let memory = driver.limits().memory.min(share.unwrap_or(u64::MAX));
         Self {
-            pool: Pool::new(driver.limits().memory),
+            pool: Pool::new(memory),
+            share,
             programs: Programs::default(),
             used: Used::default(),
             summer: None,

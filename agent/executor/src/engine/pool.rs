@@ -86,6 +86,15 @@ impl<M> Pool<M> {
         *self = Self { resident_budget: self.resident_budget, ..Self::new(0) };
     }
 
+    /// No allocation fails at the end of a share, so room has to be made beforehand.
+    pub fn keep_within(&mut self, bytes: u64) {
+        if self.resident_bytes + self.free_bytes > bytes {
+            self.drop_free_blocks();
+        }
+        self.resident_budget = self.resident_budget.min(bytes);
+        self.make_room(0);
+    }
+
     pub fn resident(&mut self, key: Key) -> Option<Rc<Resident<M>>> {
         self.residents.get(&key).cloned()
     }

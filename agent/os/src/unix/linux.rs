@@ -9,6 +9,8 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 
+pub(super) use crate::resources::footprint;
+
 pub const OPEN_FILES: &str = "/proc/self/fd";
 
 /// The child is killed when the thread that spawns it ends, even by `kill -9` of its process.

@@ -88,3 +88,14 @@ pub fn program(pid: Pid) -> Option<std::path::PathBuf> {
 pub fn is_being_written(_: &std::fs::File) -> bool {
     false
 }
+
+pub(super) fn footprint(root: u32) -> crate::Footprint {
+    let (mut found, mut next) =
+        (crate::Footprint::default(), Vec::from_iter(Pid::from_raw(root.cast_signed())));
+    while let Some(pid) = next.pop() {
+        found.processes.push(pid.as_raw_nonzero().get().cast_unsigned());
+        found.bytes += resident_bytes(pid).unwrap_or(0);
+        next.extend(children(pid));
+    }
+    found
+}

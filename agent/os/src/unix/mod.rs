@@ -56,6 +56,10 @@ impl Group {
         system::resident_bytes(Pid::from_child(&self.leader))
     }
 
+    pub(crate) fn footprint(&self) -> crate::Footprint {
+        system::footprint(self.leader.id())
+    }
+
     pub(crate) fn kill(&mut self) {
         let _ = process::kill_process_group(Pid::from_child(&self.leader), Signal::KILL);
         // It may have left its group.
@@ -148,4 +152,21 @@ pub fn command_named(program: &std::path::Path, name: &str) -> Command {
     let mut command = Command::new(program);
     command.arg0(name);
     command
+}
+
+pub fn total_memory() -> u64 {
+    // SAFETY: the call takes no memory.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    u64::try_from(pages).unwrap_or(0) * rustix::param::page_size() as u64
+}
+
+/// The processor time of the children that have been waited for, and of theirs.
+pub fn children_cpu_seconds() -> Option<f64> {
+    // SAFETY: the record is plain numbers, and the call fills it.
+    let (failed, usage) = unsafe {
+        let mut usage = std::mem::zeroed();
+        (libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage) != 0, usage)
+    };
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    (!failed).then(|| seconds(usage.ru_utime) + seconds(usage.ru_stime))
 }

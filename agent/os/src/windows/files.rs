@@ -86,3 +86,15 @@ pub fn options_for_reading() -> cap_std::fs::OpenOptions {
 pub fn is_being_written(_: &File) -> bool {
     false
 }
+
+pub fn total_bytes(folder: &Path) -> io::Result<u64> {
+    let (folder, mut total) = (windows_registry::HSTRING::from(folder), 0);
+    let null = std::ptr::null_mut();
+    // SAFETY: the name ends in a zero, and the call writes one number.
+    check(unsafe { GetDiskFreeSpaceExW(folder.as_ptr(), null, &mut total, null) })?;
+    Ok(total)
+}
+
+pub fn bytes_on_disk(file: &std::fs::Metadata) -> u64 {
+    file.len()
+}

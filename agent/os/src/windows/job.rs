@@ -57,6 +57,19 @@ impl Group {
         Some(memory.WorkingSetSize as u64)
     }
 
+    /// The Job Object keeps the peak of what all its processes have committed.
+    pub fn footprint(&self) -> crate::Footprint {
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        let (job, class) = (self.job.as_raw_handle(), JobObjectExtendedLimitInformation);
+        let (bytes, into) = (size_of_val(&limits) as u32, (&raw mut limits).cast());
+        // SAFETY: the handle is open, and the record is the one for this class.
+        unsafe { QueryInformationJobObject(job, class, into, bytes, null_mut()) };
+        crate::Footprint {
+            processes: vec![self.leader.id()],
+            bytes: limits.PeakJobMemoryUsed as u64,
+        }
+    }
+
     pub fn kill(&mut self) {
         // SAFETY: the handle is open.
         unsafe { TerminateJobObject(self.job.as_raw_handle(), KILLED) };

@@ -185,3 +185,16 @@ pub fn is_root() -> bool {
 pub fn command_named(program: &std::path::Path, _name: &str) -> Command {
     Command::new(program)
 }
+
+pub fn total_memory() -> u64 {
+    use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+    let mut memory =
+        MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the record states its own size.
+    unsafe { GlobalMemoryStatusEx(&mut memory) };
+    memory.ullTotalPhys
+}
+
+pub fn children_cpu_seconds() -> Option<f64> {
+    None
+}

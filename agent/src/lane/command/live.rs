@@ -43,10 +43,10 @@ impl<'a> LiveLog<'a> {
         &mut self,
         output: &mut kernq_os::Output,
         supervisor: &mut Process,
-        must_stop: impl Fn() -> bool,
+        mut must_stop: impl FnMut(&Process) -> bool,
     ) -> bool {
         let mut buffer = vec![0; 64 << 10];
-        while !must_stop() {
+        while !must_stop(supervisor) {
             let ended = !supervisor.is_alive();
             if ended {
                 supervisor.kill();

@@ -1,6 +1,7 @@
 //! Runs the tasks of command jobs, each in a fresh folder and under a supervisor.
 
 mod diagnosis;
+mod guard;
 mod live;
 mod outputs;
 mod progress;
@@ -22,6 +23,7 @@ use self::outputs::{Gathered, Stamp};
 use self::progress::{Checkpoint, Reporter};
 use self::setup::Unplaced;
 use self::watch::{End, Outcome};
+use super::capacity::Tenancy;
 use super::clock::StartTime;
 use super::context::RunContext;
 use super::disk_shortage::DiskShortage;
@@ -37,7 +39,7 @@ struct Attempt<'a> {
 }
 
 /// Runs the first of `tasks` that `where` admits. An error is the node's, not the task's.
-pub fn run(context: &RunContext, tasks: &TaskSet) -> io::Result<()> {
+pub fn run(context: &RunContext, tenancy: &Tenancy, tasks: &TaskSet) -> io::Result<()> {
     let began = StartTime::now();
     let mut filtered = TaskSet::new();
     let next = tasks.iter().take(BATCH_RECORDS).find_map(|task| {
@@ -51,7 +53,9 @@ pub fn run(context: &RunContext, tasks: &TaskSet) -> io::Result<()> {
     context.deliver(Batch { filtered, ..Batch::default() }, Vec::new());
     match next {
         Some((task, _)) if context.take(&TaskSet::from([task]), None).is_empty() => {}
-        Some((task, Ok(invocation))) => return Attempt { context, task, invocation, began }.run(),
+        Some((task, Ok(invocation))) => {
+            return Attempt { context, task, invocation, began }.run(tenancy);
+        }
         Some((task, Err(error))) => context.fail(began.record(task, Some(error), String::new())),
         None => {}
     }
@@ -59,7 +63,7 @@ pub fn run(context: &RunContext, tasks: &TaskSet) -> io::Result<()> {
 }
 
 impl Attempt<'_> {
-    fn run(&self) -> io::Result<()> {
+    fn run(&self, tenancy: &Tenancy) -> io::Result<()> {
         let Self { context, task, ref invocation, began } = *self;
         let (scratch, from) =
             (context.services.cache.folders.scratch()?, context.job.resumption(task));
@@ -80,7 +84,7 @@ impl Attempt<'_> {
         let reporter = Reporter { services, checkpoint: checkpoint.clone(), results, task, began };
         let reporting =
             AbortOnDropHandle::new(context.services.runtime.spawn(reporter.run(from.checkpoint)));
-        let outcome = watch::run(context, task, &instructions, &checkpoint)?;
+        let outcome = watch::run(context, tenancy, task, &instructions, &checkpoint)?;
         drop(reporting);
         if !context.is_aborted() {
             self.deliver(outcome, &checkpoint.folder, &inputs);
@@ -109,7 +113,7 @@ impl Attempt<'_> {
 
     fn deliver(
         &self,
-        Outcome { end, log, is_torn }: Outcome,
+        Outcome { end, log, is_torn, peaks }: Outcome,
         folder: &JobFolder,
         inputs: &HashMap<String, Stamp>,
     ) {
@@ -129,7 +133,8 @@ impl Attempt<'_> {
         record.outputs = kept.keep(names, false);
         let mut extra = Extra {
             checkpoint: if is_torn { Vec::new() } else { kept.keep(saved, true) },
-            ..Extra::default()
+            peaks: Some(peaks),
+            stopped: None,
         };
         match end {
             End::Own(error) => record.error = error.or(missing).or(kept.error),
@@ -138,7 +143,7 @@ impl Attempt<'_> {
                 (record.state, extra.stopped) = (TaskState::Pending, Some(why))
             }
         }
-        record.extra = (extra != Extra::default()).then(|| extra.into());
+        record.extra = Some(extra.into());
         let batch =
             Batch { records: vec![record], payload: kept.payload.into(), ..Batch::default() };
         self.context.deliver(batch, kept.files);

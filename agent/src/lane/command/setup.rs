@@ -105,6 +105,7 @@ pub fn instructions(
             environment.push((name, inside.unwrap_or(value)));
         }
     }
+    environment.extend(masks_for_several(context));
     let mut grants = access.grants_for(&context.job.user)?;
     if let Some(grants) = &mut grants {
         grant_own_files(context, invocation, scratch, grants);
@@ -132,15 +133,40 @@ fn task_variables(
         ("KERNQ_TASK", task.to_string()),
         ("KERNQ_ATTEMPT", attempt.to_string()),
         ("KERNQ_DEVICE", context.device.id.clone()),
+        (
+            "KERNQ_DEVICES",
+            Vec::from_iter(
+                context.lane.devices().take(context.job.job.request.devices as usize).cloned(),
+            )
+            .join(","),
+        ),
+        (
+            "KERNQ_CPUS",
+            context.allotment().threads.unwrap_or(context.services.capacity.cpus).to_string(),
+        ),
         (kernq_os::UTF8_VARIABLE.0, kernq_os::UTF8_VARIABLE.1.into()),
         // Python holds back what it prints to a pipe, and the log is meant to be live.
         ("PYTHONUNBUFFERED", "1".into()),
     ];
+    variables.extend(context.allotment().variables());
     if !context.services.command_access.isolates() {
         let name = std::env::var("USER").unwrap_or("kernq".into());
         variables.extend([("USER", name.clone()), ("LOGNAME", name)]);
     }
     variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+fn masks_for_several(context: &RunContext) -> impl Iterator<Item = (OsString, OsString)> {
+    context.locator.variables().keys().filter(|_| !context.more_devices.is_empty()).filter_map(
+        |name| {
+            let values =
+                context.devices().map(|(_, locator)| locator.variables().get(name).cloned());
+            Some((
+                name.into(),
+                kernq_discovery::joined(name, &values.collect::<Option<Vec<_>>>()?)?.into(),
+            ))
+        },
+    )
 }
 
 fn personal_variables() -> impl Iterator<Item = (OsString, OsString)> {
@@ -175,7 +201,7 @@ fn grant_own_files(
     }
 }
 
-/// Also points the variables at the numbers that the GPU has among those files.
+/// Also points the variables at the numbers that the GPUs have among those files.
 fn own_gpu_files(
     context: &RunContext,
     environment: &mut Vec<(OsString, OsString)>,
@@ -184,10 +210,11 @@ fn own_gpu_files(
     if device.host_cpu {
         return Some(Vec::new());
     }
-    let files = sandbox::gpu_files(device.pci.as_deref()?, &device.vendor)?;
+    let files = context.devices().map(|(it, _)| sandbox::gpu_files(it.pci.as_deref()?, &it.vendor));
+    let files = files.collect::<Option<Vec<_>>>()?.concat();
     // A MIG instance has no number.
     if !environment.iter().any(|(_, value)| value.to_string_lossy().starts_with("MIG-")) {
-        let masks = kernq_discovery::numbered_from_zero(&device.vendor, 1);
+        let masks = kernq_discovery::numbered_from_zero(&device.vendor, context.devices().count());
         environment.extend(masks.map(|(name, value)| (name.into(), value.into())));
     }
     Some(files)

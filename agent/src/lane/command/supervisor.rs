@@ -34,16 +34,22 @@ pub struct Instructions {
     pub is_isolated: bool,
 }
 
-/// What went wrong, if anything did.
-pub type Ending = Result<(), String>;
+#[derive(Serialize, Deserialize)]
+pub struct Ending {
+    /// What went wrong, if anything did.
+    pub error: Option<String>,
+    pub cpu_seconds: Option<f64>,
+}
 
 pub fn main() -> ExitCode {
-    let reported = kernq_os::join_parent()
-        .and_then(|mut agent| send(&mut agent, &supervise(&receive(&mut io::stdin())?)));
+    let reported = kernq_os::join_parent().and_then(|mut agent| {
+        let error = supervise(&receive(&mut io::stdin())?).err();
+        send(&mut agent, &Ending { error, cpu_seconds: kernq_os::children_cpu_seconds() })
+    });
     if reported.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn supervise(instructions: &Instructions) -> Ending {
+fn supervise(instructions: &Instructions) -> Result<(), String> {
     let name = instructions.words.first().map_or("", String::as_str);
     let program = instructions.find(name);
     let unstarted = |why: String| format!("can't start `{name}`: {why}");

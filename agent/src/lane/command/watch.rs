@@ -4,14 +4,17 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use kernq_jobs::job::DEFAULT_GRACE;
+use kernq_jobs::resources::Peaks;
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex};
 use kernq_os::frames::{receive, send};
 use kernq_os::{Channel, Output, Process, process};
 
 use super::diagnosis::sandbox_hint;
+use super::guard::Guard;
 use super::live::LiveLog;
 use super::progress::Checkpoint;
 use super::supervisor::{self, Ending, Instructions};
+use crate::lane::capacity::Tenancy;
 use crate::lane::clock::timed_out;
 use crate::lane::context::RunContext;
 use crate::state::Stop;
@@ -33,6 +36,7 @@ pub struct Outcome {
     pub log: String,
     /// It was killed while it wrote its checkpoint.
     pub is_torn: bool,
+    pub peaks: Peaks,
 }
 
 struct Watch<'a> {
@@ -41,44 +45,59 @@ struct Watch<'a> {
     channel: Channel,
     output: Output,
     log: LiveLog<'a>,
+    guard: Guard<'a>,
+    is_isolated: bool,
 }
 
 pub fn run(
     context: &RunContext,
+    tenancy: &Tenancy,
     task: TaskIndex,
     instructions: &Instructions,
     checkpoint: &Checkpoint,
 ) -> io::Result<Outcome> {
-    let mut watch = Watch::start(context, task, instructions)?;
-    let (began, timeout) = (Instant::now(), context.job.job.timeout());
-    if !watch
-        .until(|| began.elapsed() > timeout || context.is_aborted() || context.stop().is_some())
-    {
-        let end = context.stop().map_or_else(|| End::Own(Some(timed_out(timeout))), End::Stopped);
-        let is_torn = watch.stop(checkpoint);
-        return Ok(Outcome { end, log: watch.log.finish(), is_torn });
-    }
+    let (mut watch, began) = (Watch::start(context, tenancy, task, instructions)?, Instant::now());
+    let has_ended = watch.until(|| {
+        began.elapsed() > context.job.timeout() || context.is_aborted() || context.stop().is_some()
+    });
+    let stopped = (!has_ended).then(|| {
+        context
+            .stop()
+            .map_or_else(|| End::Own(Some(timed_out(context.job.timeout()))), End::Stopped)
+    });
+    let was_within_limits = watch.guard.breach.is_none();
+    let is_torn = !has_ended && watch.stop(checkpoint);
+    let ending = receive::<Ending>(&mut watch.channel);
+    watch.guard.look_last();
+    let peaks = Peaks {
+        cpu_seconds: ending.as_ref().ok().and_then(|it| it.cpu_seconds),
+        ..watch.guard.peaks
+    };
     let log = watch.log.finish();
-    let error = match receive::<Ending>(&mut watch.channel) {
-        Ok(ending) => ending.err().map(|message| {
+    let end = match (stopped.filter(|_| was_within_limits), watch.guard.breach, ending) {
+        (Some(end), ..) => end,
+        (None, Some(breach), _) => End::Own(Some(breach)),
+        (None, None, Ok(Ending { error, .. })) => End::Own(error.map(|message| {
             let hint = instructions.grants.as_ref().and_then(|grants| sandbox_hint(&log, grants));
             TaskError::new(
                 ErrorKind::Exit,
                 message + &hint.map(|it| format!("; {it}")).unwrap_or_default(),
             )
-        }),
-        Err(_) => {
-            Some(TaskError::new(ErrorKind::Crash, "the command's supervisor process was killed"))
-        }
+        })),
+        (None, None, Err(_)) => End::Own(Some(TaskError::new(
+            ErrorKind::Crash,
+            "the command's supervisor process was killed",
+        ))),
     };
-    Ok(Outcome { end: End::Own(error), log, is_torn: false })
+    Ok(Outcome { end, log, is_torn, peaks })
 }
 
 impl<'a> Watch<'a> {
     fn start(
         context: &'a RunContext,
+        tenancy: &'a Tenancy,
         task: TaskIndex,
-        instructions: &Instructions,
+        instructions: &'a Instructions,
     ) -> io::Result<Self> {
         let (output, printing) = io::pipe()?;
         let mut command =
@@ -89,6 +108,7 @@ impl<'a> Watch<'a> {
             .stdout(printing.try_clone()?)
             .stderr(printing);
         let (supervisor, mut channel) = Process::spawn(command, CLEARING_TIME)?;
+        let guard = Guard::new(context, tenancy, &instructions.scratch, &supervisor);
         send(&mut channel, instructions)?;
         Ok(Self {
             context,
@@ -96,15 +116,20 @@ impl<'a> Watch<'a> {
             channel,
             output: Output::new(output)?,
             log: LiveLog::new(context, task),
+            guard,
+            is_isolated: instructions.is_isolated,
         })
     }
 
-    /// Tells whether the command ended first.
+    /// Or until it passes a limit. Tells whether the command ended first.
     fn until(&mut self, condition: impl Fn() -> bool) -> bool {
-        self.log.follow(&mut self.output, &mut self.supervisor, condition)
+        let must_stop =
+            |supervisor: &Process| self.guard.look(supervisor, self.is_isolated) || condition();
+        self.log.follow(&mut self.output, &mut self.supervisor, must_stop)
     }
 
-    /// Tells whether that tore the checkpoint.
+    /// Tells whether that tore the checkpoint. A command that is past a limit gets no grace, since its
+    /// neighbours would pay for that.
     fn stop(&mut self, checkpoint: &Checkpoint) -> bool {
         let context = self.context;
         let grace =
@@ -122,7 +147,8 @@ impl<'a> Watch<'a> {
         }
         let (is_torn, asked) = (checkpoint.is_being_written(), Instant::now());
         kernq_os::hang_up(&mut self.channel);
-        self.until(|| asked.elapsed() > CLEARING_TIME);
+        self.log
+            .follow(&mut self.output, &mut self.supervisor, |_| asked.elapsed() > CLEARING_TIME);
         is_torn
     }
 }

@@ -23,7 +23,11 @@ const FLAW_SECONDS: f64 = 0.001;
 pub struct Agent<'a> {
     scenario: &'a Scenario,
     node: usize,
+    /// The devices, and then each slot that has been used.
     devices: Vec<Worker>,
+    slots: BTreeMap<String, usize>,
+    /// What it runs as a copy.
+    copies: Vec<Assignment>,
     /// How many tasks have started, by program, model and backend.
     uses: BTreeMap<(usize, usize, Backend), u32>,
     unacknowledged: Vec<Results>,
@@ -73,6 +77,8 @@ impl<'a> Agent<'a> {
             node,
             devices: scenario.nodes[node].iter().map(|_| Worker::default()).collect(),
             uses: BTreeMap::new(),
+            slots: BTreeMap::new(),
+            copies: Vec::new(),
             unacknowledged: Vec::new(),
             last_sent: None,
             sequence: 0,
@@ -87,11 +93,19 @@ impl<'a> Agent<'a> {
             condition: if worker.broken { Condition::Unhealthy } else { Condition::Ready },
             ..self.scenario.device(self.node, at)
         };
-        self.devices.iter().enumerate().map(describe).collect()
+        self.devices
+            .iter()
+            .enumerate()
+            .take(self.scenario.nodes[self.node].len())
+            .map(describe)
+            .collect()
     }
 
     /// Gives what it holds, and sends again the results that were not acknowledged.
     pub fn reconnect(&mut self, now: f64) -> Option<Holdings> {
+        for copy in std::mem::take(&mut self.copies) {
+            self.remove(copy.job, &copy.lane.queue(), &copy.tasks, now);
+        }
         let mut held: Vec<_> = self.unacknowledged.iter().map(assignment_of).collect();
         for worker in &self.devices {
             held.extend(worker.unsent.iter().map(assignment_of));
@@ -100,7 +114,7 @@ impl<'a> Agent<'a> {
         }
         self.reports = self.unacknowledged.iter().cloned().map(Report::Results).collect();
         let underway = |run: &Run| Underway {
-            device: run.lane.device.clone(),
+            device: run.lane.queue().into(),
             job: run.job,
             task: run.task,
             elapsed: Duration::from_secs_f64(now - run.start),
@@ -112,12 +126,21 @@ impl<'a> Agent<'a> {
     pub fn obey(&mut self, order: Order, now: f64) {
         match order {
             Order::Run(work) => {
-                let device = locate(&work.lane.device).1;
+                let device = self.worker(&work.lane.queue());
                 self.devices[device].waiting.push_back(work);
                 self.advance(device, now);
             }
+            Order::Copy(work) => {
+                self.copies.push(work.clone());
+                self.obey(Order::Run(work), now);
+            }
+            Order::Preempt { mut work, .. } => {
+                work.tasks = self.remove(work.job, &work.lane.queue(), &work.tasks, now);
+                self.reports.push(Report::Returned { work, why: Return::Stopped });
+            }
             Order::Recall(mut work) => {
-                let waiting = &mut self.devices[locate(&work.lane.device).1].waiting;
+                let device = self.worker(&work.lane.queue());
+                let waiting = &mut self.devices[device].waiting;
                 let asked = std::mem::take(&mut work.tasks);
                 for held in
                     waiting.iter_mut().filter(|h| (h.job, &h.lane) == (work.job, &work.lane))
@@ -132,12 +155,9 @@ impl<'a> Agent<'a> {
             Order::Halt { .. } => unreachable!("only the hub asks the core to halt"),
             Order::Stop { job, device, tasks } => {
                 assert!(!self.scenario.old_nodes.contains(&self.node), "it can't read a stop");
-                let device = locate(&device).1;
-                let Worker { waiting, running, .. } = &mut self.devices[device];
-                waiting.iter_mut().filter(|it| it.job == job).for_each(|it| it.tasks -= &tasks);
-                waiting.retain(|held| !held.tasks.is_empty());
-                running.take_if(|run| run.job == job && tasks.contains(run.task));
-                self.advance(device, now);
+                self.copies
+                    .retain(|it| (it.job, &it.lane.device, &it.tasks) != (job, &device, &tasks));
+                self.remove(job, &device, &tasks, now);
             }
             Order::Welcome { .. } => self.has_joined = true,
             Order::Ack { sequence } => self.unacknowledged.retain(|sent| sent.sequence > sequence),
@@ -145,11 +165,45 @@ impl<'a> Agent<'a> {
         }
     }
 
+    fn worker(&mut self, queue: &str) -> usize {
+        if !queue.contains('\n') {
+            return locate(queue).1;
+        }
+        *self.slots.entry(queue.into()).or_insert_with(|| {
+            self.devices.push(Worker::default());
+            self.devices.len() - 1
+        })
+    }
+
+    /// Gives those of the tasks that were running or waiting there.
+    fn remove(&mut self, job: JobKey, queue: &str, tasks: &TaskSet, now: f64) -> TaskSet {
+        let device = self.worker(queue);
+        let Worker { waiting, running, .. } = &mut self.devices[device];
+        let mut removed = TaskSet::from_iter(
+            running.take_if(|run| run.job == job && tasks.contains(run.task)).map(|run| run.task),
+        );
+        for held in waiting.iter_mut().filter(|it| it.job == job) {
+            removed |= &held.tasks & tasks;
+            held.tasks -= tasks;
+        }
+        waiting.retain(|held| !held.tasks.is_empty());
+        self.advance(device, now);
+        removed
+    }
+
+    fn hand_back(&mut self, work: Assignment, why: Return) {
+        let was_copy = self.copies.extract_if(.., |copy| *copy == work).count() > 0;
+        self.reports
+            .push(Report::Returned { work, why: if was_copy { Return::Stopped } else { why } });
+    }
+
     fn drop_job(&mut self, job: JobId, now: f64) {
         for device in 0..self.devices.len() {
             let worker = &mut self.devices[device];
-            worker.waiting.retain(|work| work.job.id != job);
-            worker.running.take_if(|run| run.job.id == job);
+            worker.waiting.retain(|work| work.job.id != job || self.copies.contains(work));
+            worker
+                .running
+                .take_if(|run| run.job.id == job && !self.copies.contains(&run.assignment()));
             worker.unsent.take_if(|results| results.job.id == job);
             self.advance(device, now);
         }
@@ -157,11 +211,18 @@ impl<'a> Agent<'a> {
 
     /// Says whether the run was still going.
     pub fn end(&mut self, run: &Run) -> bool {
-        let device = locate(&run.lane.device).1;
+        let device = self.worker(&run.lane.queue());
         let worker = &mut self.devices[device];
         if worker.running.take_if(|running| running == run).is_none() {
             return false;
         }
+        if run.flaw.is_some() && self.copies.contains(&run.assignment()) {
+            self.hand_back(run.assignment(), Return::Stopped);
+            self.advance(device, run.end);
+            return true;
+        }
+        self.copies.retain(|copy| *copy != run.assignment());
+        let worker = &mut self.devices[device];
         let mut record = success(run.task, Duration::from_secs_f64(run.end - run.start));
         record.timing.build_ns = (run.build * 1e9) as u64;
         record.started_us = (run.start * 1e6) as i64;
@@ -178,7 +239,7 @@ impl<'a> Agent<'a> {
     pub fn set_broken(&mut self, device: usize, broken: bool, now: f64) {
         self.devices[device].broken = broken;
         if let Some(run) = self.devices[device].running.take_if(|_| broken) {
-            self.reports.push(Report::Returned { work: run.assignment(), why: Return::DeviceLost });
+            self.hand_back(run.assignment(), Return::DeviceLost);
         }
         self.advance(device, now);
         let inventory = Inventory { devices: self.inventory(), problems: Vec::new() };
@@ -198,8 +259,8 @@ impl<'a> Agent<'a> {
         while self.devices[device].running.is_none()
             && let Some(mut work) = self.devices[device].waiting.pop_front()
         {
-            if self.devices[device].broken {
-                self.reports.push(Report::Returned { work, why: Return::Declined });
+            if work.lane.devices().any(|id| self.devices[locate(id).1].broken) {
+                self.hand_back(work, Return::Declined);
                 continue;
             }
             let task = work.tasks.min().unwrap();
@@ -228,11 +289,12 @@ impl<'a> Agent<'a> {
 
     fn start(&mut self, device: usize, work: &Assignment, task: TaskIndex, now: f64) {
         let (scenario, job, lane) = (self.scenario, work.job, work.lane.clone());
-        let (model, plan) = (scenario.nodes[self.node][device], &scenario.jobs[job.id as usize]);
+        let (model, plan) =
+            (scenario.nodes[self.node][locate(&lane.device).1], &scenario.jobs[job.id as usize]);
         let bytes = plan.memory(task);
         if bytes > scenario.models[model].memory {
             let work = Assignment { job, lane, tasks: TaskSet::from([task]) };
-            return self.reports.push(Report::Returned { work, why: Return::TooBig { bytes } });
+            return self.hand_back(work, Return::TooBig { bytes });
         }
         let program = scenario.program(job.id);
         let uses = self.uses.entry((plan.program, model, lane.backend)).or_default();

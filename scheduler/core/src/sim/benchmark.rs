@@ -6,7 +6,8 @@ use super::reference::{first_free, lower_bound};
 use super::scenario::{JobPlan, Model, Program, Rules, Scenario};
 use super::world::simulate;
 
-const SEEDS: std::ops::Range<u64> = 1..11;
+/// None of them is among those that placement was tuned on, which are 1 to 10.
+pub const SEEDS: std::ops::Range<u64> = 101..201;
 
 /// The speed of each model, and how many devices there are of it.
 const FLEET: [(f64, usize); 5] = [(50.0, 2), (25.0, 2), (10.0, 4), (4.0, 4), (1.0, 4)];
@@ -16,7 +17,7 @@ const FAVOUR: f64 = 4.0;
 
 type Recipe = fn(u64) -> Scenario;
 
-/// The scenarios that must meet both goals.
+/// The scenarios that a test holds to figures.
 const MIXED: [(&str, Recipe); 2] = [("sweeps", sweeps), ("one-task jobs", one_task_jobs)];
 
 const OTHERS: [(&str, Recipe); 9] = [
@@ -128,7 +129,13 @@ fn tiny_batch(seed: u64) -> Scenario {
     Scenario { jobs: (0..4).map(|program| JobPlan::new(program, 10)).collect(), ..sweeps(seed) }
 }
 
-fn last(ends: &[f64]) -> f64 {
+pub fn spread(values: Vec<f64>) -> String {
+    let mean = values.iter().sum::<f64>() / values.len() as f64;
+    let least = values.iter().copied().fold(f64::MAX, f64::min);
+    format!("{mean:.2} ({least:.2} to {:.2})", last(&values))
+}
+
+pub fn last(ends: &[f64]) -> f64 {
     ends.iter().copied().fold(0.0, f64::max)
 }
 
@@ -172,25 +179,20 @@ fn share_ratio(seed: u64, skew: f64, seconds: f64) -> f64 {
 #[test]
 fn a_mixed_batch_ends_near_the_bound_and_well_before_first_free() {
     for (name, recipe) in MIXED {
-        let Figures { over_bound, gain, .. } = measure(&recipe(SEEDS.start));
+        let Figures { over_bound, gain, .. } = measure(&recipe(1));
         assert!(over_bound <= 1.1 && gain >= 1.5, "{name}: {over_bound} of the bound, gain {gain}");
     }
 }
 
 #[test]
 fn saturated_queues_get_their_shares() {
-    let ratio = share_ratio(SEEDS.start, 1.0, 100.0);
+    let ratio = share_ratio(1, 1.0, 100.0);
     assert!((ratio / 3.0 - 1.0).abs() <= 0.05, "shares of 3 and 1 got {ratio} to 1");
 }
 
 #[test]
 #[ignore = "a benchmark: docs/policy.md has its command"]
 fn placement_benchmark() {
-    let spread = |values: Vec<f64>| {
-        let mean = values.iter().sum::<f64>() / values.len() as f64;
-        let least = values.iter().copied().fold(f64::MAX, f64::min);
-        format!("{mean:.2} ({least:.2} to {:.2})", last(&values))
-    };
     println!(
         "\n| scenario | end / bound | first-free's end / bound | gain in mean completion time |"
     );

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use kernq_jobs::device::Backend;
 use kernq_jobs::job::Target;
+use kernq_jobs::resources::{Request, WHOLE};
 use kernq_jobs::task::ErrorKind;
 
 use super::scenario::{Flaw, GIB, Incident, JobPlan, Model, Program, Rules, Scenario};
@@ -41,6 +42,9 @@ action = "prefer"
 [queues.ci]
 share = 3
 max_running = 2
+
+    [queues.spare]
+    preemptible = true
 "#;
 
 fn rules(random: &mut Rng) -> Rules {
@@ -50,7 +54,8 @@ fn rules(random: &mut Rng) -> Rules {
         return Rules::new(&plain);
     }
     Rules {
-        text: plain + RULES,
+        text: plain + "max_devices_per_user = 3\n" + RULES,
+        max_devices_per_user: Some(3),
         denies: |job, site| {
             (site.node == 0 && job.user == "bob")
                 || (site.model == 1 && site.backend == Backend::Opencl)
@@ -86,10 +91,10 @@ fn job(random: &mut Rng, scenario: &Scenario) -> JobPlan {
     let targets = (0..scenario.nodes.len()).map(|node| scenario.device(node, 0)).map(|device| {
         Target { model: device.model, device: Some(device.id), backend: device.backends[0] }
     });
-    JobPlan {
+    let plan = JobPlan {
         at: STORM * random.f64(),
         user: ["ada", "bob", "cy"][random.usize(..3)],
-        queue: ["default", "ci"][random.usize(..2)],
+        queue: ["default", "ci", "spare"][random.usize(..3)],
         priority: random.i32(-1..=1),
         fp64: random.u8(..5) == 0,
         big_tasks: if random.u8(..5) == 0 { GIB << random.u8(1..5) } else { 0 },
@@ -99,7 +104,19 @@ fn job(random: &mut Rng, scenario: &Scenario) -> JobPlan {
         version: random.u32(1..=2),
         flaw: flaw(random),
         ..JobPlan::new(program, tasks)
+    };
+    match scenario.seed % 2 == 1 && plan.targets.is_empty() && random.bool() {
+        true => JobPlan { request: request(random), version: 2, ..plan },
+        false => plan,
     }
+}
+
+fn request(random: &mut Rng) -> Request {
+    let (devices, share) =
+        [(1, WHOLE / 4), (1, WHOLE / 2), (1, WHOLE), (2, WHOLE), (3, WHOLE)][random.usize(..5)];
+    let (cpus, memory) =
+        (random.bool().then(|| random.u32(1..=8)), random.bool().then(|| GIB << random.u8(..5)));
+    Request { devices, share, cpus, memory, ..Request::default() }
 }
 
 fn flaw(random: &mut Rng) -> fn(usize, u32) -> Option<Flaw> {

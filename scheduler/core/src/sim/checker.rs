@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kernq_jobs::device::{Backend, Condition, Device};
 use kernq_jobs::link::{Assignment, Results};
+use kernq_jobs::resources::WHOLE;
 use kernq_jobs::task::{ErrorKind, JobId, TaskIndex, TaskSet};
 
-use super::scenario::{JobPlan, Rules, Scenario, Site, locate};
+use super::scenario::{CPUS, JobPlan, MEMORY, Rules, Scenario, Site, locate};
 
 /// A device that holds a task of this many seconds has all the work that it may have.
 const BOOKS_A_DEVICE: f64 = 3.0;
@@ -94,10 +95,11 @@ impl<'a> Checker<'a> {
         for other in &self.out {
             let twice = other.work.job == work.job && !other.work.tasks.is_disjoint(&work.tasks);
             assert!(!twice, "{work:?} is out already as {:?}", other.work);
-            let booked = other.work.lane.device == work.lane.device && self.books(other);
+            let booked = other.work.lane.queue() == work.lane.queue() && self.books(other);
             assert!(!booked, "{work:?} double-books a device that has {:?}", other.work);
         }
         self.check_max_running(work);
+        self.check_room(work);
         self.out.push(Booking { work: work.clone(), recalled: false });
     }
 
@@ -121,6 +123,8 @@ impl<'a> Checker<'a> {
         on_target
             && !denied
             && plan.version <= self.scenario.node(at.0).link_version
+            && self.scenario.nodes[at.0].iter().filter(|&&it| it == model).count()
+                >= plan.request.devices as usize
             && hardware.backends.contains(&backend)
             && (hardware.fp64 || !plan.fp64)
     }
@@ -140,8 +144,56 @@ impl<'a> Checker<'a> {
         let Some((queue, limit)) = self.rules.max_running else { return };
         let in_queue = |work: &&Assignment| self.scenario.jobs[work.job.id as usize].queue == queue;
         let all = self.out.iter().map(|booking| &booking.work).chain([work]);
-        let devices: BTreeSet<_> = all.filter(in_queue).map(|work| &work.lane.device).collect();
+        let devices: BTreeSet<_> = all.filter(in_queue).map(|work| work.lane.queue()).collect();
         assert!(!in_queue(&work) || devices.len() <= limit, "{work:?} exceeds max_running");
+    }
+
+    /// No device, and no node's cores or memory, is booked past what it has, and no user past their limit.
+    fn check_room(&self, work: &Assignment) {
+        let plan = |work: &Assignment| &self.scenario.jobs[work.job.id as usize];
+        let devices = BTreeSet::from_iter(work.lane.devices().map(|id| locate(id)));
+        let models = BTreeSet::from_iter(
+            devices.iter().map(|&(node, at)| (node, self.scenario.nodes[node][at])),
+        );
+        assert_eq!(
+            (devices.len(), models.len()),
+            (plan(work).request.devices as usize, 1),
+            "{work:?}"
+        );
+        let all = self.out.iter().map(|booking| &booking.work).chain([work]);
+        let queues = BTreeMap::from_iter(all.clone().map(|it| (it.lane.queue(), it)));
+        let sum =
+            |amount: &dyn Fn(&Assignment) -> u64| queues.values().map(|it| amount(it)).sum::<u64>();
+        for id in work.lane.devices() {
+            let share = sum(&|it| {
+                if it.lane.devices().any(|other| other == id) { plan(it).request.share } else { 0 }
+            });
+            assert!(share <= WHOLE, "{work:?} overbooks {id}");
+        }
+        let here =
+            |it: &Assignment| u64::from(locate(&it.lane.device).0 == locate(&work.lane.device).0);
+        let cpus = sum(&|it| here(it) * u64::from(plan(it).request.cpus.unwrap_or(0)));
+        let memory = sum(&|it| here(it) * plan(it).request.memory.unwrap_or(0));
+        assert!(cpus <= CPUS.into() && memory <= MEMORY, "{work:?} overbooks its node");
+        if let Some(limit) = self.rules.max_devices_per_user.filter(|_| plan(work).queue != "spare")
+        {
+            let own =
+                all.filter(|it| plan(it).user == plan(work).user && plan(it).queue != "spare");
+            let own =
+                BTreeMap::from_iter(own.map(|it| (it.lane.queue(), plan(it).request.weight())));
+            assert!(
+                own.values().sum::<u64>() <= limit * WHOLE,
+                "{work:?} exceeds max_devices_per_user"
+            );
+        }
+    }
+
+    pub fn preempt(&self, work: &Assignment) {
+        let queue = self.scenario.jobs[work.job.id as usize].queue;
+        assert!(
+            queue == "spare" || self.rules.text.contains("evict"),
+            "{work:?} need not give way"
+        );
     }
 
     pub fn recall(&mut self, work: &Assignment) {
@@ -154,7 +206,7 @@ impl<'a> Checker<'a> {
     /// The device no longer holds these tasks.
     pub fn released(&mut self, job: JobId, device: &str, tasks: &TaskSet) {
         for Booking { work, .. } in &mut self.out {
-            if work.job.id == job && work.lane.device == device {
+            if work.job.id == job && work.lane.queue() == device {
                 work.tasks -= tasks;
             }
         }
@@ -168,7 +220,7 @@ impl<'a> Checker<'a> {
     /// `is_active` is false once the job has ended or was cancelled.
     pub fn counted(&mut self, results: &Results, counted: &TaskSet, last: bool, is_active: bool) {
         let (job, reported) = (results.job.id, results.batch.tasks());
-        self.released(job, &results.lane.device, &reported);
+        self.released(job, &results.lane.queue(), &reported);
         let first = if is_active { reported - &self.ended[job as usize] } else { TaskSet::new() };
         let failed = results.batch.records.iter().filter(|record| record.error.is_some());
         let failed: TaskSet = failed.map(|record| record.index).collect();
@@ -232,7 +284,11 @@ impl<'a> Checker<'a> {
                 for (device, &model) in models.iter().enumerate() {
                     let hardware = &self.scenario.models[model];
                     let allowed = |&backend| self.allows(job, task, (node, device), backend, hour);
-                    let feasible = plan.memory(task) <= hardware.memory
+                    let feasible = self
+                        .rules
+                        .max_devices_per_user
+                        .is_none_or(|it| it >= plan.request.devices.into())
+                        && plan.memory(task) <= hardware.memory
                         && hardware.backends.iter().any(allowed)
                         && !is_bad(node);
                     assert!(!feasible, "task {task} of job {job} could run on n{node}/{device}");

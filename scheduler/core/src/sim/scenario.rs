@@ -5,6 +5,7 @@ use std::time::Duration;
 use kernq_jobs::device::{Backend, Device, Node};
 use kernq_jobs::job::Target;
 use kernq_jobs::link;
+use kernq_jobs::resources::Request;
 use kernq_jobs::task::{ErrorKind, JobId, TaskError, TaskIndex};
 
 use crate::Profile;
@@ -12,6 +13,10 @@ use crate::profile::{Needs, Traits};
 use crate::times::Kind;
 
 pub const GIB: u64 = 1 << 30;
+
+/// Of every node.
+pub const CPUS: u32 = 8;
+pub const MEMORY: u64 = 16 * GIB;
 
 #[derive(Clone, Default)]
 pub struct Scenario {
@@ -38,6 +43,7 @@ pub struct Rules {
     pub text: String,
     pub denies: fn(&JobPlan, &Site) -> bool,
     pub max_running: Option<(&'static str, usize)>,
+    pub max_devices_per_user: Option<u64>,
 }
 
 /// Where and when a task is placed.
@@ -86,6 +92,8 @@ pub struct JobPlan {
     pub prefer: Option<&'static str>,
     pub pending_timeout: Option<Duration>,
     pub retries: u32,
+    pub request: Request,
+    pub timeout: Duration,
     /// The least version of an agent that can run it.
     pub version: u32,
     /// What goes wrong on a node, for a task.
@@ -148,7 +156,12 @@ pub enum Incident {
 
 impl Rules {
     pub fn new(text: &str) -> Self {
-        Self { text: text.to_owned(), denies: |_, _| false, max_running: None }
+        Self {
+            text: text.to_owned(),
+            denies: |_, _| false,
+            max_running: None,
+            max_devices_per_user: None,
+        }
     }
 }
 
@@ -192,6 +205,8 @@ impl JobPlan {
             prefer: None,
             pending_timeout: None,
             retries: 0,
+            request: Request::default(),
+            timeout: kernq_jobs::job::NO_TIMEOUT,
             version: 1,
             flaw: |_, _| None,
         }
@@ -208,10 +223,18 @@ impl JobPlan {
     pub fn profile(&self) -> Profile {
         let (user, queue) = (self.user.to_owned(), self.queue.to_owned());
         Profile {
-            traits: Traits { user, queue, priority: self.priority, ..Traits::default() },
+            traits: Traits {
+                user,
+                queue,
+                priority: self.priority,
+                timeout: self.timeout,
+                request: self.request,
+                ..Traits::default()
+            },
             needs: Needs {
                 backends: vec![Backend::Cuda, Backend::Opencl],
                 fp64: self.fp64,
+                request: self.request,
                 require: self.require.map(str::to_owned),
                 prefer: self.prefer.map(str::to_owned),
                 version: self.version,
@@ -239,7 +262,13 @@ impl Scenario {
 
     pub fn node(&self, node: usize) -> Node {
         let link_version = if self.old_nodes.contains(&node) { 1 } else { link::VERSION };
-        Node { name: format!("n{node}"), link_version, ..Node::default() }
+        Node {
+            name: format!("n{node}"),
+            link_version,
+            cpus: CPUS,
+            memory: MEMORY,
+            ..Node::default()
+        }
     }
 
     pub fn device(&self, node: usize, device: usize) -> Device {

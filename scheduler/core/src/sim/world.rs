@@ -118,7 +118,7 @@ pub fn policy(text: &str) -> Arc<Policy> {
 }
 
 pub fn new_core(text: &str, seconds: f64) -> Core {
-    let options = Options { fail_unplaceable: false, timezone: TimeZone::UTC };
+    let options = Options { fail_unplaceable: false, copies: true, timezone: TimeZone::UTC };
     Core::new(policy(text), options, moment(seconds))
 }
 
@@ -324,6 +324,7 @@ impl<'a> World<'a> {
         let (name, now) = (format!("n{node}"), moment(self.now));
         match report {
             Report::Results(mut results) => {
+                self.core.on_possible_copy(&name, &results);
                 // As the link does.
                 let mut seen = TaskSet::new();
                 results.batch.records.retain(|record| seen.insert(record.index));
@@ -337,7 +338,7 @@ impl<'a> World<'a> {
                 }
             }
             Report::Returned { work, why } => {
-                self.checker.released(work.job.id, &work.lane.device, &work.tasks);
+                self.checker.released(work.job.id, &work.lane.queue(), &work.tasks);
                 self.core.on_returned(&name, work, why, now);
             }
             Report::Inventory(inventory) => {
@@ -363,6 +364,7 @@ impl<'a> World<'a> {
             Effect::Send { node, order } => {
                 match &order {
                     Order::Run(work) => self.checker.run(work, self.hour()),
+                    Order::Preempt { work, .. } => self.checker.preempt(work),
                     Order::Recall(work) => self.checker.recall(work),
                     Order::Stop { job, device, tasks } => {
                         self.checker.released(job.id, device, tasks);

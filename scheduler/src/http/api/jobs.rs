@@ -175,6 +175,7 @@ pub fn detailed(caller: &Caller, record: &JobRecord) -> JobStatus {
     let mut status = brief(caller, record);
     if !status.state.has_ended() && status.devices.is_empty() && status.waiting.is_none() {
         status.waiting = caller.cluster.explain(record.id).map(|explanation| explanation.summary);
+        status.position = caller.cluster.ask(|core, now| core.position(record.id, now));
     }
     status
 }

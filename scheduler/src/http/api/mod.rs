@@ -2,6 +2,7 @@
 //! the roles that may call it.
 
 mod access;
+mod amend;
 mod blobs;
 mod body;
 mod download;
@@ -19,6 +20,7 @@ mod submit;
 mod task_view;
 mod tasks;
 mod tokens;
+mod usage;
 
 use std::sync::Arc;
 
@@ -62,7 +64,10 @@ fn declared_routes() -> OpenApiRouter<Leader> {
         .routes(routes!(submit::submit_job, jobs::list_jobs))
         .routes(routes!(submit::check_job))
         .routes(routes!(submit::explain_submission))
-        .routes(routes!(jobs::get_job, jobs::delete_job))
+        .routes(routes!(jobs::get_job, amend::update_job, jobs::delete_job))
+        .routes(routes!(amend::hold_job))
+        .routes(routes!(amend::release_job))
+        .routes(routes!(usage::get_usage))
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(jobs::retry_job))
         .routes(routes!(jobs::explain_job))

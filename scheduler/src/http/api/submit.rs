@@ -33,13 +33,32 @@ struct SubmitQuery {
     require: Option<String>,
     /// Such as `2h`.
     timeout: Option<String>,
+    /// This and the next four set the keys of `[resources]`.
+    devices: Option<f64>,
+    device_memory: Option<String>,
+    cpus: Option<u32>,
+    memory: Option<String>,
+    disk: Option<String>,
     /// The name of the job's file, whose stem names a job that has no `name`.
     file: Option<String>,
 }
 
 impl SubmitQuery {
-    const KEYS: [&str; 8] =
-        ["set", "label", "from", "queue", "priority", "require", "timeout", "file"];
+    const KEYS: [&str; 13] = [
+        "set",
+        "label",
+        "from",
+        "queue",
+        "priority",
+        "require",
+        "timeout",
+        "devices",
+        "device_memory",
+        "cpus",
+        "memory",
+        "disk",
+        "file",
+    ];
 }
 
 /// Submit a job
@@ -117,9 +136,7 @@ pub async fn check_job(caller: Caller, request: Request) -> Result<Json<JobCheck
 pub async fn explain_submission(caller: Caller, request: Request) -> Result<Json<Explanation>> {
     let (upload, _) = read(&caller, request).await?;
     Ok(Json(match caller.submissions.accept(&caller.cluster, &caller.token, upload).await?.stage {
-        Stage::Ready(_, profile) => {
-            caller.cluster.ask(|core, now| core.explain_profile(&profile, now))
-        }
+        Stage::Ready(_, profile) => caller.cluster.explain_profile(&profile),
         Stage::Waiting(_) => Explanation {
             summary: "its needs are known once the jobs that it reads have ended".into(),
             items: Vec::new(),

@@ -20,6 +20,8 @@ const TASKS_READ_AHEAD: TaskIndex = 256;
 /// What it takes to show the tasks of one job to one caller.
 pub struct View<'a> {
     id: JobId,
+    /// How many each task holds.
+    devices: usize,
     /// `None` for kernels, which keep no attempts.
     past: Option<Past>,
     caller: &'a Caller,
@@ -40,10 +42,11 @@ impl<'a> View<'a> {
         caller.job(id).await?;
         let job = caller.cluster.definition(id).await?;
         let past = job.as_ref().and_then(|job| job.command.as_ref()).map(|_| Past::default());
+        let devices = job.as_ref().map_or(1, |job| job.request.devices as usize);
         let plan = job.map(|job| plan_of(&job)).transpose()?;
         let progress = caller.cluster.ask(|core, now| core.progress(id, now)).unwrap_or_default();
         let running = progress.running.into_iter().map(|running| (running.task, running)).collect();
-        Ok(Self { id, past, caller, plan, running })
+        Ok(Self { id, devices, past, caller, plan, running })
     }
 
     pub fn running_tasks(&self) -> TaskSet {
@@ -85,6 +88,8 @@ impl<'a> View<'a> {
             attempts: 0,
             node: None,
             device: None,
+            devices: Vec::new(),
+            usage: None,
             model: None,
             backend: None,
             started_at: None,
@@ -100,6 +105,8 @@ impl<'a> View<'a> {
             task.attempts = run.attempts;
             task.node = Some(run.origin.node.clone());
             task.device = Some(run.origin.lane.device.clone());
+            task.devices = run.origin.lane.devices().take(self.devices).cloned().collect();
+            task.usage = run.peaks.as_deref().copied();
             task.model = Some(run.origin.model.clone());
             task.backend = Some(run.origin.lane.backend);
             task.started_at = Timestamp::from_microsecond(run.started_us).ok();
@@ -109,7 +116,8 @@ impl<'a> View<'a> {
         } else if let (TaskState::Running, Some(on)) = (task.state, self.running.get(&task.index)) {
             task.attempts = 1;
             task.node = Some(on.node.to_string());
-            task.device = Some(on.device.clone());
+            task.device = on.devices.first().cloned();
+            task.devices = on.devices.iter().take(self.devices).cloned().collect();
             task.backend = Some(on.backend);
         }
         task

@@ -19,5 +19,17 @@ CREATE TABLE checkpoints (
     PRIMARY KEY (job, task)
 );
 
+-- What was held in each hour since the Unix epoch. It outlives the jobs.
+CREATE TABLE spent (
+    hour BIGINT NOT NULL,
+    user_name TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    model TEXT NOT NULL,
+    device_us BIGINT NOT NULL,
+    cpu_us BIGINT NOT NULL,
+    tasks BIGINT NOT NULL,
+    PRIMARY KEY (hour, user_name, queue, model)
+);
+
 -- The one task whose checkpoint needs the blob, or -1 for a blob that lasts as long as the job.
 ALTER TABLE job_blobs ADD COLUMN task BIGINT NOT NULL DEFAULT -1;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use kernq_jobs::device::Lane;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::dtype::Layout;
+use kernq_jobs::resources::Peaks;
 use kernq_jobs::task::{TaskError, TaskIndex, TaskSet, TaskState};
 use serde::{Deserialize, Serialize};
 
@@ -120,6 +121,8 @@ pub struct RunEntry {
     pub outputs: Vec<OutputEntry>,
     /// Its offset and length in the payload.
     pub log: (u64, u64),
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peaks: Option<Box<Peaks>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

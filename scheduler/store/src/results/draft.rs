@@ -142,6 +142,7 @@ impl Row {
             total_ns: record.timing.total_ns,
             outputs: record.outputs.iter().map(|it| self.push_output(it, &batch.payload)).collect(),
             log: self.push_log(record.log.as_bytes()),
+            peaks: record.extra.as_ref().and_then(|extra| extra.peaks).map(Box::new),
         };
         self.details.runs.push(entry);
     }

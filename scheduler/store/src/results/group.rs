@@ -15,7 +15,7 @@ use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 
 use super::batch::Tally;
 use super::draft::Draft;
-use super::job::{Contents, NewJob, Outcome, Progress};
+use super::job::{Amendment, Contents, NewJob, Outcome, Progress};
 use super::write::Write;
 use crate::blobs::WHOLE_JOB;
 use crate::database::record::encode_record;
@@ -74,6 +74,7 @@ impl<'a> Group<'a> {
             Write::Record { results, counted, node } => self.record(results, counted, node),
             Write::Fail { job, tasks, error } => self.fail(*job, tasks.as_ref(), error),
             Write::Cancel(id) => self.cancel(*id),
+            Write::Amend(id, amendment) => self.amend(*id, amendment),
             Write::Retry(next) => Some(self.retry(next).await?),
             Write::Delete(id) => Some(self.delete(*id)?),
             Write::Statements(statements, _) => {
@@ -97,7 +98,9 @@ impl<'a> Group<'a> {
             }
         }
         let jobs = self.changed.iter().filter_map(|id| self.jobs[id].as_ref()).map(job_row);
-        let update = "ON CONFLICT (id) DO UPDATE SET state = excluded.state,
+        let update =
+            "ON CONFLICT (id) DO UPDATE SET state = excluded.state, queue = excluded.queue,
+                     
             finished_us = excluded.finished_us, record = excluded.record,
             remaining = excluded.remaining";
         // Bulk goes first: a leader that freezes while sending it holds no job's row yet.
@@ -170,6 +173,11 @@ impl<'a> Group<'a> {
             _ => progress.abandon(error.clone(), now),
         }
         self.save(job.id)
+    }
+
+    fn amend(&mut self, id: JobId, amendment: &Amendment) -> Option<Outcome> {
+        amendment.apply(&mut self.unfinished(id)?.job_mut().about);
+        self.save(id)
     }
 
     fn cancel(&mut self, id: JobId) -> Option<Outcome> {

@@ -27,6 +27,30 @@ pub struct About {
     /// These jobs can't be deleted until this one has ended.
     pub after: Vec<JobId>,
     pub outputs: Vec<String>,
+    /// Set if it has been changed since the submission.
+    pub timeout: Option<Duration>,
+    pub is_held: bool,
+    pub goes_first: bool,
+}
+
+/// A change to a job that has not ended. What is `None` stays as it is.
+#[derive(Clone, Debug, Default)]
+pub struct Amendment {
+    pub queue: Option<String>,
+    pub priority: Option<i32>,
+    pub timeout: Option<Duration>,
+    pub is_held: Option<bool>,
+    pub goes_first: Option<bool>,
+}
+
+impl Amendment {
+    pub(super) fn apply(&self, about: &mut About) {
+        self.queue.iter().for_each(|queue| about.queue.clone_from(queue));
+        about.priority = self.priority.map_or(about.priority, i64::from);
+        about.timeout = self.timeout.or(about.timeout);
+        about.is_held = self.is_held.unwrap_or(about.is_held);
+        about.goes_first = self.goes_first.unwrap_or(about.goes_first);
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -261,6 +285,7 @@ impl Progress {
     fn end(&mut self, state: JobState, now: Timestamp) {
         let job = self.job_mut();
         job.state = state;
+        (job.about.is_held, job.about.goes_first) = (false, false);
         job.finished_at = Some(now);
     }
 }

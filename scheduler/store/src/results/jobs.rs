@@ -15,8 +15,8 @@ use serde::de::IgnoredAny;
 use super::batch::{BLOCK_TASKS, Tally};
 use super::damage::{JobRow, SetAside, decode_part, select_jobs};
 use super::job::{
-    Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Progress, Submitted, Unfinished,
-    first_tasks,
+    Amendment, Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Progress, Submitted,
+    Unfinished, first_tasks,
 };
 use super::write::Write;
 use crate::database::Database;
@@ -122,6 +122,10 @@ impl Store {
 
     pub fn cancel(&self, id: JobId) -> Commit<Outcome> {
         self.enqueue(Write::Cancel(id))
+    }
+
+    pub fn amend(&self, id: JobId, amendment: Amendment) -> Commit<Outcome> {
+        self.enqueue(Write::Amend(id, amendment))
     }
 
     /// Starts the next generation of a job that has ended, with its failed and cancelled tasks.

@@ -21,6 +21,7 @@ mod segments;
 mod tasks;
 mod tokens;
 mod upkeep;
+mod usage;
 mod write;
 mod writer;
 
@@ -35,7 +36,7 @@ pub use self::attempts::Attempt;
 pub use self::batch::Origin;
 pub use self::copy::{Copied, backup, migrate};
 pub use self::job::{
-    About, Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Submitted, Unfinished,
+    About, Amendment, Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Submitted, Unfinished,
 };
 pub use self::jobs::JobFilter;
 pub use self::node::NodeRecord;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kernq_jobs::digest::Digest;
+use kernq_jobs::resources::Peaks;
 use kernq_jobs::results::{Output, Place, Record, Timing};
 use kernq_jobs::task::{JobId, TaskError, TaskIndex, TaskSet, TaskState};
 
@@ -47,6 +48,7 @@ pub struct Run {
     pub started_us: i64,
     pub timing: Timing,
     pub outputs: Vec<Output>,
+    pub peaks: Option<Box<Peaks>>,
     log: (u64, u64),
     payload: Arc<Payload>,
 }
@@ -64,6 +66,7 @@ impl Run {
             started_us,
             timing,
             outputs: record.outputs,
+            peaks: record.extra.and_then(|extra| extra.peaks).map(Box::new),
             log,
             payload,
         }
@@ -322,6 +325,7 @@ fn to_run(
         timing: Timing { build_ns, kernel_ns, kernel_range_ns, total_ns },
         outputs: entry.outputs.into_iter().map(output).collect::<Option<_>>()?,
         log: entry.log,
+        peaks: entry.peaks,
         payload: payload.clone(),
     })
 }

@@ -11,7 +11,7 @@ use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
 
-use super::job::{Contents, NewJob, Outcome, Progress};
+use super::job::{Amendment, Contents, NewJob, Outcome, Progress};
 use crate::blobs::Writes;
 use crate::database::commit::{Commit, WhenFull};
 use crate::database::sql::Sql;
@@ -36,6 +36,7 @@ pub enum Write {
         error: TaskError,
     },
     Cancel(JobId),
+    Amend(JobId, Amendment),
     Retry(Progress),
     Delete(JobId),
     Statements(Vec<Sql>, WhenFull),
@@ -52,6 +53,7 @@ impl Write {
             Self::Resolve { .. } | Self::Record { .. } | Self::Fail { .. } => WhenFull::Wait,
             Self::Start(_)
             | Self::Cancel(_)
+            | Self::Amend(..)
             | Self::Delete(_)
             | Self::Checkpoint
             | Self::Linger => WhenFull::UseReserve,

@@ -222,7 +222,7 @@ pub fn ended(
             extra: None,
         });
     }
-    let lane = Lane { device: "node/cpu".into(), backend: Backend::Opencl };
+    let lane = Lane::whole("node/cpu", Backend::Opencl);
     let batch = Batch { records, payload: payload.into(), ..Batch::default() };
     Results { sequence: 0, job, lane, model: "model".into(), batch }
 }

@@ -204,7 +204,10 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
             || program.binary.prints
             || program.binary.stateful
             || measure.is_some()
-            || task.memory() > limits.memory / (2 * SLOTS as u64);
+            || task.memory() > self.engine.share.unwrap_or(limits.memory) / (2 * SLOTS as u64);
+        if let Some(share) = self.engine.share {
+            self.engine.pool.keep_within(share.saturating_sub(task.memory()));
+        }
         let bloated = self.engine.pool.is_bloated(task.memory());
         if flight.exclusive || bloated {
             self.drain()?;
