@@ -29,3 +29,23 @@ impl OutputPattern {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_select_files_and_whole_folders() {
+        let cases = [
+            ("*.txt", "a.txt", true),
+            ("*.txt", "logs/a.txt", false),
+            ("**/*.txt", "logs/old/a.txt", true),
+            ("./logs/", "logs/old/a.txt", true),
+            ("log", "logs/a.txt", false),
+            ("run[1].csv", "run[1].csv", true),
+        ];
+        for (pattern, name, selected) in cases {
+            assert_eq!(OutputPattern::new(pattern).selects(name), selected, "{pattern} on {name}");
+        }
+    }
+}

@@ -27,6 +27,8 @@ fn a_drain_holds_across_a_restart_until_it_is_resumed() {
     assert!(verdicts.as_array().unwrap().contains(&json!("not_now")), "{verdicts}");
     assert_eq!(cluster.job(id)["state"], "pending");
     Client::admin(&cluster).post("/v1/nodes/a/resume").gives(200);
+    assert_eq!(cpu_state(&cluster), "drained");
+    Client::admin(&cluster).post("/v1/nodes/a/resume?device=cpu").gives(200);
     assert_eq!(cluster.wait(id)["state"], "succeeded");
 }
 

@@ -146,12 +146,12 @@ fn shown(task: Task) -> Shown {
     Shown { index: task.index, state: task.state, error: task.error, record: hasher.finish() }
 }
 
-/// Of the outputs in an archive, where each is `TASK/y.npy` or `TASK/y`.
+/// Of the outputs in an archive, where each is `TASK/y.npy` or `TASK/y`. `c` is a checkpoint.
 fn digests(archive: &[u8]) -> Vec<(TaskIndex, Digest)> {
     let mut archive = tar::Archive::new(archive);
     let files = archive.entries().unwrap().map(Result::unwrap).filter_map(|mut entry| {
         let path = entry.path().unwrap().to_str().unwrap().to_owned();
-        let (task, name) = path.split_once('/')?;
+        let (task, name) = path.split_once('/').filter(|(_, name)| *name != "c")?;
         let mut file = Vec::new();
         entry.read_to_end(&mut file).unwrap();
         let bare = if name == "y" { file } else { Npy::parse(&file).data };

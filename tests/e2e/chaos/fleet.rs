@@ -55,6 +55,7 @@ impl<'a> Fleet<'a> {
             .chain((0..AGENTS).map(|n| format!("agent{n}")))
             .collect();
         let site = Site::new();
+        site.write("policy.toml", "queues.spare.preemptible = true");
         let disks = Disks::mount(&site, &names, small_disks);
         let (members, wires, urls, orphans) = Default::default();
         let logs = logs.into();
@@ -81,7 +82,10 @@ impl<'a> Fleet<'a> {
             .iter()
             .flat_map(Servers::args)
             .fold(String::new(), |all, arg| all + " " + arg);
-        let args = format!("scheduler --data {name}{storage} --listen {}", private_address());
+        let args = format!(
+            "scheduler --data {name}{storage} --policy policy.toml --listen {}",
+            private_address()
+        );
         let member = self.add(name, &args);
         let url = member.process.as_mut().unwrap().wait_for("listening on ");
         let url = url.trim_end_matches('/');

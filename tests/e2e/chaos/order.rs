@@ -40,7 +40,7 @@ pub enum Work {
         words: u32,
         rounds: u32,
     },
-    /// It sleeps, so faults find it running and it costs no CPU.
+    /// It sleeps, so faults find it running and it costs no CPU. Some take a share, and some give way.
     Command,
 }
 
@@ -91,8 +91,15 @@ impl Order {
         };
         let work = match self.work {
             Work::Command => {
+                let (queue, devices) =
+                    (["default", "spare"][*salt as usize % 2], [1.0, 0.5][*salt as usize / 2 % 2]);
+                // The output comes from the checkpoint, so another task's would show.
                 format!(
-                    "command = ['sh', '-c', 'sleep 0.15; echo {salt} {{k}} > y']\noutputs = 'y'"
+                    "command = ['sh', '-c', '[ -e c ] || (echo {salt} {{k}} > t; mv t c); sleep 0.15; cp c y']
+                    outputs = 'y'
+                    checkpoint = 'c'
+                    queue = '{queue}'
+                    resources.devices = {devices}"
                 )
             }
             Work::Kernel { words, rounds } => format!(

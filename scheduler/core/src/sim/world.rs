@@ -164,14 +164,19 @@ impl<'a> World<'a> {
             pass_is_due |= !matches!(event, Event::End(_) | Event::ToAgent(..));
             self.handle(event);
         }
-        while pass_is_due && self.down_until.is_none() {
-            let effects = self.core.pass(moment(self.now));
-            pass_is_due = effects
-                .iter()
-                .any(|effect| matches!(effect, Effect::Fail { .. } | Effect::Record { .. }));
-            effects.into_iter().for_each(|effect| self.carry_out(effect));
+        if pass_is_due && self.down_until.is_none() {
+            self.pass();
         }
         true
+    }
+
+    fn pass(&mut self) {
+        let effects = self.core.pass(moment(self.now));
+        let again = effects.iter().any(makes_results);
+        effects.into_iter().for_each(|effect| self.carry_out(effect));
+        if again {
+            self.pass();
+        }
     }
 
     fn handle(&mut self, event: Event) {
@@ -324,6 +329,10 @@ impl<'a> World<'a> {
         let (name, now) = (format!("n{node}"), moment(self.now));
         match report {
             Report::Results(mut results) => {
+                // The checker must hear of results in the order in which the core counts them.
+                if self.core.effects.iter().any(makes_results) {
+                    self.pass();
+                }
                 self.core.on_possible_copy(&name, &results);
                 // As the link does.
                 let mut seen = TaskSet::new();
@@ -399,4 +408,8 @@ impl<'a> World<'a> {
 
 pub fn key(id: JobId) -> JobKey {
     JobKey { id, generation: 0 }
+}
+
+fn makes_results(effect: &Effect) -> bool {
+    matches!(effect, Effect::Fail { .. } | Effect::Record { .. })
 }
