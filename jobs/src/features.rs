@@ -35,6 +35,7 @@ const FEATURES: &[Feature] = &[
         name: "`resources`",
         is_used_by: |job| job.request != Default::default(),
     },
+    Feature { version: 2, name: "`derived`", is_used_by: |job| !job.derived.is_empty() },
 ];
 
 impl Job {

@@ -16,7 +16,7 @@ use crate::digest::Digest;
 use crate::dtype::{DType, Layout};
 use crate::expr::Value;
 use crate::resources::Request;
-use crate::spec::{Compiler, Each, Formula, Formulas, Measure, Step};
+use crate::spec::{Compiler, Each, Formula, Formulas, ImageSpec, Measure, Step};
 use crate::task::{ErrorKind, JobId};
 
 /// The newest form of [`Job`] that this release understands. [`features`](crate::features) says
@@ -57,8 +57,11 @@ pub struct Job {
     /// Includes the jobs that buffers read with `from`.
     pub after: Vec<JobId>,
     pub params: BTreeMap<String, Value>,
+    pub derived: BTreeMap<String, Formula>,
     /// Those of `[sweep]`, and one for each buffer that has several inputs, under its name.
     pub axes: BTreeMap<String, Axis>,
+    /// The axes of `[sweep]` whose values are paths.
+    pub file_axes: Vec<String>,
     pub zip: Vec<Vec<String>>,
     /// The job's `where`.
     pub filter: Option<String>,
@@ -87,6 +90,19 @@ impl Job {
         }
     }
 
+    /// Those inside loops too.
+    pub fn all_steps(&self) -> Vec<&Step> {
+        fn add<'a>(steps: &'a [Step], all: &mut Vec<&'a Step>) {
+            for step in steps {
+                all.push(step);
+                add(step.steps.as_deref().unwrap_or_default(), all);
+            }
+        }
+        let mut all = Vec::new();
+        add(&self.steps, &mut all);
+        all
+    }
+
     /// The backends that the job can run on.
     pub fn backends(&self) -> Vec<Backend> {
         let for_kernels =
@@ -97,7 +113,7 @@ impl Job {
     /// Every blob that some task reads, each once, sorted.
     pub fn blobs(&self) -> Vec<Digest> {
         let arrays = self.buffers.iter().flat_map(|buffer| {
-            let expected = buffer.expect.iter().flat_map(|expect| &expect.input);
+            let expected = buffer.expect.iter().flat_map(Expect::inputs);
             buffer.contents.inputs().iter().chain(expected).map(|input| input.blob)
         });
         let files = self.command.iter().flat_map(|command| &command.inputs).map(|file| file.blob);
@@ -156,6 +172,61 @@ pub struct Program {
     pub compiler: Compiler,
     /// A `.ptx` or `.cubin` file, to be loaded as it is.
     pub binary: Option<Bytes>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variety: Option<Box<Variety>>,
+}
+
+/// The ways in which a program is not one fixed text for any compiler. They stand apart because run
+/// times are stored under the digest of a [`Program`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Variety {
+    /// The job names NVRTC, so nvcc may not stand in.
+    pub only_nvrtc: bool,
+    /// All of the job's options, where some hold a `{name}`.
+    pub options: Vec<String>,
+    /// Where `sources` holds a `{name}`, the sources and headers for each of its values.
+    pub sources: Option<Choices<Program>>,
+}
+
+/// What a text with a `{name}` stands for in each task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Choices<T> {
+    pub template: String,
+    /// The template, filled in. They are sorted.
+    pub texts: Vec<String>,
+    /// One for each text.
+    pub items: Vec<T>,
+}
+
+impl<T> Choices<T> {
+    pub fn new(template: &str, items: BTreeMap<String, T>) -> Self {
+        let (texts, items) = items.into_iter().unzip();
+        Self { template: template.into(), texts, items }
+    }
+
+    pub fn get(&self, text: &str) -> Option<&T> {
+        self.items.get(self.texts.binary_search_by(|it| it.as_str().cmp(text)).ok()?)
+    }
+}
+
+impl Program {
+    /// Itself, or each of the programs that its `sources` may stand for.
+    pub fn each(&self) -> &[Self] {
+        self.choices().map_or(std::slice::from_ref(self), |choices| &choices.items)
+    }
+
+    pub fn choices(&self) -> Option<&Choices<Self>> {
+        self.variety.as_ref()?.sources.as_ref()
+    }
+
+    pub fn mentions(&self, word: &str) -> bool {
+        self.each()
+            .iter()
+            .flat_map(|it| it.sources.iter().chain(&it.headers))
+            .any(|file| file.text.contains(word))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,7 +248,7 @@ pub struct Buffer {
     pub output: bool,
     pub expect: Option<Expect>,
     pub symbol: Option<String>,
-    pub image: bool,
+    pub image: ImageSpec,
 }
 
 /// What a buffer holds when a task starts.
@@ -188,6 +259,8 @@ pub enum Contents {
     Zeros,
     /// One for all tasks, or one for each value of the axis that has the buffer's name.
     Inputs(Arc<[Input]>),
+    /// From a `file` with a `{name}`.
+    Chosen(Arc<Choices<Input>>),
     Data(Formulas),
     Fill(Formulas),
     Random {
@@ -201,6 +274,7 @@ impl Contents {
     pub fn inputs(&self) -> &[Input] {
         match self {
             Self::Inputs(inputs) => inputs,
+            Self::Chosen(choices) => &choices.items,
             _ => &[],
         }
     }
@@ -217,10 +291,18 @@ pub struct Input {
 /// What a buffer must hold when a task ends. Its dtype may differ from the buffer's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expect {
-    /// `None` only in an outline.
+    /// `None` in an outline, and where each task has its own.
     pub input: Option<Input>,
+    #[serde(default)]
+    pub choices: Option<Arc<Choices<Input>>>,
     pub rtol: Option<Formula>,
     pub atol: Option<Formula>,
+}
+
+impl Expect {
+    pub fn inputs(&self) -> &[Input] {
+        self.choices.as_ref().map_or(self.input.as_slice(), |choices| &choices.items)
+    }
 }
 
 /// A host program that stands in place of programs, buffers and steps.

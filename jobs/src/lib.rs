@@ -11,6 +11,7 @@ pub mod dtype;
 pub mod expr;
 pub mod fault;
 pub mod features;
+pub mod image;
 pub mod job;
 pub mod limits;
 pub mod link;
@@ -21,6 +22,7 @@ pub mod resources;
 pub mod results;
 pub mod spec;
 pub mod task;
+mod template;
 #[cfg(test)]
 mod testing;
 mod text;

@@ -20,6 +20,9 @@ pub const MAX_EXPRESSION_DEPTH: usize = 64;
 /// The bytes of a text, or the items of a list, that an expression makes with `+`.
 pub const MAX_JOINED_LENGTH: usize = 256;
 
+/// How many derived values may stand between an expression and a param or an axis.
+pub const MAX_DERIVED_DEPTH: usize = 16;
+
 pub const MAX_TASKS: u32 = 1_000_000_000;
 
 /// The number of buffers; of params; of axes; of labels; of globs; of jobs in `after`.

@@ -77,6 +77,9 @@ pub enum ErrorKind {
     Disk,
 }
 
+/// Ends the message of a build that has failed for want of nvcc.
+pub const NEEDS_NVCC: &str = "it takes a node that has nvcc";
+
 /// Why a task or a job failed.
 #[derive(
     Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, utoipa::ToSchema,

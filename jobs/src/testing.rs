@@ -27,7 +27,7 @@ impl Folder {
     }
 
     pub fn with_zeros(self, name: &str, dtype: DType, shape: &[u64]) -> Self {
-        let layout = Layout { dtype, shape: shape.into() };
+        let layout = Layout::new(dtype, shape.into());
         self.with(name, [array::npy_header(&layout), vec![0; layout.bytes() as usize]].concat())
     }
 
@@ -50,7 +50,7 @@ impl Folder {
 }
 
 fn floats(seed: &str, shape: &[u64]) -> Input {
-    let layout = Layout { dtype: DType::F32, shape: shape.into() };
+    let layout = Layout::new(DType::F32, shape.into());
     Input { blob: Digest::of(seed.as_bytes()), offset: 0, layout }
 }
 
@@ -110,14 +110,21 @@ impl Runner for Notes {
             Arg::Value { bytes, .. } => hex::encode(&launch.values[bytes.clone()]),
             other => format!("{other:?}"),
         });
-        let (global, args) = (&launch.global[..launch.dimensions], args.collect::<Vec<_>>());
-        let local = launch.local.map(|local| format!("{:?}", &local[..launch.dimensions]));
+        let (global, args) =
+            (&launch.grid.global[..launch.grid.dimensions], args.collect::<Vec<_>>());
+        let local =
+            launch.grid.local.map(|local| format!("{:?}", &local[..launch.grid.dimensions]));
         let local = local.unwrap_or_default();
         self.calls.push(format!("{}{global:?}{local}({})", launch.kernel, args.join(", ")));
         Ok(())
     }
 
-    fn set(&mut self, buffer: usize, element: &[u8]) -> Result<(), TaskError> {
+    fn set(
+        &mut self,
+        buffer: usize,
+        _: std::ops::Range<u64>,
+        element: &[u8],
+    ) -> Result<(), TaskError> {
         self.calls.push(format!("set #{buffer} {}", hex::encode(element)));
         Ok(())
     }

@@ -179,6 +179,7 @@ fn batch(tasks: &TaskSet) -> Batch {
     let nanoseconds = TASK_TIME.as_nanos() as u64;
     let started_us = jiff::Timestamp::now().as_microsecond();
     let record = |(position, index)| Record {
+        extra: None,
         index,
         state: TaskState::Succeeded,
         attempts: 1,
@@ -186,7 +187,7 @@ fn batch(tasks: &TaskSet) -> Batch {
         timing: Timing { kernel_ns: nanoseconds, total_ns: nanoseconds, ..Default::default() },
         outputs: vec![Output {
             name: "out".into(),
-            layout: Some(Layout { dtype: DType::U32, shape: vec![1] }),
+            layout: Some(Layout::new(DType::U32, vec![1])),
             bytes: 4,
             place: Place::Packed(4 * position as u64),
         }],

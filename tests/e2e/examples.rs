@@ -6,7 +6,7 @@ use std::io::{BufReader, Read};
 
 use kernq_tests::{Cluster, Npy, Site, Target, on_every_target};
 
-on_every_target!(saxpy, heat, bfs, reduce, mandelbrot, denoise, option_price, matmul);
+on_every_target!(saxpy, heat, bfs, reduce, mandelbrot, denoise, option_price, matmul, sharpen);
 
 fn run_example(name: &str, target: Target, args: &[&str]) -> (Site, Vec<serde_json::Value>) {
     let site = Site::new();
@@ -162,5 +162,54 @@ fn matmul(target: Target) {
         for (got, want) in times("c", &vector).iter().zip(times("a", &times("b", &vector))) {
             assert!((got - want).abs() < 1e-2, "{got} and {want} in {task}");
         }
+    }
+}
+
+fn sharpen(target: Target) {
+    let (site, _) = run_example("sharpen", target, &["--png", "--name-by", "photo"]);
+    for name in ["dusk.jpg", "ripples.png"] {
+        let photo = image::open(site.path("photos").join(name)).unwrap().to_rgba32f();
+        let sharp =
+            image::open(site.path("out").join(name).with_extension("png")).unwrap().to_rgba32f();
+        assert_eq!(sharp.dimensions(), photo.dimensions());
+        for (x, y, pixel) in sharp.enumerate_pixels() {
+            let at = |i: u32, channel| {
+                let [x, y] = [(x + i % 3, photo.width()), (y + i / 3, photo.height())]
+                    .map(|(at, side)| at.clamp(1, side) - 1);
+                photo[(x, y)][channel]
+            };
+            for channel in 0..3 {
+                let weights = (0..).zip([1.0, 2.0, 1.0, 2.0, 4.0, 2.0, 1.0, 2.0, 1.0]);
+                let blurred: f32 = weights.map(|(i, weight)| weight / 16.0 * at(i, channel)).sum();
+                let want = (2.5 * at(4, channel) - 1.5 * blurred).clamp(0.0, 1.0);
+                assert!(
+                    (pixel[channel] - want).abs() < 0.005,
+                    "{name} at {x}, {y}: {pixel:?}, not {want}"
+                );
+            }
+            assert_eq!(pixel[3], 1.0);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA H100 or H200"]
+fn nvidia_tensor_cores() {
+    let (site, tasks) = run_example(
+        "tensor-cores",
+        Target::Cuda,
+        &["--set", "m=200", "--set", "n=72", "--set", "k=328"],
+    );
+    assert_eq!(tasks.len(), 2);
+    for task in 0..2 {
+        let [a, b, c] =
+            ["a", "b", "c"].map(|name| site.npy(&format!("out/{task}/{name}.npy")).values::<f32>());
+        let dot =
+            |row: &[f32], column: &[f32]| row.iter().zip(column).map(|(a, b)| a * b).sum::<f32>();
+        let want = a.chunks(328).flat_map(|row| b.chunks(328).map(move |column| dot(row, column)));
+        assert_eq!(
+            c.iter().zip(want).filter(|(got, want)| (*got - want).abs() < 1e-3).count(),
+            200 * 72
+        );
     }
 }

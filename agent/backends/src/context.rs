@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use kernq_jobs::device::Backend;
 use kernq_jobs::dtype::Layout;
+use kernq_jobs::image::{Image, Sampler};
 use kernq_jobs::job::Program;
-use kernq_jobs::plan::Build;
+use kernq_jobs::plan::{Build, Grid};
 
 use crate::compiler::{Binary, Compiled, Fingerprint};
 use crate::error::Result;
@@ -77,11 +78,17 @@ pub trait DeviceContext: Sized {
     fn host_view(_memory: &Self::Memory) -> Option<&[u8]> {
         None
     }
+    /// What a pointer to this place holds, where the host can know that.
+    fn address(_place: At<Self::Memory>) -> Option<u64> {
+        None
+    }
+
     fn upload(&mut self, from: Range<usize>, to: At<Self::Memory>) -> Result<()>;
     fn download(&mut self, from: At<Self::Memory>, to: Range<usize>) -> Result<()>;
     fn fill(&mut self, to: At<Self::Memory>, element: &[u8], bytes: u64) -> Result<()>;
     /// The two ranges don't overlap.
     fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()>;
+    /// The grid has been checked against the limits. With no `local`, the driver picks one.
     fn launch<'a>(
         &mut self,
         program: &Self::Program,
@@ -131,31 +138,31 @@ pub struct Limits {
     pub host_threads: Option<u64>,
 }
 
-/// A launch's sizes, checked against the limits. Unused dimensions are 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Grid {
-    pub dimensions: usize,
-    pub global: [u64; 3],
-    /// `None` leaves the choice to an OpenCL driver.
-    pub local: Option<[u64; 3]>,
-}
-
 pub enum Argument<'a, M> {
     /// The kernel gets the place `offset` bytes into an array of this `layout`.
     Buffer {
         array: At<'a, M>,
         offset: u64,
         layout: &'a Layout,
-        image: bool,
+        image: Option<Image>,
         written: bool,
     },
     Value(&'a [u8]),
     Local(u64),
     Null,
+    Sampler(Sampler),
+    /// The box's `sides` are in the order of the array's.
+    TensorMap {
+        array: At<'a, M>,
+        layout: &'a Layout,
+        sides: &'a [u64],
+        swizzle: u64,
+        by_pointer: bool,
+    },
 }
 
 impl<'a, M> Argument<'a, M> {
     pub fn whole(memory: &'a M, layout: &'a Layout) -> Self {
-        Self::Buffer { array: (memory, 0), offset: 0, layout, image: false, written: true }
+        Self::Buffer { array: (memory, 0), offset: 0, layout, image: None, written: true }
     }
 }

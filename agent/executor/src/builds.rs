@@ -16,7 +16,7 @@ use kernq_jobs::digest::Digest;
 use super::protocol::Setup;
 
 /// Raise it when entries change in form, or when the same build would now give another entry.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 /// Long enough for a sweep's tasks to share a failure, and short enough for a mended node to recover.
 const FAILURES_LAST: Duration = Duration::from_secs(60);

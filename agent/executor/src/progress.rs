@@ -20,7 +20,8 @@ const FILE_NAME: &str = "progress";
 const PHASE: usize = 0;
 const IN_FLIGHT: usize = 1;
 const STOP: usize = 2;
-const WORDS: usize = 3;
+const STEP: usize = 3;
+const WORDS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -40,6 +41,8 @@ pub struct Progress {
     /// first is the one on the device. Earlier ones ended well, though their results may not have
     /// been sent. It means nothing while the phase is `Idle`.
     pub in_flight: RangeInclusive<TaskIndex>,
+    /// Of a task that runs alone, the launch that is on the device, by its number in the plan.
+    pub step: Option<usize>,
 }
 
 /// The lane's side of the page.
@@ -66,7 +69,7 @@ impl Monitor {
             _ => Phase::Running,
         };
         let (first, last) = ((words[IN_FLIGHT] >> 32) as TaskIndex, words[IN_FLIGHT] as TaskIndex);
-        Ok(Progress { phase, in_flight: first..=last })
+        Ok(Progress { phase, in_flight: first..=last, step: (words[STEP] as usize).checked_sub(1) })
     }
 
     /// While this is raised the executor starts no task and no build. Only the lane lowers it.
@@ -98,6 +101,10 @@ impl Page {
         self.words()[IN_FLIGHT].store(u64::from(first) << 32 | u64::from(last), Ordering::SeqCst);
     }
 
+    pub fn set_step(&self, step: Option<usize>) {
+        self.words()[STEP].store(step.map_or(0, |step| step as u64 + 1), Ordering::Relaxed);
+    }
+
     pub fn must_stop(&self) -> bool {
         self.words()[STOP].load(Ordering::SeqCst) != 0
     }
@@ -124,7 +131,8 @@ mod tests {
         page.set_in_flight(7, TaskIndex::MAX);
         page.set_phase(Phase::Building);
         monitor.set_stop(true).unwrap();
-        let expected = Progress { phase: Phase::Building, in_flight: 7..=TaskIndex::MAX };
+        let expected =
+            Progress { phase: Phase::Building, in_flight: 7..=TaskIndex::MAX, step: None };
         assert_eq!(monitor.read().unwrap(), expected);
         assert!(page.must_stop());
     }

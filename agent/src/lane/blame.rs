@@ -34,6 +34,8 @@ pub struct ExecutorFailure {
     /// The task that the lane was timing.
     pub watched: Option<TaskIndex>,
     pub began: StartTime,
+    /// The job has several launches, and this run can't tell which was on the device.
+    pub lacks_step: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -85,7 +87,7 @@ pub fn handle_failure(
         context.hand_back(suspects, Return::DeviceLost);
         return None;
     }
-    let error = failure.error(context, progress.phase);
+    let error = failure.error(context, record.index, &progress);
     remember(context, record.index, &error);
     record.error = Some(error);
     context.fail(record);
@@ -111,6 +113,7 @@ impl ExecutorFailure {
             }
             _ if self.pass == Pass::Afresh => Verdict::Guilty(first),
             _ if self.first_in_executor == Some(first)
+                && !self.lacks_step
                 && !self.has_other_causes(progress.phase) =>
             {
                 Verdict::Guilty(first)
@@ -140,7 +143,7 @@ impl ExecutorFailure {
         }
     }
 
-    fn error(&self, context: &RunContext, phase: Phase) -> TaskError {
+    fn error(&self, context: &RunContext, task: TaskIndex, progress: &Progress) -> TaskError {
         let hint = match self.death() {
             Some(Death::BadAddress) => {
                 "; look for an index that is out of bounds, or for private arrays that overflow \
@@ -152,12 +155,31 @@ impl ExecutorFailure {
         match &self.fault {
             Fault::Timeout => timed_out(context.job.timeout()),
             Fault::Overreach(error) => error.clone(),
-            fault if phase == Phase::Building => {
+            fault if progress.phase == Phase::Building => {
                 TaskError::new(ErrorKind::Build, format!("while compiling, {fault}"))
             }
-            fault => TaskError::new(ErrorKind::Crash, format!("{fault}{hint}")),
+            fault => {
+                let (place, remedy) = crash_site(context, task, progress.step).unwrap_or_default();
+                TaskError::new(ErrorKind::Crash, format!("{place}{fault}{hint}{remedy}"))
+            }
         }
     }
+}
+
+/// The step and the kernel of a crash, and what its launch may lack.
+fn crash_site(
+    context: &RunContext,
+    task: TaskIndex,
+    step: Option<usize>,
+) -> Option<(String, &'static str)> {
+    let plan = context.job.plan().ok()?;
+    let launch = plan.launches().get(step.or((plan.launches().len() == 1).then_some(0))?)?;
+    let program = context.job.job.program(context.lane.backend)?;
+    let remedy = match !launch.cooperative && program.mentions("this_grid") {
+        true => "; if the kernel synchronizes its whole grid, add `cooperative = true` to the step",
+        false => "",
+    };
+    Some((format!("{}, kernel `{}`: ", launch.path, plan.fill_in(&launch.kernel, task)), remedy))
 }
 
 fn remember(context: &RunContext, task: TaskIndex, error: &TaskError) {
@@ -213,9 +235,10 @@ mod tests {
             unreported,
             first_in_executor: Some(2),
             watched: Some(4),
+            lacks_step: false,
             began,
         };
-        failure.verdict(&Progress { phase, in_flight })
+        failure.verdict(&Progress { phase, in_flight, step: None })
     }
 
     #[test]

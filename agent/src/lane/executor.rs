@@ -322,7 +322,7 @@ impl Write for Watched<'_, '_> {
 impl Stop {
     /// A page that the executor has destroyed reads as idle.
     pub fn progress(&self) -> Progress {
-        self.monitor.read().unwrap_or(Progress { phase: Phase::Idle, in_flight: 0..=0 })
+        self.monitor.read().unwrap_or(Progress { phase: Phase::Idle, in_flight: 0..=0, step: None })
     }
 
     pub fn is_raised(&self) -> bool {

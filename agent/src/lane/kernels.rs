@@ -206,6 +206,8 @@ impl Run<'_> {
         watched: Option<TaskIndex>,
     ) -> ExecutorFailure {
         let began = self.last_batch.unwrap_or(self.began);
+        let lacks_step = pass == Pass::Together
+            && self.context.job.plan().is_ok_and(|plan| plan.launches().len() > 1);
         ExecutorFailure {
             fault,
             pass,
@@ -213,6 +215,7 @@ impl Run<'_> {
             first_in_executor,
             watched,
             began,
+            lacks_step,
         }
     }
 }

@@ -27,7 +27,7 @@ const DEVICE_BYTES_PER_CONTEXT: u64 = 4 << 30;
 
 pub fn plan(context: &RunContext, waiting: &TaskSet) {
     let job = &context.job.job;
-    let varies = job.command.is_none() && job.defines.iter().any(|it| job.axes.contains_key(it));
+    let varies = job.command.is_none() && context.job.plan().is_ok_and(|plan| plan.has_variants());
     // The host's cores are not idle while they are the device that is being measured.
     if !varies || (context.device.host_cpu && job.measure.is_some()) {
         return;
@@ -84,7 +84,7 @@ fn compile(
         let mut requests = executor.introduce(&held()?);
         requests.push(Request::Compile { job: held()?.id, tasks: tasks.clone() });
         let mut watch = TaskTimer::new(Duration::MAX, Instant::now());
-        let building = Progress { phase: Phase::Building, in_flight: task..=task };
+        let building = Progress { phase: Phase::Building, in_flight: task..=task, step: None };
         let mut look = |process: &Process, _: &Stop| {
             held()?;
             watch.look(&building, &tasks, || process.resident_bytes(), Instant::now())

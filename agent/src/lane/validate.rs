@@ -79,7 +79,10 @@ fn is_whole(output: &Output, payload_bytes: u64) -> bool {
         Place::Packed(offset) => offset.saturating_add(output.bytes) <= payload_bytes,
         Place::Blob(_) => true,
     };
-    let layout = output.layout.as_ref().filter(|layout| layout.shape.len() <= MAX_DIMENSIONS);
+    let layout = output
+        .layout
+        .as_ref()
+        .filter(|layout| layout.shape.len() <= MAX_DIMENSIONS && layout.element_bytes() > 0);
     is_there && layout.is_some_and(|layout| layout.bytes() == output.bytes)
 }
 
@@ -120,7 +123,7 @@ mod tests {
     fn vetted(change: impl FnOnce(&mut Batch)) -> Result<Batch, String> {
         let buffer = Buffer { name: "y".into(), output: true, ..Buffer::default() };
         let job = Job { buffers: vec![buffer], ..Job::default() };
-        let layout = Some(Layout { dtype: DType::F32, shape: vec![2] });
+        let layout = Some(Layout::new(DType::F32, vec![2]));
         let run = StartTime::now();
         let mut record = run.record(3, None, String::new());
         record.outputs.push(Output { name: "y".into(), layout, bytes: 8, place: Place::Packed(0) });

@@ -76,7 +76,15 @@ impl LoadedJob {
     /// The blobs that every task reads, or `None` if they differ from task to task.
     pub fn common_inputs(&self) -> Option<&[Digest]> {
         let common = self.common_inputs.get_or_init(|| {
-            let same = self.job.buffers.iter().all(|buffer| buffer.contents.inputs().len() <= 1);
+            let expected =
+                self.job.buffers.iter().filter_map(|buffer| Some(buffer.expect.as_ref()?.inputs()));
+            let same = self
+                .job
+                .buffers
+                .iter()
+                .map(|buffer| buffer.contents.inputs())
+                .chain(expected)
+                .all(|inputs| inputs.len() <= 1);
             (same && self.job.command.is_none()).then(|| self.job.blobs())
         });
         common.as_deref()

@@ -12,7 +12,7 @@ use kernq_jobs::api::{JobStatus, OutputsQuery};
 use kernq_jobs::outputs::OutputPattern;
 use kernq_jobs::task::{JobId, TaskState};
 
-use super::picture;
+use super::picture::Pictures;
 use crate::file_names::FileNames;
 use crate::os;
 use crate::out_folder::{BUFFER_BYTES, Inputs, OutFolder};
@@ -35,7 +35,7 @@ pub struct SaveArgs {
     /// Name each task's folder by its value on this axis
     #[arg(long, value_name = "AXIS", conflicts_with = "stack")]
     name_by: Option<String>,
-    /// Also save u8 outputs of shape [height, width] or [height, width, 3 or 4] as NAME.png
+    /// Also save outputs of shape [height, width] or [height, width, channels] as NAME.png
     #[arg(long, conflicts_with = "stack")]
     png: bool,
     #[arg(skip)]
@@ -161,13 +161,16 @@ fn try_to_save(client: &Client, job: &JobStatus, args: &SaveArgs, inputs: &Input
     let mut folder = OutFolder::clear(&args.out, &job.outputs, inputs)?;
     let (mut saved, mut names) = (Tally::default(), literal_names(job));
     let has_folders = !args.stack && (job.tasks.total != 1 || args.name_by.is_some());
+    let mut pictures = Pictures {
+        are_named: args.name_by.is_some(),
+        has_one_output: job.outputs.len() == 1,
+        notes: HashSet::new(),
+    };
     let tar = BufReader::with_capacity(BUFFER_BYTES, &mut download);
     let unpacked = unpack(tar, &mut folder, |folder, name| {
         saved.add(folder.path(name));
-        if args.png
-            && let Some(picture) = picture::save_beside(folder, name)?
-        {
-            saved.add(picture);
+        if args.png {
+            pictures.save(folder, name)?.into_iter().for_each(|picture| saved.add(picture));
         }
         let within = name.split_once('/').filter(|_| has_folders).map_or(name, |(_, rest)| rest);
         if names.len() < NAMES_LOOKED_FOR {

@@ -1,6 +1,7 @@
 //! `kernq run`: from a job to its outputs, in one step.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 
 use anyhow::{Result, ensure};
@@ -23,6 +24,7 @@ use crate::signals;
 
 /// How many failed tasks are described.
 const FAILURES_SHOWN: u64 = 5;
+const FAILURES_COUNTED: u64 = 100_000;
 
 /// How many tasks have their logs printed.
 const LOGS_SHOWN: u64 = 20;
@@ -153,11 +155,43 @@ fn describe(client: &Client, job: &JobStatus, streamed: u64) -> Result<()> {
     match &job.error {
         Some(error) if errors.is_empty() => show::note(&format!("error: {error}")),
         _ if job.tasks.failed > errors.len() as u64 => {
-            show::note(&format!("{} failed in all", text::count(job.tasks.failed, "task")));
+            let kinds = failures_by_kind(client, job)?;
+            show::note(&format!(
+                "{} failed in all: {kinds}",
+                text::count(job.tasks.failed, "task")
+            ));
         }
         _ => {}
     }
     Ok(())
+}
+
+fn failures_by_kind(client: &Client, job: &JobStatus) -> Result<String> {
+    let failed = tasks::get(client, job.id, Some(TaskState::Failed), Some(FAILURES_COUNTED))?.items;
+    let mut counts = BTreeMap::<_, u64>::new();
+    for error in failed.iter().filter_map(|task| task.error.as_ref()) {
+        *counts.entry(error.kind.to_string()).or_default() += 1;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    let scope = if job.tasks.failed > FAILURES_COUNTED {
+        format!(", of the first {FAILURES_COUNTED}")
+    } else {
+        String::new()
+    };
+    Ok(text::list(counts.iter().map(|(kind, count)| format!("{count} {kind}")), ", ") + &scope)
+}
+
+/// Leaves out the warnings that are in `shown`, with the indented lines below each.
+fn without_repeats(log: &str, shown: &mut HashSet<String>) -> String {
+    let mut is_kept = true;
+    let keeps = |line: &&str| {
+        if !line.starts_with(char::is_whitespace) {
+            is_kept = !line.to_lowercase().contains("warning") || shown.insert(line.trim().into());
+        }
+        is_kept
+    };
+    log.split_inclusive('\n').filter(keeps).collect()
 }
 
 /// Prints each distinct log once, unless the error that will be `told` holds it.
@@ -168,13 +202,14 @@ fn show_logs(
     told: &str,
     is_streamed: bool,
 ) -> Result<()> {
-    let mut shown = HashSet::new();
+    let (mut shown, mut warnings) = (HashSet::new(), HashSet::new());
     for task in tasks {
         let mut log = String::new();
         logs::read(client, job.id, task, LogQuery::default(), |line| {
             log.push_str(line);
             Ok(())
         })?;
+        let log = without_repeats(&log, &mut warnings);
         if !told.contains(log.trim()) && shown.insert(log.clone()) {
             let title = (job.tasks.total > 1).then(|| format!("log of task {task}:\n"));
             show::note(&(title.unwrap_or_default() + log.trim_end()));

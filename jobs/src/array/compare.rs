@@ -2,7 +2,7 @@
 
 use super::scalar::{Scalar, whole_range};
 use super::unravel;
-use crate::dtype::{DType, Layout};
+use crate::dtype::{DType, Layout, Member};
 
 /// An element passes if `|got - want| <= atol + rtol * |want|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -45,23 +45,41 @@ pub struct Mismatch {
 }
 
 impl<'a> Comparison<'a> {
-    /// `layout` is the buffer's. The expected values may have another dtype.
+    /// `layout` is the buffer's. The expected values may have another dtype, but not other fields.
     pub fn new(layout: &'a Layout, want_dtype: DType, tolerance: Tolerance) -> Self {
         Self { layout, want_dtype, tolerance, seen: 0, differing: 0, worst: None }
     }
 
     /// Takes the next elements of both sides, equally many of each.
     pub fn feed(&mut self, got: &[u8], want: &[u8]) {
-        let dtype = self.layout.dtype;
-        let (got_values, want_values) = (values(dtype, got), values(self.want_dtype, want));
+        let Some(fields) = &self.layout.fields else {
+            return self.feed_numbers(self.layout.dtype, self.want_dtype, got, want);
+        };
+        for (got, want) in got.chunks_exact(fields.bytes).zip(want.chunks_exact(fields.bytes)) {
+            let (position, differing) = (self.seen, self.differing);
+            for &Member { offset, dtype } in &fields.members {
+                self.seen = position;
+                self.feed_numbers(
+                    dtype,
+                    dtype,
+                    &got[offset..][..dtype.size()],
+                    &want[offset..][..dtype.size()],
+                );
+            }
+            self.differing = self.differing.min(differing + 1);
+        }
+    }
+
+    fn feed_numbers(&mut self, dtype: DType, want_dtype: DType, got: &[u8], want: &[u8]) {
+        let (got_values, want_values) = (values(dtype, got), values(want_dtype, want));
         assert_eq!(got_values.len(), want_values.len(), "the sides must advance together");
         let positions = self.seen..;
         self.seen += got_values.len() as u64;
-        if dtype == self.want_dtype && got == want {
+        if dtype == want_dtype && got == want {
             return;
         }
         // An answer saved as f64 is met exactly by the nearest f32.
-        let rounds = dtype != self.want_dtype && whole_range(dtype).is_none();
+        let rounds = dtype != want_dtype && whole_range(dtype).is_none();
         for ((got, want), position) in got_values.zip(want_values).zip(positions) {
             let want = if rounds { want.round_to(dtype).unwrap_or(want) } else { want };
             let Some(excess) = self.tolerance.excess(got, want) else { continue };
@@ -113,7 +131,7 @@ mod tests {
     use super::*;
 
     fn passes(got: f32, want: f64, rtol: f64, atol: f64) -> bool {
-        let layout = Layout { dtype: DType::F32, shape: vec![] };
+        let layout = Layout::new(DType::F32, vec![]);
         let mut comparison = Comparison::new(&layout, DType::F64, Tolerance { rtol, atol });
         comparison.feed(&got.to_le_bytes(), &want.to_le_bytes());
         comparison.finish().is_ok()
@@ -140,7 +158,7 @@ mod tests {
 
     #[test]
     fn large_integers_are_compared_exactly() {
-        let layout = Layout { dtype: DType::U64, shape: vec![1] };
+        let layout = Layout::new(DType::U64, vec![1]);
         let mut comparison = Comparison::new(&layout, DType::U64, Tolerance::default());
         comparison.feed(&(u64::MAX - 1).to_le_bytes(), &u64::MAX.to_le_bytes());
         assert!(comparison.finish().is_err());
@@ -148,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_mismatch_counts_and_names_the_worst_across_pieces() {
-        let layout = Layout { dtype: DType::F32, shape: vec![3, 2] };
+        let layout = Layout::new(DType::F32, vec![3, 2]);
         let mut comparison = Comparison::new(&layout, DType::F32, Tolerance::default());
         let rows: [([f32; 2], [f32; 2]); 3] =
             [([0.0, 1.5], [0.0, 1.0]), ([2.0, 3.0], [2.0, 3.0]), ([9.1, 5.0], [4.0, 5.0])];

@@ -14,9 +14,22 @@ pub enum Format {
     Png,
     Tif,
     Raw,
+    Safetensors,
+    Jpeg,
+    Pnm,
+    Bmp,
+    Webp,
 }
 
 impl Format {
+    pub(super) fn is_picture(self) -> bool {
+        matches!(self, Self::Png | Self::Tif | Self::Jpeg | Self::Pnm | Self::Bmp | Self::Webp)
+    }
+
+    pub(super) fn is_table(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv | Self::Txt)
+    }
+
     /// By the ending of a file's name, in either case.
     pub fn of(name: &str) -> Option<Self> {
         Some(match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
@@ -28,6 +41,11 @@ impl Format {
             "png" => Self::Png,
             "tif" | "tiff" => Self::Tif,
             "bin" | "raw" => Self::Raw,
+            "safetensors" => Self::Safetensors,
+            "jpg" | "jpeg" => Self::Jpeg,
+            "pgm" | "ppm" | "pnm" => Self::Pnm,
+            "bmp" => Self::Bmp,
+            "webp" => Self::Webp,
             _ => return None,
         })
     }

@@ -8,12 +8,29 @@ mod file;
 mod format;
 mod npy;
 mod npz;
+mod photo;
+mod pixels;
 mod png;
 mod random;
+mod safetensors;
 mod scalar;
 mod stream;
 mod table;
 mod tiff;
+
+/// For a file of several arrays, of which `member` names none.
+fn no_member<'a>(member: Option<&str>, names: impl ExactSizeIterator<Item = &'a str>) -> Error {
+    const MAX_LISTED: usize = 20;
+    let more = if names.len() > MAX_LISTED { " and more" } else { "" };
+    let names = Vec::from_iter(names.take(MAX_LISTED).map(|name| format!("`{name:.80}`")))
+        .join(", ")
+        + more;
+    invalid(match member {
+        _ if names.is_empty() => "the archive holds no arrays".into(),
+        Some(name) => format!("it has no member `{name}`; it holds {names}"),
+        None => format!("choose one of its arrays with `member`; it holds {names}"),
+    })
+}
 
 #[cfg(test)]
 mod tests;
@@ -23,7 +40,8 @@ pub use compare::{Comparison, Mismatch, Tolerance};
 pub use file::{Decoded, Options, open};
 pub use npy::npy_header;
 pub use random::{BadRange, Random};
-pub use scalar::{Element, Scalar, Unfit, fill};
+pub use scalar::{Element, Scalar, Unfit, fill, to_saved};
+pub use table::Column;
 
 /// Why a file gives no array.
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@ use py_literal::Value;
 
 use super::stream::{File, Stream, damaged, read_error};
 use super::{Result, invalid};
-use crate::dtype::{DType, Layout};
+use crate::dtype::{DType, Fields, Layout, Member};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -14,14 +14,19 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 10_000;
 const MAX_AXES: usize = 64;
 
+/// Enough for a struct that holds a struct of arrays.
+const MAX_DEPTH: i32 = 6;
+const MAX_STRUCT_BYTES: usize = 4096;
+
 /// What goes before an array's bare bytes to make a `.npy` file, as NumPy spells it.
 pub fn npy_header(layout: &Layout) -> Vec<u8> {
-    let order = if layout.dtype.size() == 1 { '|' } else { '<' };
+    let dtype = layout.dtype.saved();
+    let plain = || format!("'{}{}'", if dtype.size() == 1 { '|' } else { '<' }, type_code(dtype));
+    let descr = layout.fields.as_ref().map_or_else(plain, |fields| fields.descr.clone());
     let sides: Vec<_> = layout.shape.iter().map(u64::to_string).collect();
     let comma = if sides.len() == 1 { "," } else { "" };
     let dictionary = format!(
-        "{{'descr': '{order}{}', 'fortran_order': False, 'shape': ({}{comma}), }}",
-        type_code(layout.dtype),
+        "{{'descr': {descr}, 'fortran_order': False, 'shape': ({}{comma}), }}",
         sides.join(", ")
     );
     // After the magic, the version and the length, padding aligns the elements.
@@ -64,9 +69,20 @@ impl Header {
     }
 
     fn parse(text: &str, bytes: u64) -> Result<Self> {
-        // A plain array has one dictionary and one tuple. Nesting takes exponential time.
-        if text.matches(['{', '(', '[']).count() > 2 {
-            return Err(invalid("it holds a structured array; save each field as an array"));
+        let depths = text.chars().scan(0_i32, |depth, c| {
+            *depth += i32::from("{([".contains(c)) - i32::from("})]".contains(c));
+            Some(*depth)
+        });
+        // Brackets in names could hide depth from the count, and the parser's time doubles with each level.
+        let hides = text
+            .split(['\'', '"'])
+            .skip(1)
+            .step_by(2)
+            .any(|name| name.contains(['}', ')', ']', '\\']));
+        if depths.max() > Some(MAX_DEPTH) || (hides && text.matches(['{', '(', '[']).count() > 2) {
+            return Err(invalid(
+                "its fields nest too deeply or have brackets in their names; simplify them",
+            ));
         }
         // Python 2 wrote the sides of a shape as `3L`.
         let parsed = text.trim().replace("L,", ",").replace("L)", ")").parse::<Value>();
@@ -77,20 +93,26 @@ impl Header {
                 entries.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
             found.map(|(_, value)| value)
         };
-        let (
-            Some(Value::String(descr)),
-            Some(&Value::Boolean(fortran_order)),
-            Some(Value::Tuple(sides)),
-        ) = (entry("descr"), entry("fortran_order"), entry("shape"))
+        let (Some(descr), Some(&Value::Boolean(fortran_order)), Some(Value::Tuple(sides))) =
+            (entry("descr"), entry("fortran_order"), entry("shape"))
         else {
             return Err(unreadable());
         };
         let shape: Option<Vec<u64>> =
             sides.iter().map(|side| side.as_integer()?.try_into().ok()).collect();
         let shape = shape.filter(|shape| shape.len() <= MAX_AXES).ok_or_else(unreadable)?;
+        let Value::String(descr) = descr else {
+            if fortran_order {
+                return Err(invalid(
+                    "its structs are in Fortran order; save `numpy.ascontiguousarray` of it",
+                ));
+            }
+            let layout = Layout { dtype: DType::U8, shape, fields: Some(fields_of(descr)?.into()) };
+            return Ok(Self { layout, bytes, big_endian: false, fortran_order });
+        };
         let dtype = dtype_of(descr)?;
         let big_endian = descr.starts_with('>') && dtype.size() > 1;
-        Ok(Self { layout: Layout { dtype, shape }, bytes, big_endian, fortran_order })
+        Ok(Self { layout: Layout::new(dtype, shape), bytes, big_endian, fortran_order })
     }
 }
 
@@ -127,8 +149,10 @@ fn type_code(dtype: DType) -> String {
 
 fn dtype_of(descr: &str) -> Result<DType> {
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    let found =
-        DType::NAMES.iter().map(|(dtype, ..)| *dtype).find(|dtype| type_code(*dtype) == code);
+    let found = DType::NAMES
+        .iter()
+        .map(|(dtype, ..)| *dtype)
+        .find(|it| it.saved() == *it && type_code(*it) == code);
     found.ok_or_else(|| {
         let what = match code.chars().next() {
             Some('O') => "Python objects",
@@ -141,4 +165,49 @@ fn dtype_of(descr: &str) -> Result<DType> {
              numbers of at most 64 bits"
         ))
     })
+}
+
+fn fields_of(descr: &Value) -> Result<Fields> {
+    let text = descr.format_ascii().map_err(damaged)?;
+    let mut fields = Fields { descr: text, bytes: 0, members: Vec::new() };
+    add_members(descr, &mut fields)?;
+    if fields.members.is_empty() || fields.descr.len() > MAX_HEADER_BYTES {
+        return Err(invalid("its structs hold no numbers, or have too many fields"));
+    }
+    Ok(fields)
+}
+
+/// A type is a code, or a list of fields. Each field is a name, a type and perhaps a shape.
+fn add_members(descr: &Value, fields: &mut Fields) -> Result<()> {
+    let unreadable = || damaged("its fields are unreadable");
+    match descr {
+        Value::String(code) if let Some(padding) = code.strip_prefix("|V") => {
+            fields.bytes += usize::from(padding.parse::<u16>().map_err(|_| unreadable())?.max(1));
+        }
+        Value::String(code) if code.starts_with('>') => {
+            return Err(invalid("its fields are big-endian; convert them with `astype`"));
+        }
+        Value::String(code) => {
+            let dtype = dtype_of(code)?;
+            fields.members.push(Member { offset: fields.bytes, dtype });
+            fields.bytes += dtype.size();
+        }
+        Value::List(list) if !list.is_empty() => {
+            for field in list {
+                let [_, inner, shape @ ..] = &field.as_tuple().ok_or_else(unreadable)?[..] else {
+                    return Err(unreadable());
+                };
+                let mut sides = shape.iter().filter_map(Value::as_tuple).flatten();
+                let count = sides.try_fold(1_usize, |count, side| {
+                    count.checked_mul(side.as_integer()?.try_into().ok().filter(|side| *side > 0)?)
+                });
+                (0..count.ok_or_else(unreadable)?).try_for_each(|_| add_members(inner, fields))?;
+            }
+        }
+        _ => return Err(unreadable()),
+    }
+    match fields.bytes {
+        ..=MAX_STRUCT_BYTES => Ok(()),
+        _ => Err(invalid(format!("a struct is limited to {MAX_STRUCT_BYTES} bytes"))),
+    }
 }

@@ -9,9 +9,6 @@ use super::npy::Header;
 use super::stream::{File, Stream, copy, damaged, read_error};
 use super::{Error, Result, invalid};
 
-/// A message lists no more members than this.
-const MAX_LISTED: usize = 20;
-
 pub(super) fn read<'a>(file: File<'a>, member: Option<&str>) -> Result<Stream<'a>> {
     let mut archive = ZipArchive::new(file).map_err(zip_error)?;
     let index = find(&archive, member)?;
@@ -43,15 +40,8 @@ fn find(archive: &ZipArchive<File>, member: Option<&str>) -> Result<usize> {
         None => (archive.len() == 1).then_some(0),
     };
     found.ok_or_else(|| {
-        let names = archive.file_names().flatten().take(MAX_LISTED);
-        let names: Vec<_> =
-            names.map(|name| format!("`{:.80}`", name.trim_end_matches(".npy"))).collect();
-        let names = names.join(", ") + if archive.len() > MAX_LISTED { " and more" } else { "" };
-        invalid(match member {
-            _ if archive.is_empty() => "the archive holds no arrays".into(),
-            Some(name) => format!("it has no member `{name}`; it holds {names}"),
-            None => format!("choose one of its arrays with `member`; it holds {names}"),
-        })
+        let names = Vec::from_iter(archive.file_names().flatten());
+        super::no_member(member, names.iter().map(|name| name.trim_end_matches(".npy")))
     })
 }
 

@@ -62,7 +62,7 @@ pub(super) fn picture_layout(
     height: u32,
     channels: u64,
 ) -> Result<Layout> {
-    let mut layout = Layout { dtype, shape: vec![height.into(), width.into()] };
+    let mut layout = Layout::new(dtype, vec![height.into(), width.into()]);
     layout.shape.extend((channels > 1).then_some(channels));
     check_size("a picture", layout.bytes(), MAX_HELD_BYTES)?;
     Ok(layout)

@@ -4,8 +4,6 @@
 //! 1, 2, 3", 2011). Its key is the seed and its counter counts from 0. Each block of four words
 //! makes two 64-bit draws, low word first, and each element takes one; a complex one takes two.
 
-use half::f16;
-
 use super::scalar::{Scalar, Unfit, component, whole_range};
 use crate::dtype::DType;
 
@@ -114,14 +112,12 @@ impl Range {
 
 /// The greatest value of `dtype` below `value`.
 fn next_down(value: f64, dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => {
-            let bits = f16::from_f64_const(value).to_bits();
-            f16::from_bits(if value > 0.0 { bits - 1 } else { (bits | 0x8000) + 1 }).into()
-        }
-        DType::F32 => (value as f32).next_down().into(),
-        _ => value.next_down(),
-    }
+    let mut bits = [0; 8];
+    bits[..dtype.size()]
+        .copy_from_slice(&Scalar::Float(value).encode(dtype).expect("a value of the dtype"));
+    let (bits, sign) = (u64::from_le_bytes(bits), 1 << (8 * dtype.size() - 1));
+    let below = if value > 0.0 { bits - 1 } else { (bits | sign) + 1 };
+    Scalar::decode(dtype, &below.to_le_bytes()).parts().0
 }
 
 fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::ops::{Deref, RangeInclusive};
 
-use half::f16;
+use float8::{F8E4M3, F8E5M2};
+use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
 use crate::dtype::DType;
@@ -63,6 +64,9 @@ impl Scalar {
             DType::I64 => Self::Int((bits as i64).into()),
             DType::U8 | DType::U16 | DType::U32 | DType::U64 => Self::Int(bits as i128),
             DType::F16 => Self::Float(f16::from_bits(bits as u16).into()),
+            DType::Bf16 => Self::Float(single(bits << 16)),
+            DType::F8e4m3 => Self::Float(F8E4M3::from_bits(bits as u8).to_f64()),
+            DType::F8e5m2 => Self::Float(f16::from_bits((bits as u16) << 8).into()),
             DType::F32 => Self::Float(single(bits)),
             DType::F64 => Self::Float(double(bits)),
             DType::C64 => Self::Complex(single(bits), single(bits >> 32)),
@@ -76,7 +80,7 @@ impl Scalar {
     }
 
     /// The real part and the imaginary part.
-    pub(super) fn parts(self) -> (f64, f64) {
+    pub fn parts(self) -> (f64, f64) {
         match self {
             Self::Bool(value) => (value.into(), 0.0),
             Self::Int(value) => (value as f64, 0.0),
@@ -139,6 +143,13 @@ pub fn fill(bytes: &mut [u8], element: &Element) {
     }
 }
 
+/// The same elements as [`DType::saved`] has them.
+pub fn to_saved(dtype: DType, bytes: &[u8]) -> Vec<u8> {
+    let values =
+        bytes.chunks_exact(dtype.size()).map(|it| Scalar::decode(dtype, it).parts().0 as f32);
+    values.flat_map(f32::to_le_bytes).collect()
+}
+
 /// The values of an integer or boolean dtype.
 pub(super) fn whole_range(dtype: DType) -> Option<RangeInclusive<i128>> {
     let count = 1_i128 << (8 * dtype.size()).min(64);
@@ -146,7 +157,7 @@ pub(super) fn whole_range(dtype: DType) -> Option<RangeInclusive<i128>> {
         DType::Bool => Some(0..=1),
         DType::U8 | DType::U16 | DType::U32 | DType::U64 => Some(0..=count - 1),
         DType::I8 | DType::I16 | DType::I32 | DType::I64 => Some(-count / 2..=count / 2 - 1),
-        DType::F16 | DType::F32 | DType::F64 | DType::C64 | DType::C128 => None,
+        _ => None,
     }
 }
 
@@ -167,6 +178,17 @@ fn float_bits(value: f64, dtype: DType) -> Option<u128> {
             let half = f16::from_f64_const(value);
             (half.to_bits().into(), half.is_finite())
         }
+        DType::Bf16 => {
+            let half = bf16::from_f64(value);
+            (half.to_bits().into(), half.is_finite())
+        }
+        // The library saturates. These bounds are where rounding would pass the largest value.
+        DType::F8e4m3 if value.is_infinite() => return None,
+        DType::F8e4m3 => (F8E4M3::from_f64(value).to_bits().into(), value.abs() <= 464.0),
+        DType::F8e5m2 if !value.is_finite() => {
+            ((f16::from_f64_const(value).to_bits() >> 8).into(), false)
+        }
+        DType::F8e5m2 => (F8E5M2::from_f64(value).to_bits().into(), value.abs() < 61440.0),
         DType::F32 => ((value as f32).to_bits().into(), (value as f32).is_finite()),
         _ => (value.to_bits().into(), value.is_finite()),
     };
@@ -178,7 +200,9 @@ fn holds(dtype: DType) -> String {
         (DType::Bool, _) => "true, false, 1 or 0".into(),
         (_, Some(range)) => format!("whole numbers from {} to {}", range.start(), range.end()),
         (DType::F16, _) => "real numbers up to ±65504".into(),
-        (DType::F32, _) => "real numbers up to ±3.4e38".into(),
+        (DType::F8e4m3, _) => "real numbers up to ±448".into(),
+        (DType::F8e5m2, _) => "real numbers up to ±57344".into(),
+        (DType::F32 | DType::Bf16, _) => "real numbers up to ±3.4e38".into(),
         (DType::C64, _) => "parts up to ±3.4e38".into(),
         _ => "real numbers".into(),
     }

@@ -58,7 +58,7 @@ impl<'a> Stream<'a> {
 
     /// For a stream whose first axis varies fastest.
     pub fn transpose(self) -> Result<Self> {
-        let Layout { dtype, shape } = self.layout.clone();
+        let Layout { dtype, shape, .. } = self.layout.clone();
         if self.layout.elements() == 0 || shape.iter().filter(|side| **side > 1).count() < 2 {
             return Ok(self);
         }
@@ -77,11 +77,11 @@ impl<'a> Stream<'a> {
     }
 
     pub fn convert(self, to: DType) -> Self {
-        let Layout { dtype: from, shape } = self.layout.clone();
+        let Layout { dtype: from, shape, .. } = self.layout.clone();
         if from == to {
             return self;
         }
-        Self::new(Layout { dtype: to, shape: shape.clone() }, move |sink| {
+        Self::new(Layout::new(to, shape.clone()), move |sink| {
             let mut out = Pieces::new(sink);
             let mut position = 0;
             (self.pour)(&mut |piece| {

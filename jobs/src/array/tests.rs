@@ -200,7 +200,7 @@ fn raw_files_need_a_dtype_that_divides_them() {
 fn refusals_name_the_cause() {
     let plain = Options::default();
     for (name, contents, cause) in [
-        ("a.jpg", "grey.png", "this ending is not one of"),
+        ("a.gif", "grey.png", "this ending is not one of"),
         ("a.npy", "structured.npy", "structured array"),
         ("a.npy", "objects.npy", "Python objects"),
         ("a.npy", "single.npz", "give it the ending `.npz`"),
@@ -234,7 +234,7 @@ fn hostile_headers_are_refused_before_any_data_is_read() {
     refused("a.npy", &overflowing, &plain, "ends 8 bytes into");
     refused("a.npz", &npz(&overflowing), &plain, "ends 8 bytes into");
     refused("a.npy", &npy_of("<f8", "False", "(-1,)", &[]), &plain, "unreadable");
-    refused("a.npy", &npy(&"[".repeat(5000), &[]), &plain, "structured");
+    refused("a.npy", &npy(&"[".repeat(5000), &[]), &plain, "nest too deeply");
     refused("a.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff", &plain, "claims 4294967295 bytes");
 
     let mut picture = Vec::new();

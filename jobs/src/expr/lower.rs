@@ -36,7 +36,11 @@ impl<'a, S: Scope> Lowering<'a, S> {
         self.depth += 1;
         let lowered = match &tree.expr {
             ast::Expr::Literal(value) => literal(value).map(Expr::literal),
-            ast::Expr::Ident(name) => self.name(name, None).ok_or_else(|| self.unknown(name)),
+            ast::Expr::Ident(name) => self
+                .name(name, None)
+                .map(Ok)
+                .or_else(|| self.scope.expand(name))
+                .unwrap_or_else(|| Err(self.unknown(name))),
             ast::Expr::Select(select) => self.select(select),
             ast::Expr::Call(call) => self.call(call),
             ast::Expr::List(list) => Ok(apply(Op::List, self.all(&list.elements)?, Type::List)),

@@ -19,6 +19,7 @@ use cel::parser::{ParseErrors, PrattParser};
 use regex::Regex;
 
 use self::node::Node;
+
 pub(crate) use self::value::Type;
 pub use self::value::Value;
 use crate::limits::{MAX_EXPRESSION_BYTES, MAX_EXPRESSION_DEPTH};
@@ -33,6 +34,11 @@ pub(crate) trait Scope {
 
     /// What `name`, or `name.field`, stands for.
     fn look_up(&self, name: &str, field: Option<&str>) -> Option<Binding<Self::Slot>>;
+
+    /// The expression that `name` is short for, if it is such a name.
+    fn expand(&self, _name: &str) -> Option<Result<Expr<Self::Slot>, String>> {
+        None
+    }
 
     /// Every name, with its field where it has one, for suggestions.
     fn names(&self) -> Vec<String>;
@@ -120,6 +126,10 @@ impl<S: Copy> Expr<S> {
         let mut slots = Vec::new();
         self.node.collect_slots(&mut slots);
         slots
+    }
+
+    pub(crate) fn reads_device(&self) -> bool {
+        self.node.reads_device()
     }
 
     pub(crate) fn eval(&self, env: &mut dyn Env<S>) -> Result<Value, String> {

@@ -54,6 +54,10 @@ impl<S: Copy> Node<S> {
         }
     }
 
+    pub(super) fn reads_device(&self) -> bool {
+        matches!(self, Self::Apply(op, operands) if matches!(op, Op::Element(_)) || operands.iter().any(Self::reads_device))
+    }
+
     pub(super) fn collect_slots(&self, slots: &mut Vec<S>) {
         match self {
             Self::Slot(slot) => slots.push(*slot),

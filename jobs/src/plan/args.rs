@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::Failure;
 use super::compiler::{Compiler, ElementTerm, Term, is_complex};
-use super::scope::Slot;
+use super::slot::Slot;
 use crate::device::Backend;
-use crate::dtype::DType;
+use crate::dtype::{DType, Member};
 use crate::expr::Env;
+use crate::image::Sampler;
 use crate::spec::{self, Formulas};
 
 /// One argument of a launch.
@@ -29,6 +28,28 @@ pub enum Arg {
     /// Bytes of local memory. On CUDA it is no parameter.
     Local(u64),
     Null,
+    Sampler(Sampler),
+    /// The box's sides are in the order of the buffer's.
+    TensorMap {
+        buffer: usize,
+        sides: Vec<u64>,
+        swizzle: u64,
+    },
+}
+
+/// A buffer's address, which belongs at `at` in a launch's `values`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pointer {
+    pub at: usize,
+    pub buffer: usize,
+    /// In bytes.
+    pub offset: u64,
+}
+
+/// What packing a value needs of a task.
+pub(super) trait Packer: Env<Slot> {
+    /// Notes that a named buffer's address belongs at `at`.
+    fn point_to(&mut self, buffer: usize, offset: Option<&Term>, at: usize) -> Result<(), Failure>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,19 +61,14 @@ pub enum ValueKind {
     Struct(Vec<Member>),
 }
 
-/// One number in a struct, and how many bytes lie before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
-    pub offset: usize,
-    pub dtype: DType,
-}
-
 #[derive(Debug)]
 pub(super) enum ArgPlan {
     Buffer { buffer: usize, offset: Option<Term>, cast: bool },
     Value(ValuePlan),
     Local(Term),
     Null,
+    Sampler(Sampler),
+    TensorMap { buffer: usize, sides: Vec<Term>, swizzle: Term },
 }
 
 #[derive(Debug)]
@@ -60,6 +76,8 @@ pub(super) enum ValuePlan {
     /// A scalar if there is one.
     Components(DType, Vec<ElementTerm>),
     Struct(Vec<ValuePlan>),
+    /// To a buffer, with an offset, or to nothing.
+    Pointer(Option<(usize, Option<Term>)>),
 }
 
 pub(super) fn compile(args: &[spec::Arg], step: &str, compiler: &mut Compiler) -> Vec<ArgPlan> {
@@ -73,6 +91,15 @@ pub(super) fn compile(args: &[spec::Arg], step: &str, compiler: &mut Compiler) -
             },
             spec::Arg::LocalBytes(bytes) => ArgPlan::Local(compiler.size(bytes, &path, "")),
             spec::Arg::Null => ArgPlan::Null,
+            spec::Arg::Sampler(sampler) => {
+                sampler.fault().into_iter().for_each(|message| compiler.fault(&path, message));
+                ArgPlan::Sampler(*sampler)
+            }
+            spec::Arg::TensorMap(map) => ArgPlan::TensorMap {
+                buffer: buffer(&map.buffer, &path, compiler),
+                sides: compiler.sizes(&map.sides, &path, ".box"),
+                swizzle: compiler.size(&map.swizzle, &path, ".swizzle"),
+            },
             value => ArgPlan::Value(ValuePlan::new(value, &path, compiler)),
         }
     });
@@ -108,8 +135,22 @@ impl ValuePlan {
                 });
                 Self::Struct(each.collect())
             }
+            spec::Arg::Array(elements) => {
+                match Self::new(elements, &format!("{path}.array"), compiler) {
+                    Self::Components(dtype, parts) => Self::Struct(
+                        parts.into_iter().map(|part| Self::Components(dtype, vec![part])).collect(),
+                    ),
+                    other => other,
+                }
+            }
+            spec::Arg::Null => Self::Pointer(None),
+            spec::Arg::Buffer { name, offset, .. } => {
+                let offset = offset.as_ref().map(|offset| compiler.size(offset, path, ".offset"));
+                Self::Pointer(Some((buffer(name, path, compiler), offset)))
+            }
             _ => {
-                compiler.fault(path, "a struct holds scalars, vectors and structs");
+                compiler
+                    .fault(path, "a struct holds scalars, vectors, arrays, buffers and structs");
                 return Self::Struct(Vec::new());
             }
         };
@@ -128,7 +169,7 @@ impl ValuePlan {
     /// Appends the value to a launch's `values`.
     pub(super) fn pack(
         &self,
-        env: &mut dyn Env<Slot>,
+        env: &mut impl Packer,
         backend: Backend,
         values: &mut Vec<u8>,
     ) -> Result<Arg, Failure> {
@@ -136,7 +177,7 @@ impl ValuePlan {
         let mut kind = match self {
             Self::Components(dtype, parts) if parts.len() == 1 => ValueKind::Scalar(*dtype),
             Self::Components(dtype, parts) => ValueKind::Vector(*dtype, parts.len()),
-            Self::Struct(_) => ValueKind::Struct(Vec::new()),
+            Self::Struct(_) | Self::Pointer(_) => ValueKind::Struct(Vec::new()),
         };
         self.append(env, backend, values, &mut |at, dtype| {
             if let ValueKind::Struct(members) = &mut kind {
@@ -157,6 +198,7 @@ impl ValuePlan {
                 }
                 _ => dtype.size(),
             },
+            Self::Pointer(_) => size_of::<u64>(),
             Self::Struct(fields) => {
                 fields.iter().map(|it| it.alignment(backend)).max().unwrap_or(1)
             }
@@ -166,7 +208,7 @@ impl ValuePlan {
     /// Pads the value on both sides to its alignment, as C does, and tells where each number lies.
     fn append(
         &self,
-        env: &mut dyn Env<Slot>,
+        env: &mut impl Packer,
         backend: Backend,
         bytes: &mut Vec<u8>,
         placed: &mut dyn FnMut(usize, DType),
@@ -179,6 +221,13 @@ impl ValuePlan {
                     placed(bytes.len(), *dtype);
                     bytes.extend_from_slice(&part.encode(env, *dtype)?);
                 }
+            }
+            Self::Pointer(target) => {
+                if let Some((buffer, offset)) = target {
+                    env.point_to(*buffer, offset.as_ref(), bytes.len())?;
+                }
+                placed(bytes.len(), DType::U64);
+                bytes.extend([0; size_of::<u64>()]);
             }
             Self::Struct(fields) => {
                 for field in fields {
@@ -193,4 +242,18 @@ impl ValuePlan {
 
 fn is_nested(parts: &[Formulas]) -> bool {
     parts.iter().any(|part| matches!(part, Formulas::Many(_)))
+}
+
+/// What an argument has that only one backend knows, and that backend.
+pub(super) fn speciality(arg: &spec::Arg) -> Option<(&'static str, Backend)> {
+    match arg {
+        spec::Arg::Sampler(_) => Some(("a sampler", Backend::Opencl)),
+        spec::Arg::TensorMap(_) => Some(("a tensor map", Backend::Cuda)),
+        spec::Arg::Array(elements) => speciality(elements),
+        spec::Arg::Struct(fields) => fields.iter().find_map(|field| match field {
+            spec::Arg::Buffer { .. } => Some(("a pointer in a struct", Backend::Cuda)),
+            field => speciality(field),
+        }),
+        _ => None,
+    }
 }

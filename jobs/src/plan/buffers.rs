@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::Failure;
 use super::compiler::{Compiler, ElementTerm, Term, is_complex, maybe, scalar};
-use super::scope::Slot;
+use super::slot::Slot;
 use super::task::{Expected, Initial, Point};
 use crate::array::{Random, Tolerance};
 use crate::dtype::{DType, Layout};
 use crate::expr::Value;
-use crate::job::{Buffer, Contents, Input};
+use crate::image::Image;
+use crate::job::{Buffer, Choices, Contents, Expect, Input};
 use crate::limits::MAX_DIMENSIONS;
 use crate::spec::Formulas;
 use crate::task::ErrorKind;
@@ -22,11 +23,11 @@ pub(super) struct BufferPlan {
     dtype: Option<DType>,
     shape: Option<Vec<Term>>,
     like: Option<usize>,
-    image: bool,
+    image: Option<Image>,
     /// The layout, where all tasks have the same.
     pub(super) fixed: Option<Layout>,
     start: Start,
-    expect: Option<(Option<Input>, Option<Term>, Option<Term>)>,
+    expect: Option<(Expect, Option<Term>, Option<Term>)>,
 }
 
 #[derive(Debug)]
@@ -34,6 +35,7 @@ enum Start {
     Zeros,
     /// With the axis that chooses among them.
     Inputs(Arc<[Input]>, Option<usize>),
+    Chosen(Arc<Choices<Input>>),
     /// With the shape of their nesting.
     Data(Vec<ElementTerm>, Vec<u64>),
     /// Data that is the same in every task.
@@ -99,6 +101,7 @@ impl BufferPlan {
             Contents::Inputs(inputs) => {
                 Start::Inputs(inputs.clone(), compiler.names.sweep.axis(&buffer.name))
             }
+            Contents::Chosen(choices) => Start::Chosen(choices.clone()),
             Contents::Data(data) => {
                 let mut shape = nesting(data);
                 // The innermost pairs of complex data are its elements.
@@ -115,7 +118,7 @@ impl BufferPlan {
             path,
             dtype: buffer.dtype,
             like,
-            image: buffer.image,
+            image: buffer.image.get(),
             fixed: None,
             start,
             expect: None,
@@ -141,7 +144,8 @@ impl BufferPlan {
             }
             terms.iter().all(Term::is_constant).then_some(())?;
         }
-        if let Start::Inputs(inputs, _) = &self.start {
+        if let Start::Inputs(..) | Start::Chosen(_) = &self.start {
+            let inputs = buffer.contents.inputs();
             let first = inputs.first()?;
             inputs.iter().all(|input| input.layout == first.layout).then_some(())?;
         }
@@ -180,7 +184,7 @@ impl BufferPlan {
         }
         self.expect = buffer.expect.as_ref().map(|expect| {
             let rtol = compiler.optional(&expect.rtol, path, ".rtol");
-            (expect.input.clone(), rtol, compiler.optional(&expect.atol, path, ".atol"))
+            (expect.clone(), rtol, compiler.optional(&expect.atol, path, ".atol"))
         });
     }
 
@@ -196,14 +200,15 @@ impl BufferPlan {
 
     /// `dtype` and `shape` come first, then `like`, then the contents' own layout.
     fn work_out(&self, point: &mut Point, like: Option<&Layout>) -> Result<Layout, Failure> {
-        let (own_dtype, own_shape) = match &self.start {
-            Start::Inputs(..) => {
+        let (own, own_shape) = match &self.start {
+            Start::Inputs(..) | Start::Chosen(_) => {
                 let layout = &self.input(point)?.layout;
-                (Some(layout.dtype), Some(&layout.shape))
+                (Some(layout), Some(&layout.shape))
             }
             Start::Data(_, shape) => (None, Some(shape)),
             _ => (None, None),
         };
+        let own_dtype = own.map(|own| own.dtype);
         let shape = match &self.shape {
             Some(terms) => {
                 Some(terms.iter().map(|term| term.size(point)).collect::<Result<_, _>>()?)
@@ -214,23 +219,26 @@ impl BufferPlan {
         let (Some(dtype), Some(shape)) = (dtype, shape) else {
             return Err(self.failure("the buffer needs a dtype and a shape".into()));
         };
-        let layout = Layout { dtype, shape };
+        let fields = own.or(like.filter(|_| self.dtype.is_none())).and_then(|it| it.fields.clone());
+        if fields.is_some()
+            && matches!(self.start, Start::Data(..) | Start::Fill(_) | Start::Random(..))
+        {
+            return Err(self.failure("structs start as zeros, or from a file".into()));
+        }
+        let layout = Layout { dtype, shape, fields };
         if let Some(own) = own_dtype.filter(|own| *own != dtype) {
             return Err(self.failure(format!("the buffer is {dtype}, but its input is {own}")));
         }
         if let Some(own) = own_shape.filter(|own| **own != layout.shape) {
-            let (given, wanted) =
-                (Layout { dtype, shape: own.clone() }.elements(), layout.elements());
+            let (given, wanted) = (Layout::new(dtype, own.clone()).elements(), layout.elements());
             if given != wanted {
                 let sizes =
                     format!("{layout} holds {wanted} elements, but its contents have {given}");
                 return Err(self.failure(sizes));
             }
         }
-        if self.image && !matches!(layout.shape.len(), 2 | 3) {
-            return Err(
-                self.failure(format!("an image has 2 or 3 dimensions, but this is {layout}"))
-            );
+        if let Some(message) = self.image.and_then(|image| image.fault(&layout)) {
+            return Err(self.failure(message));
         }
         Ok(layout)
     }
@@ -240,17 +248,26 @@ impl BufferPlan {
     }
 
     fn input(&self, point: &Point) -> Result<&Input, Failure> {
-        let Start::Inputs(inputs, axis) = &self.start else { unreachable!("callers match first") };
+        let (inputs, axis) = match &self.start {
+            Start::Inputs(inputs, axis) => (inputs, axis),
+            Start::Chosen(choices) => return self.choose(choices, point),
+            _ => unreachable!("callers match first"),
+        };
         let position =
             axis.filter(|_| inputs.len() > 1).map(|it| point.sweep.position(it, point.index));
         let input = inputs.get(position.unwrap_or(0) as usize);
         input.ok_or_else(|| self.failure("the buffer's input is not resolved".into()))
     }
 
+    fn choose<'a>(&self, choices: &'a Choices<Input>, point: &Point) -> Result<&'a Input, Failure> {
+        let name = point.sweep.fill_in(&choices.template, point.index);
+        choices.get(&name).ok_or_else(|| self.failure(format!("the file `{name}` is missing")))
+    }
+
     pub(super) fn initial(&self, point: &mut Point, dtype: DType) -> Result<Initial<'_>, Failure> {
         Ok(match &self.start {
             Start::Zeros => Initial::Zeros,
-            Start::Inputs(..) => Initial::Input(self.input(point)?),
+            Start::Inputs(..) | Start::Chosen(_) => Initial::Input(self.input(point)?),
             Start::Bytes(bytes) => Initial::Data(Cow::Borrowed(bytes)),
             Start::Data(terms, _) => Initial::Data(encode(terms, point, dtype)?.into()),
             Start::Fill(term) => Initial::Fill(term.encode(point, dtype)?),
@@ -263,7 +280,10 @@ impl BufferPlan {
     }
 
     pub(super) fn expected(&self, point: &mut Point) -> Result<Option<Expected<'_>>, Failure> {
-        let Some((Some(input), rtol, atol)) = &self.expect else { return Ok(None) };
+        let Some((expect, rtol, atol)) = &self.expect else { return Ok(None) };
+        let chosen =
+            expect.choices.as_ref().map(|choices| self.choose(choices, point)).transpose()?;
+        let Some(input) = chosen.or(expect.input.as_ref()) else { return Ok(None) };
         let tolerance = |value: &Value| match value.to_float()? {
             tolerance @ 0.0.. => Ok(tolerance),
             _ => Err(format!("a tolerance is 0 or more, not {value}")),

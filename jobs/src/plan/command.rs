@@ -1,11 +1,12 @@
 //! What a task of a command job starts, and the files that it takes and leaves.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 
 use super::Plan;
-use crate::expr::Value;
 use crate::job::CommandInput;
+use crate::limits::MAX_INPUTS;
 use crate::task::TaskIndex;
+use crate::template;
 
 /// A command with a task's values filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,29 +41,15 @@ impl Plan {
 
     /// The text with a task's values in place of `{name}`.
     pub fn fill_in(&self, text: &str, index: TaskIndex) -> String {
-        fill_in(text, &|name| match name {
-            "task" => Some(Value::Int(index.into())),
-            _ => self.sweep.named(name, index),
-        })
+        self.sweep.fill_in(text, index)
     }
-}
 
-/// Replaces `{name}`, and turns `{{name}}` into `{name}`. Braces around all else stay as they are,
-/// since they may be a script's own.
-fn fill_in(word: &str, value: &impl Fn(&str) -> Option<Value>) -> String {
-    let mut pieces = word.split('{');
-    let mut filled = pieces.next().unwrap_or_default().to_owned();
-    let mut after_brace = false;
-    for piece in pieces {
-        let known = piece.split_once('}').and_then(|(name, rest)| Some((name, value(name)?, rest)));
-        let _ = match known {
-            Some((name, _, rest)) if after_brace && rest.starts_with('}') => {
-                write!(filled, "{name}{rest}")
-            }
-            Some((_, value, rest)) => write!(filled, "{value}{rest}"),
-            None => write!(filled, "{{{piece}"),
-        };
-        after_brace = piece.is_empty();
+    /// What a text becomes at the points of the sweep, those that `where` leaves out among them.
+    pub(crate) fn fillings(&self, text: &str) -> Result<BTreeSet<String>, String> {
+        let tasks = self.sweep.tasks_across(template::names(text));
+        if tasks.len() > MAX_INPUTS {
+            return Err(format!("a name with `{{name}}` is limited to {MAX_INPUTS} values"));
+        }
+        Ok(tasks.map(|task| self.fill_in(text, task)).collect())
     }
-    filled
 }

@@ -1,10 +1,10 @@
 //! Compiles the formulas of a job into terms, and gathers the faults on the way.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Failure;
-use super::scope::{Names, Slot};
+use super::scope::Names;
+use super::slot::Slot;
 use super::sweep::Sweep;
 use super::task::Point;
 use crate::array::{Element, Scalar};
@@ -12,24 +12,33 @@ use crate::dtype::DType;
 use crate::expr::{Env, Expr, Type, Value};
 use crate::fault::Fault;
 use crate::job::Job;
-use crate::limits::{MAX_EXPRESSION_TOTAL_BYTES, MAX_FAULTS};
-use crate::spec::{Formula, Formulas};
+use crate::limits::MAX_FAULTS;
+use crate::spec::{Formula, Formulas, JobSpec};
 use crate::task::ErrorKind;
 
 pub(super) struct Compiler<'a> {
     pub(super) job: &'a Job,
     pub(super) names: Names<'a>,
     pub(super) faults: Vec<Fault>,
-    expression_bytes: usize,
 }
 
 impl<'a> Compiler<'a> {
     pub(super) fn new(job: &'a Job, sweep: &'a Sweep, faults: Vec<Fault>) -> Self {
         let (buffers, layouts) = (&job.buffers, vec![None; job.buffers.len()]);
-        let (counters, costly_calls, read_axes) = Default::default();
-        let names =
-            Names { sweep, buffers, layouts, counters, in_steps: false, costly_calls, read_axes };
-        Self { job, names, faults, expression_bytes: 0 }
+        let (counters, costly_calls, read_axes, expanding, expression_bytes) = Default::default();
+        let names = Names {
+            sweep,
+            buffers,
+            layouts,
+            counters,
+            in_steps: false,
+            costly_calls,
+            read_axes,
+            derived: &job.derived,
+            expanding,
+            expression_bytes,
+        };
+        Self { job, names, faults }
     }
 
     pub(super) fn fault(&mut self, path: &str, message: impl Into<String>) {
@@ -40,9 +49,11 @@ impl<'a> Compiler<'a> {
 
     /// A formula at fault gives a stand-in, so that compiling can go on; such a plan never runs.
     pub(super) fn term(&mut self, formula: &Formula, wanted: Type, path: Arc<str>) -> Term {
-        let compiled = match formula {
-            Value::Text(text) => self.expression(text),
-            literal => Ok(Expr::literal(literal.clone())),
+        // Past the limit on faults, nothing more is worth compiling.
+        let compiled = if self.faults.len() < MAX_FAULTS {
+            self.names.compile(formula)
+        } else {
+            Err(String::new())
         };
         let wanted: &[_] = if wanted == Type::Number { &[wanted, Type::Bool] } else { &[wanted] };
         let expr = compiled.and_then(|expr| expr.expect(wanted)).unwrap_or_else(|message| {
@@ -50,15 +61,6 @@ impl<'a> Compiler<'a> {
             Expr::literal(Value::Int(1))
         });
         Term { expr, path }
-    }
-
-    fn expression(&mut self, text: &str) -> Result<Expr<Slot>, String> {
-        self.expression_bytes += text.len();
-        if self.expression_bytes > MAX_EXPRESSION_TOTAL_BYTES || self.faults.len() >= MAX_FAULTS {
-            let limit = MAX_EXPRESSION_TOTAL_BYTES >> 20;
-            return Err(format!("a job's expressions are limited to {limit} MiB in all"));
-        }
-        Expr::compile(text, &self.names)
     }
 
     pub(super) fn number(&mut self, formula: &Formula, path: &str, key: &str) -> Term {
@@ -146,14 +148,14 @@ pub(super) fn is_complex(dtype: DType) -> bool {
 }
 
 /// The value of a formula that may use params, and nothing that varies.
-pub(crate) fn constant(
-    formula: &Formula,
-    params: &BTreeMap<String, Value>,
-) -> Result<Value, String> {
-    let Value::Text(text) = formula else { return Ok(formula.clone()) };
-    let (job, sweep) = (Job::default(), Sweep::of_params(params.clone()));
+pub(crate) fn constant(formula: &Formula, spec: &JobSpec) -> Result<Value, String> {
+    if !matches!(formula, Value::Text(_)) {
+        return Ok(formula.clone());
+    }
+    let job = Job { derived: spec.derived.clone(), ..Job::default() };
+    let sweep = Sweep::of_params(spec.params.clone());
     let compiler = Compiler::new(&job, &sweep, Vec::new());
-    let expr = Expr::compile(text, &compiler.names)?;
+    let expr = compiler.names.compile(formula)?;
     match expr.slots().is_empty() {
         true => expr.eval(&mut compiler.nowhere()),
         false => Err("only params can be used here".into()),

@@ -7,7 +7,10 @@ mod buffers;
 mod build;
 mod command;
 mod compiler;
+mod derived;
+pub(crate) mod options;
 mod scope;
+mod slot;
 mod steps;
 mod sweep;
 mod task;
@@ -19,25 +22,28 @@ mod walk;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use self::args::{Arg, Member, ValueKind};
+pub use self::args::{Arg, Pointer, ValueKind};
 use self::buffers::BufferPlan;
 pub use self::build::Build;
 pub use self::command::Invocation;
 pub(crate) use self::compiler::constant;
 use self::compiler::{Compiler, Term};
-use self::scope::Slot;
+use self::slot::Slot;
+pub use self::steps::LaunchStep;
 use self::steps::Step;
 use self::sweep::Sweep;
 pub use self::task::{Expected, Initial, Task, TaskBuffer};
 pub use self::trial::Memory;
-pub use self::walk::{Launch, Runner, Span};
+pub use self::walk::{Grid, Launch, Runner, Span};
 use crate::device::Backend;
 use crate::dtype::DType;
 use crate::expr::{Type, Value};
 use crate::fault::Fault;
+use crate::job::Contents;
 use crate::job::{Command, Job, Program, Target, VERSION};
 use crate::spec;
 use crate::task::{ErrorKind, TaskError, TaskIndex};
+use crate::template;
 
 /// Methods that take a task's index expect it below [`Plan::task_count`].
 #[derive(Debug)]
@@ -55,8 +61,9 @@ pub struct Plan {
     buffer_order: Vec<usize>,
     steps: Vec<Step>,
     swaps: bool,
-    /// What the steps launch, on OpenCL and on CUDA.
-    kernels: BTreeMap<Backend, Vec<String>>,
+    launches: Vec<LaunchStep>,
+    /// The derived values that macros and texts show.
+    shown: Vec<String>,
     defines: Vec<String>,
     programs: BTreeMap<Backend, Arc<Program>>,
     command: Option<Arc<Command>>,
@@ -85,8 +92,23 @@ impl Plan {
             return Err(vec![Fault::new("", message)]);
         }
         let mut faults = Vec::new();
-        let sweep = Sweep::new(job, &mut faults);
-        build::check_defines(job, &mut faults);
+        let mut sweep = Sweep::new(job, &mut faults);
+        sweep.derived = derived::of_points(job, &sweep, &mut faults);
+        if !faults.is_empty() && !job.derived.is_empty() {
+            // Each use of a faulty name would repeat its fault.
+            return Err(faults);
+        }
+        build::check_defines(job, &sweep, &mut faults);
+        let in_program = build::names_in_program(job);
+        sweep.defining = sweep.free_axes(in_program.iter().copied());
+        let in_texts = BTreeSet::from_iter(in_program.into_iter().chain(names_in_texts(job)));
+        let shown = Vec::from_iter(
+            job.derived.keys().filter(|name| in_texts.contains(name.as_str())).cloned(),
+        );
+        faults.extend(shown.iter().filter(|name| !sweep.derived.contains_key(*name)).map(|name| {
+            let message = "a macro or a `{name}` can depend only on params and axes";
+            Fault::new(format!("derived.{name}"), message)
+        }));
         let mut compiler = Compiler::new(job, &sweep, faults);
         let (buffers, buffer_order) = buffers::compile(&mut compiler);
         // `where` only chooses among the points, so what it reads makes no task differ.
@@ -96,11 +118,12 @@ impl Plan {
             .as_deref()
             .map(|text| compiler.term(&text.into(), Type::Bool, "where".into()));
         compiler.names.read_axes.replace(read_by_buffers);
-        let steps::Compiled { steps, swaps, kernels } = steps::compile(&mut compiler);
+        let steps::Compiled { steps, swaps, launches } = steps::compile(&mut compiler);
         if !compiler.faults.is_empty() {
             return Err(compiler.faults);
         }
-        let read_axes = compiler.names.read_axes.take();
+        let mut read_axes = compiler.names.read_axes.take();
+        read_axes.extend(sweep.axes_behind(in_texts.into_iter()));
         let slots = filter.iter().flat_map(Term::slots);
         Ok(Self {
             filter_reads_buffers: slots.into_iter().any(|slot| matches!(slot, Slot::Buffer(..))),
@@ -113,7 +136,8 @@ impl Plan {
             buffer_order,
             steps,
             swaps,
-            kernels,
+            launches,
+            shown,
             defines: job.defines.clone(),
             programs: job
                 .backends()
@@ -153,6 +177,11 @@ impl Plan {
         self.sweep.values(index)
     }
 
+    /// By the numbers that [`Launch::number`] gives.
+    pub fn launches(&self) -> &[LaunchStep] {
+        &self.launches
+    }
+
     pub fn needs(&self) -> Needs {
         self.needs
     }
@@ -161,6 +190,26 @@ impl Plan {
     pub fn task(&self, index: TaskIndex) -> Result<Option<Task<'_>>, TaskError> {
         Ok(Task::new(self, index)?)
     }
+}
+
+/// The names between braces in a job's files and in its command.
+fn names_in_texts(job: &Job) -> impl Iterator<Item = &str> {
+    let files = job.buffers.iter().flat_map(|buffer| {
+        let read =
+            if let Contents::Chosen(choices) = &buffer.contents { Some(choices) } else { None };
+        read.into_iter()
+            .chain(buffer.expect.iter().flat_map(|it| &it.choices))
+            .map(|it| &it.template)
+    });
+    let command = job.command.iter().flat_map(|it| {
+        it.words
+            .iter()
+            .chain(it.env.values())
+            .chain(&it.outputs)
+            .chain(&it.checkpoint)
+            .chain(&it.input_templates)
+    });
+    files.chain(command).flat_map(|text| template::names(text))
 }
 
 fn needs(job: &Job) -> Needs {
@@ -174,7 +223,7 @@ fn needs(job: &Job) -> Needs {
     Needs {
         fp64: holds(&[DType::F64, DType::C128]),
         fp16: holds(&[DType::F16]) && job.opencl.as_deref().is_some_and(build::computes_in_fp16),
-        images: job.buffers.iter().any(|buffer| buffer.image),
+        images: job.buffers.iter().any(|buffer| buffer.image.get().is_some()),
         nvcc: compiled.is_some_and(|program| program.compiler == spec::Compiler::Nvcc),
     }
 }

@@ -1,43 +1,19 @@
 //! The names in a job's expressions, and their values in a task.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::slot::{Fact, Slot};
 use super::sweep::Sweep;
 use crate::document::suggest;
 use crate::dtype::Layout;
-use crate::expr::{Binding, Scope, Type, Value};
+use crate::expr::{Binding, Expr, Scope, Type, Value};
 use crate::job::Buffer;
-use crate::limits::MAX_COSTLY_CALLS;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Slot {
-    Task,
-    Axis(usize),
-    /// By the depth of its loop.
-    Counter(usize),
-    Buffer(usize, Fact),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fact {
-    Shape,
-    Size,
-    Bytes,
-}
+use crate::limits::{MAX_COSTLY_CALLS, MAX_DERIVED_DEPTH, MAX_EXPRESSION_TOTAL_BYTES};
+use crate::spec::Formula;
 
 const FACTS: [(&str, Fact); 3] =
     [("size", Fact::Size), ("shape", Fact::Shape), ("bytes", Fact::Bytes)];
-
-impl Fact {
-    pub(super) fn of(self, layout: &Layout) -> Value {
-        match self {
-            Self::Shape => Value::List(layout.shape.iter().map(|side| (*side).into()).collect()),
-            Self::Size => layout.elements().into(),
-            Self::Bytes => layout.bytes().into(),
-        }
-    }
-}
 
 /// What is in scope at one place in a job.
 pub(super) struct Names<'a> {
@@ -51,9 +27,24 @@ pub(super) struct Names<'a> {
     pub(super) costly_calls: Cell<usize>,
     /// The axes that expressions have named so far.
     pub(super) read_axes: RefCell<BTreeSet<usize>>,
+    pub(super) derived: &'a BTreeMap<String, Formula>,
+    /// The derived values that are being expanded, the outermost first.
+    pub(super) expanding: RefCell<Vec<String>>,
+    /// The text that has been compiled so far.
+    pub(super) expression_bytes: Cell<usize>,
 }
 
 impl Names<'_> {
+    pub(super) fn compile(&self, formula: &Formula) -> Result<Expr<Slot>, String> {
+        let Value::Text(text) = formula else { return Ok(Expr::literal(formula.clone())) };
+        self.expression_bytes.update(|bytes| bytes + text.len());
+        if self.expression_bytes.get() > MAX_EXPRESSION_TOTAL_BYTES {
+            let limit = MAX_EXPRESSION_TOTAL_BYTES >> 20;
+            return Err(format!("a job's expressions are limited to {limit} MiB in all"));
+        }
+        Expr::compile(text, self)
+    }
+
     pub(super) fn find_buffer(&self, name: &str) -> Option<usize> {
         self.buffers.binary_search_by(|buffer| buffer.name.as_str().cmp(name)).ok()
     }
@@ -91,8 +82,28 @@ impl Scope for Names<'_> {
         }
     }
 
+    /// It is compiled where it is used, so that it can read the counters and shapes of that place.
+    fn expand(&self, name: &str) -> Option<Result<Expr<Slot>, String>> {
+        let formula = self.derived.get(name)?;
+        if self.expanding.borrow().iter().any(|outer| outer == name) {
+            return Some(Err(format!("`{name}` depends on itself")));
+        } else if self.expanding.borrow().len() == MAX_DERIVED_DEPTH {
+            return Some(Err(format!("derived values nest at most {MAX_DERIVED_DEPTH} deep")));
+        }
+        self.expanding.borrow_mut().push(name.into());
+        let expr = self.compile(formula);
+        self.expanding.borrow_mut().pop();
+        Some(expr)
+    }
+
     fn names(&self) -> Vec<String> {
-        let plain = self.counters.iter().copied().chain(self.sweep.names()).chain(["task"]);
+        let plain = self
+            .counters
+            .iter()
+            .copied()
+            .chain(self.sweep.names())
+            .chain(self.derived.keys().map(String::as_str))
+            .chain(["task"]);
         let facts = self
             .buffers
             .iter()

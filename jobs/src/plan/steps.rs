@@ -1,7 +1,5 @@
 //! Compiles steps, and checks that each has the keys of exactly one kind.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::args::{self, ArgPlan};
 use super::compiler::{Compiler, ElementTerm, Term};
 use super::sweep::name_fault;
@@ -14,27 +12,50 @@ use crate::spec;
 pub(super) struct Step {
     pub(super) path: String,
     pub(super) backend: Option<Backend>,
+    pub(super) condition: Option<Term>,
     pub(super) action: Action,
 }
 
 /// Buffers are given by the positions of their names.
 #[derive(Debug)]
 pub(super) enum Action {
-    Launch(LaunchPlan),
+    Launch(Box<LaunchPlan>),
     Loop(Box<LoopPlan>),
     Swap(usize, usize),
-    Set(usize, ElementTerm),
+    Set(Box<SetPlan>),
     Copy(Box<CopyPlan>),
 }
 
 #[derive(Debug)]
 pub(super) struct LaunchPlan {
-    pub(super) kernel: String,
+    /// Its place among the plan's launches.
+    pub(super) number: usize,
     pub(super) grid: Vec<Term>,
     /// Whether `grid` counts groups rather than work-items.
     pub(super) in_groups: bool,
     pub(super) local: Option<Vec<Term>>,
+    pub(super) offset: Vec<Term>,
+    pub(super) cluster: Option<Vec<Term>>,
     pub(super) args: Vec<ArgPlan>,
+}
+
+/// A step that launches a kernel.
+#[derive(Debug)]
+pub struct LaunchStep {
+    pub path: String,
+    /// It may hold a `{name}`.
+    pub kernel: String,
+    /// The only one on which it runs.
+    pub backend: Option<Backend>,
+    pub cooperative: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct SetPlan {
+    pub(super) buffer: usize,
+    pub(super) value: ElementTerm,
+    pub(super) offset: Option<Term>,
+    pub(super) count: Option<Term>,
 }
 
 #[derive(Debug)]
@@ -58,16 +79,14 @@ pub(super) struct CopyPlan {
 pub(super) struct Compiled {
     pub(super) steps: Vec<Step>,
     pub(super) swaps: bool,
-    /// Sorted names, for OpenCL and for CUDA.
-    pub(super) kernels: BTreeMap<Backend, Vec<String>>,
+    pub(super) launches: Vec<LaunchStep>,
 }
 
 pub(super) fn compile(compiler: &mut Compiler) -> Compiled {
-    let mut all = Vec::new();
-    flatten(&compiler.job.steps, &mut all);
+    let all = compiler.job.all_steps();
     if all.len() > MAX_STEPS {
         compiler.fault("steps", format!("a job is limited to {MAX_STEPS} steps; use a loop"));
-        return Compiled { steps: Vec::new(), swaps: false, kernels: Default::default() };
+        return Compiled { steps: Vec::new(), swaps: false, launches: Vec::new() };
     }
     let swapped: Vec<_> = all.iter().flat_map(|step| step.swap.iter().flatten()).collect();
     let swapped: Vec<_> =
@@ -79,31 +98,22 @@ pub(super) fn compile(compiler: &mut Compiler) -> Compiled {
     }
     compiler.names.in_steps = true;
     let job = compiler.job;
-    let mut steps = Steps { compiler, kernels: Default::default() };
+    let mut steps = Steps { compiler, launches: Vec::new() };
     let compiled = steps.list(&job.steps, "", None);
-    let kernels = steps
-        .kernels
-        .into_iter()
-        .map(|(backend, names)| (backend, Vec::from_iter(names)))
-        .collect();
-    Compiled { steps: compiled, swaps: !swapped.is_empty(), kernels }
-}
-
-fn flatten<'a>(steps: &'a [spec::Step], all: &mut Vec<&'a spec::Step>) {
-    for step in steps {
-        all.push(step);
-        flatten(step.steps.as_deref().unwrap_or_default(), all);
-    }
+    Compiled { steps: compiled, swaps: !swapped.is_empty(), launches: steps.launches }
 }
 
 /// The keys that a step has, each with the key that names its kind of step.
 fn keys(step: &spec::Step) -> impl Iterator<Item = (&'static str, &'static str)> + Clone {
+    let ranged = if step.set.is_some() { "set" } else { "copy" };
     let keys = [
         ("kernel", "kernel", step.kernel.is_some()),
         ("args", "kernel", step.args.is_some()),
         ("global", "kernel", step.global.is_some()),
         ("groups", "kernel", step.groups.is_some()),
         ("local", "kernel", step.local.is_some()),
+        ("cooperative", "kernel", step.cooperative),
+        ("cluster", "kernel", step.cluster.is_some()),
         ("for", "for", step.counter.is_some()),
         ("start", "for", step.start.is_some()),
         ("end", "for", step.end.is_some()),
@@ -115,9 +125,9 @@ fn keys(step: &spec::Step) -> impl Iterator<Item = (&'static str, &'static str)>
         ("value", "set", step.value.is_some()),
         ("copy", "copy", step.copy.is_some()),
         ("to", "copy", step.to.is_some()),
-        ("offset", "copy", step.offset.is_some()),
+        ("offset", if step.kernel.is_some() { "kernel" } else { ranged }, step.offset.is_some()),
         ("to_offset", "copy", step.to_offset.is_some()),
-        ("count", "copy", step.count.is_some()),
+        ("count", ranged, step.count.is_some()),
     ];
     keys.into_iter().filter(|(.., given)| *given).map(|(key, kind, _)| (key, kind))
 }
@@ -125,7 +135,7 @@ fn keys(step: &spec::Step) -> impl Iterator<Item = (&'static str, &'static str)>
 struct Steps<'c, 'a> {
     compiler: &'c mut Compiler<'a>,
 
-    kernels: BTreeMap<Backend, BTreeSet<String>>,
+    launches: Vec<LaunchStep>,
 }
 
 impl<'a> Steps<'_, 'a> {
@@ -134,7 +144,11 @@ impl<'a> Steps<'_, 'a> {
         let compiled = steps.iter().enumerate().filter_map(|(position, step)| {
             let path = format!("{parent}steps[{position}]");
             let action = self.action(step, &path, step.backend.or(only))?;
-            Some(Step { path, backend: step.backend, action })
+            let condition = step
+                .condition
+                .as_ref()
+                .map(|it| self.compiler.term(it, Type::Bool, format!("{path}.if").into()));
+            Some(Step { path, backend: step.backend, condition, action })
         });
         compiled.collect()
     }
@@ -204,13 +218,62 @@ impl<'a> Steps<'_, 'a> {
         if kernel.is_empty() || kernel.contains(char::is_control) {
             return self.refuse(&format!("{path}.kernel"), "expected the name of a kernel");
         }
-        for backend in
-            Backend::FOR_KERNELS.into_iter().filter(|it| only.is_none_or(|only| only == *it))
-        {
-            self.kernels.entry(backend).or_default().insert(kernel.clone());
+        self.check_backends(step, path, only);
+        let offset = step
+            .offset
+            .as_ref()
+            .map(|sizes| self.sizes(sizes, path, ".offset"))
+            .unwrap_or_default();
+        let cluster = step.cluster.as_ref().map(|sizes| self.sizes(sizes, path, ".cluster"));
+        let (number, in_groups) = (self.launches.len(), step.groups.is_some());
+        self.launches.push(LaunchStep {
+            path: path.into(),
+            kernel,
+            backend: only,
+            cooperative: step.cooperative,
+        });
+        Some(Action::Launch(Box::new(LaunchPlan {
+            number,
+            grid: grid?,
+            in_groups,
+            local,
+            offset,
+            cluster,
+            args,
+        })))
+    }
+
+    /// A backend that passed over what it doesn't know would compute something else.
+    fn check_backends(&mut self, step: &spec::Step, path: &str, only: Option<Backend>) {
+        let keys = [
+            (step.cooperative, "`cooperative`", Backend::Cuda),
+            (step.cluster.is_some(), "`cluster`", Backend::Cuda),
+            (step.offset.is_some(), "a launch's `offset`", Backend::Opencl),
+        ];
+        let keys =
+            keys.into_iter().filter(|(given, ..)| *given).map(|(_, what, backend)| (what, backend));
+        let mut backends = self.compiler.job.backends();
+        backends.retain(|backend| only.is_none_or(|only| only == *backend));
+        for (what, backend) in keys.chain(step.args.iter().flatten().filter_map(args::speciality)) {
+            if backends.iter().any(|other| *other != backend) {
+                let message = format!(
+                    "{what} works only on {backend}; limit the step with `backend = \"{backend}\"`"
+                );
+                self.compiler.fault(path, message);
+            }
         }
-        let in_groups = step.groups.is_some();
-        Some(Action::Launch(LaunchPlan { kernel, grid: grid?, in_groups, local, args }))
+    }
+
+    /// The `offset` and the `count` of a step that works on part of a buffer.
+    fn part(&mut self, step: &spec::Step, path: &str) -> [Option<Term>; 2] {
+        if step.offset.as_ref().is_some_and(|offset| offset.len() != 1) {
+            self.compiler.fault(&format!("{path}.offset"), "expected one position, in elements");
+        }
+        let sizes = [
+            (step.offset.as_ref().and_then(|it| it.first()), ".offset"),
+            (step.count.as_ref(), ".count"),
+        ];
+        sizes.map(|(size, key)| size.map(|size| self.compiler.size(size, path, key)))
     }
 
     fn repeat(
@@ -267,20 +330,18 @@ impl<'a> Steps<'_, 'a> {
         let value = self.need(&step.value, path, "value")?;
         let known = self.compiler.names.find_buffer(name);
         let dtype = known.and_then(|it| Some(self.compiler.names.layouts[it].as_ref()?.dtype));
-        Some(Action::Set(
-            buffer,
-            self.compiler.element(value, dtype, format!("{path}.value").into()),
-        ))
+        let value = self.compiler.element(value, dtype, format!("{path}.value").into());
+        let [offset, count] = self.part(step, path);
+        Some(Action::Set(Box::new(SetPlan { buffer, value, offset, count })))
     }
 
     fn copy(&mut self, step: &spec::Step, path: &str) -> Option<Action> {
         let from =
             self.need(&step.copy, path, "copy").map(|it| self.compiler.buffer(it, path, ".copy"));
         let to = self.need(&step.to, path, "to").map(|it| self.compiler.buffer(it, path, ".to"));
-        let sizes =
-            [(&step.offset, ".offset"), (&step.to_offset, ".to_offset"), (&step.count, ".count")];
-        let [offset, to_offset, count] =
-            sizes.map(|(size, key)| size.as_ref().map(|size| self.compiler.size(size, path, key)));
+        let [offset, count] = self.part(step, path);
+        let to_offset =
+            step.to_offset.as_ref().map(|size| self.compiler.size(size, path, ".to_offset"));
         Some(Action::Copy(Box::new(CopyPlan { from: from?, to: to?, offset, to_offset, count })))
     }
 }

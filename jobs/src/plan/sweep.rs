@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::slot::Slot;
 use crate::document::suggest;
-use crate::expr::{CONSTANTS, Type, Value};
+use crate::expr::{CONSTANTS, Env, Expr, Type, Value};
 use crate::fault::Fault;
 use crate::job::{Axis, Contents, Job};
 use crate::limits::MAX_TASKS;
 use crate::task::TaskIndex;
+use crate::template;
 
 #[derive(Debug)]
 pub(super) struct Sweep {
     pub(super) params: BTreeMap<String, Value>,
+    /// The derived values that depend on nothing but the point.
+    pub(super) derived: BTreeMap<String, Expr<Slot>>,
     /// Sorted by name.
     axes: Vec<PlacedAxis>,
     /// The axes that change the program, with one for each zipped group.
-    defining: Vec<usize>,
+    pub(super) defining: Vec<usize>,
     points: u32,
     targets: u32,
 }
@@ -55,15 +59,26 @@ impl Sweep {
         });
         let unresolved = job.axes.values().any(|axis| axis.count() == 0);
         let points = if unresolved { 0 } else { narrow(tasks) / targets };
-        let defined = job.defines.iter().map(|name| *leaders.get(name).unwrap_or(&name));
-        let defined: BTreeSet<_> = defined.collect();
-        let defining = job.axes.keys().enumerate().filter(|(_, name)| defined.contains(name));
-        let defining = defining.map(|(axis, _)| axis).collect();
-        Self { params: job.params.clone(), axes: axes.collect(), defining, points, targets }
+        let (derived, defining) = Default::default();
+        Self {
+            params: job.params.clone(),
+            derived,
+            axes: axes.collect(),
+            defining,
+            points,
+            targets,
+        }
     }
 
     pub(super) fn of_params(params: BTreeMap<String, Value>) -> Self {
-        Self { params, axes: Vec::new(), defining: Vec::new(), points: 1, targets: 1 }
+        Self {
+            params,
+            derived: BTreeMap::new(),
+            axes: Vec::new(),
+            defining: Vec::new(),
+            points: 1,
+            targets: 1,
+        }
     }
 
     pub(super) fn points(&self) -> u32 {
@@ -107,9 +122,57 @@ impl Sweep {
         }
     }
 
-    /// The value of a param or an axis.
+    /// The value of a param, an axis or a derived name.
     pub(super) fn named(&self, name: &str, index: TaskIndex) -> Option<Value> {
-        self.params.get(name).cloned().or_else(|| Some(self.value(self.axis(name)?, index)))
+        let of_axis = || Some(self.value(self.axis(name)?, index));
+        self.params.get(name).cloned().or_else(of_axis).or_else(|| self.derive(name, index)?.ok())
+    }
+
+    pub(super) fn derive(&self, name: &str, index: TaskIndex) -> Option<Result<Value, String>> {
+        Some(self.derived.get(name)?.eval(&mut Axes(self, index)))
+    }
+
+    pub(super) fn fill_in(&self, text: &str, index: TaskIndex) -> String {
+        template::fill_in(text, &|name| match name {
+            "task" => Some(Value::Int(index.into())),
+            _ => self.named(name, index),
+        })
+    }
+
+    /// The axes on which the values of these names depend.
+    pub(super) fn axes_behind<'a>(&self, names: impl Iterator<Item = &'a str>) -> BTreeSet<usize> {
+        let behind = |name: &str| match (name, self.derived.get(name)) {
+            ("task", _) => (0..self.axes.len()).collect(),
+            (_, Some(expr)) => expr.slots().into_iter().filter_map(Slot::axis).collect(),
+            _ => Vec::from_iter(self.axis(name)),
+        };
+        names.flat_map(behind).collect()
+    }
+
+    /// As [`Self::axes_behind`], less those that never change, and with one for each zipped group.
+    pub(super) fn free_axes<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<usize> {
+        let mut axes = Vec::from_iter(
+            self.axes_behind(names).into_iter().filter(|it| self.axes[*it].count > 1),
+        );
+        axes.sort_by_key(|axis| self.axes[*axis].stride);
+        axes.dedup_by_key(|axis| self.axes[*axis].stride);
+        axes
+    }
+
+    /// A task for each combination of the values of these names.
+    pub(super) fn tasks_across<'a>(
+        &self,
+        names: impl Iterator<Item = &'a str>,
+    ) -> impl ExactSizeIterator<Item = TaskIndex> {
+        let axes = Vec::from_iter(self.free_axes(names).into_iter().map(|axis| &self.axes[axis]));
+        (0..axes.iter().map(|axis| axis.count).product()).map(move |mut number| {
+            let place = |axis: &&PlacedAxis| {
+                let position = number % axis.count;
+                number /= axis.count;
+                position * axis.stride
+            };
+            axes.iter().map(place).sum()
+        })
     }
 
     pub(super) fn values(&self, index: TaskIndex) -> Vec<(&str, Value)> {
@@ -119,9 +182,17 @@ impl Sweep {
         values
     }
 
-    /// The first task that has the same values as this one on the axes that are `defines`.
+    /// The first task that has the same values as this one on the axes that change the program.
     pub(super) fn variant(&self, index: TaskIndex) -> TaskIndex {
         self.defining.iter().map(|axis| self.position(*axis, index) * self.axes[*axis].stride).sum()
+    }
+}
+
+struct Axes<'a>(&'a Sweep, TaskIndex);
+
+impl Env<Slot> for Axes<'_> {
+    fn get(&self, slot: Slot) -> Value {
+        self.0.value(slot.axis().expect("a point's values read only axes"), self.1)
     }
 }
 

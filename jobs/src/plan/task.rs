@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use super::scope::Slot;
+use super::slot::Slot;
 use super::sweep::Sweep;
 use super::{Failure, Plan};
 use crate::array::{Element, Random, Tolerance};
@@ -12,7 +12,7 @@ use crate::dtype::{DType, Layout};
 use crate::expr::{Env, Value};
 use crate::job::Input;
 use crate::limits::MAX_TASK_BYTES;
-use crate::task::TaskIndex;
+use crate::task::{ErrorKind, TaskIndex};
 
 /// Each buffer of the job is one allocation, which keeps its position through every swap.
 #[derive(Debug)]
@@ -65,11 +65,20 @@ impl<'p> Task<'p> {
 
     /// As far as `where` and the layouts.
     pub(super) fn shaped(plan: &'p Plan, index: TaskIndex) -> Result<Option<Self>, Failure> {
-        static PENDING: Layout = Layout { dtype: DType::U8, shape: Vec::new() };
+        static PENDING: Layout = Layout::new(DType::U8, Vec::new());
         let mut task = Self { plan, index, buffers: Vec::new(), holders: Vec::new() };
         // `where` goes first if it can, since it may be there to guard the shapes.
         if !plan.filter_reads_buffers && !task.passes()? {
             return Ok(None);
+        }
+        for name in &plan.shown {
+            if let Some(Err(message)) = plan.sweep.derive(name, index) {
+                return Err(Failure::new(
+                    ErrorKind::Expression,
+                    &format!("derived.{name}"),
+                    message,
+                ));
+            }
         }
         let layout = Cow::Borrowed(&PENDING);
         task.buffers.resize(

@@ -1,5 +1,7 @@
 //! What a few sample tasks tell of a job before it runs: its memory, and errors in its expressions.
 
+use std::ops::Range;
+
 use super::steps::{Action, Step};
 use super::walk::{Stop, Walker};
 use super::{Failure, Launch, Plan, Runner, Span, Task};
@@ -103,8 +105,7 @@ impl Plan {
                     if self.program(backend).is_some() {
                         let idle = &mut Idle;
                         let walker = Walker::new(&task, backend, idle);
-                        Trial { task: &task, backend, walker, failures: &mut failures }
-                            .steps(&self.steps);
+                        Trial { task: &task, walker, failures: &mut failures }.steps(&self.steps);
                     }
                 }
             }
@@ -128,7 +129,7 @@ impl Plan {
 /// Goes through each step once, as a real walk would first reach it, and past every failure.
 struct Trial<'a, 'f> {
     task: &'a Task<'a>,
-    backend: Backend,
+
     walker: Walker<'a, Idle>,
     failures: &'f mut Vec<Failure>,
 }
@@ -137,14 +138,16 @@ impl Trial<'_, '_> {
     /// `None` once shapes depend on how often a loop has run.
     fn steps(&mut self, steps: &[Step]) -> Option<()> {
         for step in steps {
-            match &step.action {
-                _ if step.backend.is_some_and(|only| only != self.backend) => {}
-                Action::Swap(a, b)
+            let runs = self.walker.runs(step);
+            match (self.note(runs), &step.action) {
+                (None, _) if self.task.plan.swaps => return None,
+                (None | Some(false), _) => {}
+                (_, Action::Swap(a, b))
                     if self.task.buffers[*a].layout != self.task.buffers[*b].layout =>
                 {
                     return None;
                 }
-                Action::Loop(plan) => {
+                (_, Action::Loop(plan)) => {
                     let rounds = self.walker.evaluate(|walker| walker.rounds(plan));
                     match self.note(rounds).map(|mut rounds| rounds.next()) {
                         Some(Some(counter)) => {
@@ -159,7 +162,7 @@ impl Trial<'_, '_> {
                     }
                 }
                 _ => {
-                    let done = self.walker.step(step);
+                    let done = self.walker.act(step);
                     self.note(done);
                 }
             }
@@ -195,7 +198,7 @@ impl Runner for Idle {
         Ok(())
     }
 
-    fn set(&mut self, _: usize, _: &[u8]) -> Result<(), NeedsDevice> {
+    fn set(&mut self, _: usize, _: Range<u64>, _: &[u8]) -> Result<(), NeedsDevice> {
         Ok(())
     }
 

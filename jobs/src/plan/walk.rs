@@ -1,9 +1,12 @@
 //! Runs a task's steps. Loops, swaps and expressions happen here; a [`Runner`] does the rest.
 
-use super::args::{Arg, ArgPlan};
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::args::{Arg, ArgPlan, Packer, Pointer};
 use super::compiler::{Term, maybe};
-use super::scope::Slot;
-use super::steps::{Action, CopyPlan, LaunchPlan, LoopPlan, Step};
+use super::slot::Slot;
+use super::steps::{Action, CopyPlan, LaunchPlan, LoopPlan, SetPlan, Step};
 use super::{Failure, Task};
 use crate::array::Scalar;
 use crate::device::Backend;
@@ -19,8 +22,8 @@ pub trait Runner {
     /// The grid is never empty.
     fn launch(&mut self, launch: &Launch) -> Result<(), Self::Error>;
 
-    /// Fills a buffer, which is not empty, with one element.
-    fn set(&mut self, buffer: usize, element: &[u8]) -> Result<(), Self::Error>;
+    /// Fills these bytes of a buffer, which are some, with one element.
+    fn set(&mut self, buffer: usize, bytes: Range<u64>, element: &[u8]) -> Result<(), Self::Error>;
 
     /// The span is not empty, and does not overlap itself.
     fn copy(&mut self, from: usize, to: usize, span: Span) -> Result<(), Self::Error>;
@@ -31,18 +34,31 @@ pub trait Runner {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
+    /// The step's place in [`Plan::launches`](super::Plan::launches).
+    pub number: usize,
     /// The step's path in the job, for messages.
     pub step: &'a str,
     pub kernel: &'a str,
-    /// From 1 to 3. Sizes past it are 1.
-    pub dimensions: usize,
-    /// In work-items; a multiple of `local` on each axis.
-    pub global: [u64; 3],
-    pub local: Option<[u64; 3]>,
+    pub grid: Grid,
     /// The sum of the [`Arg::Local`] arguments.
     pub local_bytes: u64,
     pub args: &'a [Arg],
     pub values: &'a [u8],
+    pub pointers: &'a [Pointer],
+}
+
+/// A launch's sizes. Those past its dimensions are 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Grid {
+    /// From 1 to 3.
+    pub dimensions: usize,
+    /// In work-items; a multiple of `local` on each axis.
+    pub global: [u64; 3],
+    pub local: Option<[u64; 3]>,
+    pub offset: [u64; 3],
+    /// In groups.
+    pub cluster: Option<[u64; 3]>,
+    pub cooperative: bool,
 }
 
 /// A copy's place and length, in bytes.
@@ -77,6 +93,7 @@ pub(super) struct Walker<'a, R: Runner> {
     /// Reused by every launch.
     args: Vec<Arg>,
     values: Vec<u8>,
+    pointers: Vec<Pointer>,
     /// The runner's error from within an expression, which can carry only text.
     read_error: Option<R::Error>,
 }
@@ -84,8 +101,8 @@ pub(super) struct Walker<'a, R: Runner> {
 impl<'a, R: Runner> Walker<'a, R> {
     pub(super) fn new(task: &'a Task<'a>, backend: Backend, runner: &'a mut R) -> Self {
         task.holders.iter().enumerate().for_each(|(buffer, holder)| holder.set(buffer));
-        let (counters, args, values) = Default::default();
-        Self { task, backend, runner, counters, args, values, read_error: None }
+        let (counters, args, values, pointers) = Default::default();
+        Self { task, backend, runner, counters, args, values, pointers, read_error: None }
     }
 
     /// Evaluates a step's terms. If reading the device failed, that error is the one that counts.
@@ -110,22 +127,30 @@ impl<'a, R: Runner> Walker<'a, R> {
     }
 
     pub(super) fn step(&mut self, step: &Step) -> Result<(), Stop<R::Error>> {
+        if self.runs(step)? { self.act(step) } else { Ok(()) }
+    }
+
+    pub(super) fn runs(&mut self, step: &Step) -> Result<bool, Stop<R::Error>> {
+        let is_here = step.backend.is_none_or(|only| only == self.backend);
+        Ok(is_here
+            && self.evaluate(|env| maybe(&step.condition, env, Value::to_bool))?.unwrap_or(true))
+    }
+
+    pub(super) fn act(&mut self, step: &Step) -> Result<(), Stop<R::Error>> {
         let task = self.task;
         let done = match &step.action {
-            _ if step.backend.is_some_and(|only| only != self.backend) => Ok(()),
             Action::Launch(plan) => return self.launch(plan, &step.path),
             Action::Loop(plan) => return self.repeat(plan, &step.path),
             Action::Swap(a, b) => {
                 task.holders[*a].swap(&task.holders[*b]);
                 Ok(())
             }
-            Action::Set(name, value) => {
-                let layout = self.layout(*name);
-                let element = self.evaluate(|env| value.encode(env, layout.dtype))?;
-                if layout.elements() == 0 {
-                    Ok(())
-                } else {
-                    self.runner.set(task.holder(*name), &element)
+            Action::Set(plan) => {
+                let dtype = self.layout(plan.buffer).dtype;
+                let element = self.evaluate(|env| plan.value.encode(env, dtype))?;
+                match self.evaluate(|walker| walker.part(plan, &step.path))? {
+                    bytes if bytes.is_empty() => Ok(()),
+                    bytes => self.runner.set(task.holder(plan.buffer), bytes, &element),
                 }
             }
             Action::Copy(plan) => match self.evaluate(|walker| walker.span(plan, &step.path))? {
@@ -182,21 +207,42 @@ impl<'a, R: Runner> Walker<'a, R> {
             return Ok(());
         };
         let local_bytes = self.evaluate(|walker| walker.pack(&plan.args))?;
-        let launch = Launch {
-            step: path,
-            kernel: &plan.kernel,
-            dimensions: plan.grid.len().max(plan.local.as_ref().map_or(0, Vec::len)),
+        let (whole, index) = (self.task.plan, self.task.index);
+        let step = &whole.launches[plan.number];
+        let kernel = match step.kernel.contains('{') {
+            true => Cow::Owned(whole.fill_in(&step.kernel, index)),
+            false => Cow::Borrowed(&step.kernel),
+        };
+        let grid = Grid {
+            dimensions: plan
+                .grid
+                .len()
+                .max(plan.local.as_ref().map_or(0, Vec::len))
+                .max(plan.offset.len()),
             global,
             local,
+            offset: self.evaluate(|walker| walker.sizes(&plan.offset, 0))?,
+            cluster: self.evaluate(|walker| {
+                plan.cluster.as_ref().map(|it| walker.sizes(it, 1)).transpose()
+            })?,
+            cooperative: step.cooperative,
+        };
+        let (args, values, pointers) = (&self.args, &self.values, &self.pointers);
+        let launch = Launch {
+            number: plan.number,
+            step: path,
+            kernel: &kernel,
+            grid,
             local_bytes,
-            args: &self.args,
-            values: &self.values,
+            args,
+            values,
+            pointers,
         };
         self.runner.launch(&launch).map_err(Stop::Runner)
     }
 
-    fn sizes(&mut self, terms: &[Term]) -> Result<[u64; 3], Failure> {
-        let mut sizes = [1; 3];
+    fn sizes(&mut self, terms: &[Term], absent: u64) -> Result<[u64; 3], Failure> {
+        let mut sizes = [absent; 3];
         for (size, term) in sizes.iter_mut().zip(terms) {
             *size = term.size(self)?;
         }
@@ -204,8 +250,8 @@ impl<'a, R: Runner> Walker<'a, R> {
     }
 
     /// The global and local sizes; `None` for an empty grid.
-    fn grid(&mut self, plan: &LaunchPlan, path: &str) -> Result<Option<Grid>, Failure> {
-        let mut global = self.sizes(&plan.grid)?;
+    fn grid(&mut self, plan: &LaunchPlan, path: &str) -> Result<Option<Sizes>, Failure> {
+        let mut global = self.sizes(&plan.grid, 1)?;
         if global.contains(&0) {
             return Ok(None);
         }
@@ -216,7 +262,7 @@ impl<'a, R: Runner> Walker<'a, R> {
             items.map(|_| Some((global, local))).ok_or_else(huge)
         };
         let Some(terms) = &plan.local else { return counted(global, None) };
-        let local = self.sizes(terms)?;
+        let local = self.sizes(terms, 1)?;
         for (axis, (items, group)) in global.iter_mut().zip(local).enumerate() {
             if group == 0 {
                 return Err(terms[axis].failure("a group's size is at least 1"));
@@ -238,6 +284,7 @@ impl<'a, R: Runner> Walker<'a, R> {
         let (mut values, mut local_bytes) = (std::mem::take(&mut self.values), 0_u64);
         values.clear();
         self.args.clear();
+        self.pointers.clear();
         self.args.reserve(plans.len());
         for plan in plans {
             let arg = match plan {
@@ -256,6 +303,12 @@ impl<'a, R: Runner> Walker<'a, R> {
                     Arg::Local(bytes)
                 }
                 ArgPlan::Null => Arg::Null,
+                ArgPlan::Sampler(sampler) => Arg::Sampler(*sampler),
+                ArgPlan::TensorMap { buffer, sides, swizzle } => Arg::TensorMap {
+                    buffer: self.task.holder(*buffer),
+                    sides: sides.iter().map(|side| side.size(self)).collect::<Result<_, _>>()?,
+                    swizzle: swizzle.size(self)?,
+                },
             };
             self.args.push(arg);
         }
@@ -271,18 +324,36 @@ impl<'a, R: Runner> Walker<'a, R> {
                 term.failure(format!("{offset} is past {}", self.describe(name)));
             return Err(Failure(ErrorKind::Argument, fault));
         }
-        Ok(offset.saturating_mul(layout.dtype.size() as u64))
+        Ok(offset.saturating_mul(layout.element_bytes() as u64))
+    }
+
+    /// The bytes that a `set` fills.
+    fn part(&mut self, plan: &SetPlan, path: &str) -> Result<Range<u64>, Failure> {
+        let layout = self.layout(plan.buffer);
+        let start = plan.offset.as_ref().map_or(Ok(0), |it| self.offset(plan.buffer, it))?;
+        let Some(count) = maybe(&plan.count, self, Value::to_size)? else {
+            return Ok(start..layout.bytes());
+        };
+        let end = start.saturating_add(count.saturating_mul(layout.element_bytes() as u64));
+        if end > layout.bytes() {
+            let message = format!(
+                "cannot set {count} elements of {}: that writes past the end",
+                self.describe(plan.buffer)
+            );
+            return Err(Failure::new(ErrorKind::Argument, path, message));
+        }
+        Ok(start..end)
     }
 
     fn span(&mut self, plan: &CopyPlan, path: &str) -> Result<Span, Failure> {
         let (from, to) = (self.layout(plan.from), self.layout(plan.to));
         let from_offset = plan.offset.as_ref().map_or(Ok(0), |it| self.offset(plan.from, it))?;
         let to_offset = plan.to_offset.as_ref().map_or(Ok(0), |it| self.offset(plan.to, it))?;
-        let size = from.dtype.size() as u64;
+        let size = from.element_bytes() as u64;
         let rest = from.bytes() - from_offset;
         let bytes =
             maybe(&plan.count, self, Value::to_size)?.map_or(rest, |it| it.saturating_mul(size));
-        let cause = if from.dtype != to.dtype {
+        let cause = if (from.dtype, &from.fields) != (to.dtype, &to.fields) {
             "their dtypes differ"
         } else if bytes > rest {
             "that reads past the end"
@@ -299,7 +370,15 @@ impl<'a, R: Runner> Walker<'a, R> {
     }
 }
 
-type Grid = ([u64; 3], Option<[u64; 3]>);
+type Sizes = ([u64; 3], Option<[u64; 3]>);
+
+impl<R: Runner> Packer for Walker<'_, R> {
+    fn point_to(&mut self, name: usize, offset: Option<&Term>, at: usize) -> Result<(), Failure> {
+        let offset = offset.map_or(Ok(0), |term| self.offset(name, term))?;
+        self.pointers.push(Pointer { at, buffer: self.task.holder(name), offset });
+        Ok(())
+    }
+}
 
 impl<R: Runner> Env<Slot> for Walker<'_, R> {
     fn get(&self, slot: Slot) -> Value {
@@ -312,6 +391,9 @@ impl<R: Runner> Env<Slot> for Walker<'_, R> {
 
     fn element(&mut self, name: usize, index: &Value) -> Result<Value, String> {
         let layout = self.layout(name);
+        if layout.fields.is_some() {
+            return Err(format!("`at` reads numbers, and {} holds structs", self.describe(name)));
+        }
         let index = u64::try_from(index.to_int()?)
             .ok()
             .filter(|it| *it < layout.elements())

@@ -1,19 +1,21 @@
 //! Gives buffers their inputs: data files, and the outputs of other jobs.
 
-use super::{Files, names};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Files, names, templates};
 use crate::array::{Format, Options};
 use crate::dtype::DType;
 use crate::expr::Value;
 use crate::fault::Fault;
-use crate::job::{Axis, Contents, Input, Job};
+use crate::job::{Axis, Choices, Contents, Input, Job};
 use crate::limits::{MAX_FAULTS, MAX_INPUTS};
 use crate::spec::{BufferSpec, JobSpec, Upstream};
 
 /// The data files that a job names: the path of the key, its value, and whether it may be a glob.
 pub(super) fn references(spec: &JobSpec) -> impl Iterator<Item = (String, &str, bool)> {
     spec.buffers.iter().flat_map(|(name, buffer)| {
-        let single = [("file", &buffer.file), ("expect", &buffer.expect)];
-        let single = single.into_iter().filter_map(|(key, file)| Some((key, file.as_ref()?)));
+        let single = buffer.file_names();
         let globs = buffer.files.iter().flat_map(|files| files.iter().map(|glob| ("files", glob)));
         let all = single.chain(globs);
         all.map(move |(key, file)| (format!("buffers.{name}.{key}"), file.as_str(), key == "files"))
@@ -21,7 +23,7 @@ pub(super) fn references(spec: &JobSpec) -> impl Iterator<Item = (String, &str, 
 }
 
 pub(super) fn load(spec: &JobSpec, files: &mut dyn Files, job: &mut Job, faults: &mut Vec<Fault>) {
-    let mut loader = Loader { files, job, faults, room: MAX_INPUTS };
+    let mut loader = Loader { spec, files, job, faults, room: MAX_INPUTS };
     // A file is converted to the dtype of the buffer that it is `like`, so that one comes first.
     let mut buffers: Vec<_> = spec.buffers.values().enumerate().collect();
     buffers.sort_by_cached_key(|(position, _)| loader.likeness(*position).count());
@@ -31,6 +33,7 @@ pub(super) fn load(spec: &JobSpec, files: &mut dyn Files, job: &mut Job, faults:
 }
 
 struct Loader<'a> {
+    spec: &'a JobSpec,
     files: &'a mut dyn Files,
     job: &'a mut Job,
     faults: &'a mut Vec<Fault>,
@@ -51,36 +54,75 @@ impl Loader<'_> {
 
     fn dtype(&self, position: usize) -> Option<DType> {
         self.likeness(position).find_map(|buffer| {
-            buffer.dtype.or(buffer.contents.inputs().first().map(|input| input.layout.dtype))
+            let first =
+                buffer.contents.inputs().first().filter(|input| input.layout.fields.is_none());
+            buffer.dtype.or(first.map(|input| input.layout.dtype))
         })
     }
 
     fn load(&mut self, position: usize, spec: &BufferSpec) {
         let (member, dtype) = (spec.member.clone(), self.dtype(position));
-        let options = Options { member, format: spec.format, dtype, shape: None };
+        let (columns, image) =
+            (spec.columns.as_deref().unwrap_or_default().to_vec(), spec.image.get());
+        let options = Options { member, format: spec.format, dtype, shape: None, columns, image };
+        let all = |inputs: Vec<Input>| Contents::Inputs(inputs.into());
         let loaded = match (&spec.file, &spec.files, &spec.from) {
-            (Some(file), ..) => Some(("file", self.array(file, &options).map(|one| vec![one]))),
-            (_, Some(globs), _) => Some(("files", self.many(position, globs, &options))),
-            (.., Some(from)) => Some(("from", self.upstream(position, from))),
+            (Some(file), ..) if self.spec.is_template(file) => {
+                Some(("file", self.choices(file, &options).map(Contents::Chosen)))
+            }
+            (Some(file), ..) => {
+                Some(("file", self.array(file, &options).map(|one| all(vec![one]))))
+            }
+            (_, Some(globs), _) => Some(("files", self.many(position, globs, &options).map(all))),
+            (.., Some(from)) => Some(("from", self.upstream(position, from).map(all))),
             _ => None,
         };
         match loaded {
-            Some((_, Ok(inputs))) => {
-                self.job.buffers[position].contents = Contents::Inputs(inputs.into());
-            }
+            Some((_, Ok(contents))) => self.job.buffers[position].contents = contents,
             Some((key, Err(message))) => self.fault(position, key, message),
             None => {}
         }
-        if let Some(file) = &spec.expect {
-            // A reference keeps its own precision; only bare values have no dtype to keep.
-            let dtype = self.dtype(position).filter(|_| Format::of(file) == Some(Format::Raw));
-            let input = self.array(file, &Options { dtype, ..Options::default() });
-            match (input, &mut self.job.buffers[position].expect) {
-                (Ok(input), Some(expect)) => expect.input = Some(input),
-                (Err(message), _) => self.fault(position, "expect", message),
-                (Ok(_), None) => {}
-            }
+        if let Some(file) = &spec.expect
+            && let Err(message) = self.expect(position, file)
+        {
+            self.fault(position, "expect", message);
         }
+    }
+
+    fn expect(&mut self, position: usize, file: &str) -> Result<(), String> {
+        // A reference keeps its own precision; only bare values have no dtype to keep.
+        let dtype = self.dtype(position).filter(|_| Format::of(file) == Some(Format::Raw));
+        let buffer = &self.job.buffers[position];
+        // A file of several tensors holds this one under the buffer's name.
+        let member = (Format::of(file) == Some(Format::Safetensors)).then(|| buffer.name.clone());
+        let options = Options { dtype, image: buffer.image.get(), ..Options::default() };
+        let mut read = |options: &Options| match self.spec.is_template(file) {
+            true => Ok((None, Some(self.choices(file, options)?))),
+            false => Ok::<_, String>((Some(self.array(file, options)?), None)),
+        };
+        let found = match member {
+            Some(_) => read(&options).or_else(|_| read(&Options { member, ..options }))?,
+            None => read(&options)?,
+        };
+        if let Some(expect) = &mut self.job.buffers[position].expect {
+            (expect.input, expect.choices) = found;
+        }
+        Ok(())
+    }
+
+    fn choices(
+        &mut self,
+        template: &str,
+        options: &Options,
+    ) -> Result<Arc<Choices<Input>>, String> {
+        let (names, mut inputs) =
+            (templates::fillings(self.job, template, self.files)?, BTreeMap::new());
+        self.take_room(names.len())?;
+        for name in names {
+            let input = self.array(&name, options)?;
+            inputs.insert(name, input);
+        }
+        Ok(Choices::new(template, inputs).into())
     }
 
     fn fault(&mut self, position: usize, key: &str, message: String) {

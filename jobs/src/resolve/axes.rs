@@ -15,7 +15,8 @@ pub(super) fn without_effect(spec: &JobSpec, job: &Job, plan: &Plan) -> Vec<Faul
     let suspects: Vec<_> =
         spec.sweep.keys().filter(|name| is_defined(name) || !plan.reads_axis(name)).collect();
     let names = suspects.iter().map(|name| name.as_str());
-    let programs = [&job.opencl, &job.cuda].into_iter().flatten();
+    let programs =
+        [&job.opencl, &job.cuda].into_iter().flatten().flat_map(|program| program.each());
     let programs: Vec<_> = programs.map(|program| Macros::find(program, names.clone())).collect();
     let fault = |name: &String| {
         let message = if is_defined(name) {

@@ -1,10 +1,9 @@
 //! The rules between a buffer's keys, and its outline.
 
 use crate::array::Format;
-
 use crate::fault::Fault;
 use crate::job::{Axis, Buffer, Contents, Expect, Job};
-use crate::limits::MAX_NAME_BYTES;
+use crate::limits::{MAX_NAME_BYTES, MAX_NAMES};
 use crate::spec::{BufferSpec, JobSpec};
 
 pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
@@ -42,6 +41,7 @@ fn outline_one(name: &str, spec: &BufferSpec) -> Buffer {
     };
     let expect = spec.expect.as_ref().map(|_| Expect {
         input: None,
+        choices: None,
         rtol: spec.rtol.clone(),
         atol: spec.atol.clone(),
     });
@@ -84,6 +84,7 @@ fn check_keys(spec: &BufferSpec, fault: &mut impl FnMut(&str, &str)) {
     let reads_files = spec.file.is_some() || spec.files.is_some();
     let companions = [
         ("member", spec.member.is_some(), "file", reads_files),
+        ("columns", spec.columns.is_some(), "file", reads_files),
         ("format", spec.format.is_some(), "file", reads_files),
         ("low", spec.low.is_some(), "random", spec.random.is_some()),
         ("high", spec.high.is_some(), "random", spec.random.is_some()),
@@ -93,6 +94,18 @@ fn check_keys(spec: &BufferSpec, fault: &mut impl FnMut(&str, &str)) {
     let mut alone = companions.iter().filter(|(_, given, _, accompanied)| *given && !accompanied);
     if let Some((key, _, main, _)) = alone.next() {
         fault("", &format!("`{key}` goes only with `{main}`"));
+    }
+    if spec.columns.as_ref().is_some_and(|columns| !(1..=MAX_NAMES).contains(&columns.len())) {
+        fault(".columns", &format!("name from 1 to {MAX_NAMES} columns"));
+    }
+    if let Some(image) = spec.image.get() {
+        if ![1, 2, 4].contains(&image.channel_count()) {
+            fault(
+                ".image.channels",
+                "an image has 1, 2 or 4 channels; with 4, RGB gains an alpha channel",
+            );
+        }
+        image.sampler().fault().into_iter().for_each(|message| fault(".image", message));
     }
     if spec.files.as_ref().is_some_and(|files| files.is_empty()) {
         fault(".files", "the list has no files");

@@ -34,7 +34,7 @@ pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
         checkpoint: kept("checkpoint", &spec.checkpoint, faults),
         grace: spec.grace.map(|period| period.0),
         directory: spec.directory.clone(),
-        input_templates: spec.inputs.iter().filter(|it| is_template(spec, it)).cloned().collect(),
+        input_templates: spec.all_inputs().into_iter().filter(|it| spec.is_template(it)).collect(),
     }));
 }
 
@@ -71,15 +71,6 @@ fn check_directory(spec: &JobSpec, faults: &mut Vec<Fault>) {
     }
 }
 
-fn is_value(spec: &JobSpec, name: &str) -> bool {
-    name == "task" || spec.params.contains_key(name) || spec.sweep.contains_key(name)
-}
-
-fn is_template(spec: &JobSpec, text: &str) -> bool {
-    let mut names = text.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-    names.any(|name| is_value(spec, name))
-}
-
 /// In `${seed}`, kernq would fill in `{seed}` and leave `$3` to the shell. Whether the value or a
 /// variable of the script is meant, only the author knows.
 fn check_dollars(spec: &JobSpec, words: &[String], faults: &mut Vec<Fault>) {
@@ -87,7 +78,7 @@ fn check_dollars(spec: &JobSpec, words: &[String], faults: &mut Vec<Fault>) {
     let env = spec.env.iter().map(|(name, text)| (format!("env.{name}"), text));
     let found = words.chain(env).filter_map(|(path, text)| {
         let mut names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        let name = names.find(|name| is_value(spec, name))?;
+        let name = names.find(|name| spec.is_value(name))?;
         let message = format!(
             "`${{{name}}}` would become a `$` and then the value of `{name}`; write `{{{name}}}` \
              for the value, or `${{{{{name}}}}}` for a shell variable of that name"

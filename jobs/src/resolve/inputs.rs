@@ -22,7 +22,7 @@ pub(super) struct Reference {
 pub(super) fn references(spec: &JobSpec, job: &Job, faults: &mut Vec<Fault>) -> Vec<Reference> {
     let templates = job.command.as_ref().map_or(&[][..], |command| &command.input_templates);
     let mut references = Vec::new();
-    for (position, entry) in spec.inputs.iter().enumerate() {
+    for (position, entry) in spec.all_inputs().iter().enumerate() {
         let (key, is_filled_in) = (format!("inputs[{position}]"), templates.contains(entry));
         let patterns = if is_filled_in { fillings(job, entry) } else { Ok([entry.clone()].into()) };
         match patterns {

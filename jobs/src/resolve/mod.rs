@@ -10,7 +10,8 @@ mod command;
 mod inputs;
 mod macros;
 mod names;
-mod options;
+mod templates;
+
 mod outline;
 mod overrides;
 mod program;
@@ -64,7 +65,7 @@ pub trait Files {
 pub struct Submission {
     /// With the overrides applied.
     pub spec: JobSpec,
-    /// Zipped axes to narrow to one value, once their files are known.
+    /// Axes to narrow to some of their values, once their files are known.
     pins: Vec<(String, String)>,
     /// Kept so that later faults get their lines.
     text: String,
@@ -113,7 +114,7 @@ pub fn resolve_accepted(
     files: &mut impl Files,
 ) -> Result<(Job, Plan), Vec<Fault>> {
     let (spec, mut faults) = (&submission.spec, Vec::new());
-    let mut job = submission.outline();
+    let mut job = submission.outline_with_axes(files)?;
     program::load(submission, files, &mut job, &mut faults);
     arrays::load(spec, files, &mut job, &mut faults);
     inputs::load(spec, files, &mut job, &mut faults);
@@ -139,6 +140,12 @@ impl Submission {
         outline::outline(&self.spec, &mut Vec::new())
     }
 
+    fn outline_with_axes(&self, files: &mut impl Files) -> Result<Job, Vec<Fault>> {
+        let (mut job, mut faults) = (self.outline(), Vec::new());
+        templates::load_axes(&self.spec, files, &mut job, &mut faults);
+        if faults.is_empty() { Ok(job) } else { Err(self.locate(faults)) }
+    }
+
     /// The jobs that must succeed first, from `after` and `from`.
     pub fn dependencies(&self) -> Vec<JobId> {
         outline::dependencies(&self.spec)
@@ -160,7 +167,7 @@ impl Submission {
     /// What can be judged of a job that cannot be resolved yet.
     pub fn check_unresolved(&self, files: &mut impl Files) -> Result<(), Vec<Fault>> {
         self.file_names(files)?;
-        let mut job = self.outline();
+        let mut job = self.outline_with_axes(files)?;
         // A source that is missing by now is among the job's `blobs`, and out of a client's reach.
         program::load(self, files, &mut job, &mut Vec::new());
         let faults = Plan::new(&job).map(|plan| axes::without_effect(&self.spec, &job, &plan));
@@ -171,10 +178,26 @@ impl Submission {
     /// Every file that must come with the job, less those in its `blobs`. Only sources are read.
     pub fn file_names(&self, files: &mut impl Files) -> Result<Vec<String>, Vec<Fault>> {
         let (spec, mut faults) = (&self.spec, Vec::new());
-        let mut wanted = BTreeSet::new();
-        let inputs = inputs::references(spec, &self.outline(), &mut faults);
-        let inputs = inputs.iter().map(|input| (input.key.clone(), &*input.pattern, true));
-        for (path, pattern, is_glob) in arrays::references(spec).chain(inputs) {
+        let (job, mut wanted) = (self.outline_with_axes(files)?, BTreeSet::new());
+        let inputs = inputs::references(spec, &job, &mut faults).into_iter();
+        let mut references = Vec::from_iter(inputs.map(|input| (input.key, input.pattern, true)));
+        for (name, globs) in spec.file_axes() {
+            references
+                .extend(globs.iter().map(|glob| (format!("sweep.{name}"), glob.clone(), true)));
+        }
+        for (path, pattern, is_glob) in arrays::references(spec) {
+            match (!is_glob && spec.is_template(pattern))
+                .then(|| templates::fillings(&job, pattern, files))
+            {
+                None => references.push((path, pattern.into(), is_glob)),
+                Some(Ok(names)) => {
+                    references.extend(names.into_iter().map(|name| (path.clone(), name, false)))
+                }
+                Some(Err(message)) => faults.push(Fault::new(path, message)),
+            }
+        }
+        for (path, pattern, is_glob) in references {
+            let pattern = pattern.as_str();
             let uploaded =
                 || names::is_glob(pattern) && names::matches_any(pattern, spec.blobs.keys());
             if spec.blobs.contains_key(pattern) || (is_glob && uploaded()) {
@@ -189,7 +212,7 @@ impl Submission {
                 Err(message) => faults.push(Fault::new(path, message)),
             }
         }
-        wanted.extend(program::file_names(self, files, &mut faults));
+        wanted.extend(program::file_names(self, &job, files, &mut faults));
         if faults.is_empty() { Ok(wanted.into_iter().collect()) } else { Err(self.locate(faults)) }
     }
 }

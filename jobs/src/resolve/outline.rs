@@ -1,7 +1,5 @@
 //! The part of a [`Job`] that follows from its text alone, and the rules between top-level keys.
 
-use std::collections::BTreeMap;
-
 use super::{arrays, buffers, command, names, program};
 use crate::expr::Value;
 use crate::expr::placement::{Predicate, Score};
@@ -31,6 +29,8 @@ pub(super) fn outline(spec: &JobSpec, faults: &mut Vec<Fault>) -> Job {
         min_targets: spec.min_targets.unwrap_or(1),
         after: dependencies(spec),
         params: spec.params.clone(),
+        derived: spec.derived.clone(),
+        file_axes: spec.file_axes().map(|(name, _)| name.clone()).collect(),
         zip: spec.zip.clone(),
         filter: spec.filter.clone(),
         skip_on: spec.skip_on.to_vec(),
@@ -46,7 +46,7 @@ pub(super) fn outline(spec: &JobSpec, faults: &mut Vec<Fault>) -> Job {
     }
     check_settings(spec, faults);
     for (name, values) in &spec.sweep {
-        let axis = axis(values, &spec.params).unwrap_or_else(|(key, message)| {
+        let axis = axis(values, spec).unwrap_or_else(|(key, message)| {
             faults.push(Fault::new(format!("sweep.{name}{key}"), message));
             Axis::List([].into())
         });
@@ -71,6 +71,7 @@ fn past_a_limit(spec: &JobSpec) -> Option<Fault> {
     let counts = [
         ("labels", spec.labels.len()),
         ("params", spec.params.len()),
+        ("derived", spec.derived.len()),
         ("sweep", spec.sweep.len()),
         ("zip", spec.zip.iter().map(Vec::len).sum()),
         ("defines", spec.defines.len()),
@@ -143,18 +144,29 @@ fn check_settings(spec: &JobSpec, faults: &mut Vec<Fault>) {
 /// The end of the path to the key at fault, and the message.
 type AxisFault = (&'static str, String);
 
-fn axis(spec: &AxisSpec, params: &BTreeMap<String, Value>) -> Result<Axis, AxisFault> {
-    let axis = match spec {
+fn axis(axis: &AxisSpec, spec: &JobSpec) -> Result<Axis, AxisFault> {
+    let axis = match axis {
         AxisSpec::List(values) => Axis::List(values.as_slice().into()),
-        AxisSpec::Range(range) => span(range, params)?,
+        AxisSpec::Range(Range { files: Some(globs), start: None, end: None, step: None })
+            if (1..=MAX_NAMES).contains(&globs.len()) =>
+        {
+            return Ok(Axis::List([].into()));
+        }
+        AxisSpec::Range(Range { files: Some(_), .. }) => {
+            return Err((
+                ".files",
+                format!("an axis of files has from 1 to {MAX_NAMES} globs, and no other key"),
+            ));
+        }
+        AxisSpec::Range(range) => span(range, spec)?,
     };
     if axis.count() == 0 { Err(("", "the axis has no values".into())) } else { Ok(axis) }
 }
 
-fn span(range: &Range, params: &BTreeMap<String, Value>) -> Result<Axis, AxisFault> {
+fn span(range: &Range, spec: &JobSpec) -> Result<Axis, AxisFault> {
     let bound = |key, formula: &Option<Formula>| {
         let Some(formula) = formula else { return Ok(None) };
-        let value = constant(formula, params).map_err(|message| (key, message))?;
+        let value = constant(formula, spec).map_err(|message| (key, message))?;
         let int = value.to_int().ok().and_then(|int| i64::try_from(int).ok());
         int.map(Some).ok_or_else(|| {
             let remedy = "list other values, or scale the axis where it is used (`i * 0.1`)";

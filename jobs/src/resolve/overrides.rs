@@ -6,12 +6,12 @@ use crate::expr::Value;
 use crate::fault::Fault;
 use crate::job::{Axis, Contents, Job};
 use crate::limits::MAX_NAME_BYTES;
-use crate::spec::{AxisSpec, JobSpec, OneOrMany, Period};
+use crate::spec::{AxisSpec, JobSpec, OneOrMany, Period, Range};
 
 /// The lists hold `NAME=VALUE` as it was typed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Overrides {
-    /// Each sets a param, or pins an axis to one value.
+    /// Each sets a param, or narrows an axis to one value or to several with commas.
     pub set: Vec<String>,
     pub labels: Vec<String>,
     /// Each names the job that a buffer reads.
@@ -70,7 +70,7 @@ impl Overrides {
         Ok(overrides)
     }
 
-    /// Returns the zipped axes to [`pin`] once the job is resolved.
+    /// Returns the axes to [`pin`] once the job is resolved.
     pub(super) fn apply(
         &self,
         spec: &mut JobSpec,
@@ -135,16 +135,26 @@ fn set(
 ) -> Result<(), String> {
     let buffer = spec.buffers.get_mut(name);
     let reads_tasks = buffer.as_ref().and_then(|it| it.from.as_ref()).is_some_and(|it| !it.gather);
+    let is_zipped = spec.zip.iter().flatten().any(|axis| axis == name);
     if let Some(value) = spec.params.get_mut(name) {
-        *value = typed_like(std::slice::from_ref(value), text)?;
-    } else if reads_tasks || spec.zip.iter().flatten().any(|axis| axis == name) {
+        match &values_like(std::slice::from_ref(value), text)?[..] {
+            [one] => *value = one.clone(),
+            several => {
+                spec.params.remove(name);
+                spec.sweep.insert(name.into(), AxisSpec::List(several.into()));
+            }
+        }
+    } else if reads_tasks || is_zipped {
         pins.retain(|(axis, _)| axis != name);
         pins.push((name.into(), text.into()));
     } else if let Some(axis) = spec.sweep.get_mut(name) {
-        let known = if let AxisSpec::List(values) = axis { values } else { &[Value::Int(0)][..] };
-        *axis = AxisSpec::List(vec![typed_like(known, text)?]);
+        match axis {
+            AxisSpec::Range(Range { files: Some(files), .. }) => *files = paths(text),
+            AxisSpec::Range(_) => *axis = AxisSpec::List(values_like(&[Value::Int(0)], text)?),
+            AxisSpec::List(known) => *known = values_like(known, text)?,
+        }
     } else if let Some(files) = buffer.and_then(|buffer| buffer.files.as_mut()) {
-        *files = OneOrMany(vec![text.into()]);
+        *files = paths(text);
     } else {
         let with_files = spec.buffers.iter().filter(|(_, buffer)| buffer.files.is_some());
         let known = spec.params.keys().chain(spec.sweep.keys()).chain(with_files.map(|it| it.0));
@@ -152,6 +162,39 @@ fn set(
         return Err(format!("the job has no param or axis `{name}`{suggestion}"));
     }
     Ok(())
+}
+
+/// Text may hold commas, so it is cut there only if each part is one of the values that it replaces.
+fn values_like(known: &[Value], text: &str) -> Result<Vec<Value>, String> {
+    let whole = typed_like(known, text);
+    let parts: Result<Vec<_>, _> =
+        text.split(',').map(|part| typed_like(known, part.trim())).collect();
+    let is_new_text = |value: &Value| matches!(value, Value::Text(_)) && !known.contains(value);
+    // `1,000` is more likely a thousand than 1 and 0.
+    let is_grouped = text
+        .split(',')
+        .skip(1)
+        .any(|part| part.len() == 3 && part.starts_with('0') && !part.contains('.'));
+    match parts {
+        Ok(parts)
+            if !is_grouped
+                && !parts.iter().any(is_new_text)
+                && !whole.as_ref().is_ok_and(|it| known.contains(it)) =>
+        {
+            Ok(parts)
+        }
+        _ => Ok(vec![whole?]),
+    }
+}
+
+/// A comma parts two paths if there is a file's ending or a glob on each side.
+fn paths(text: &str) -> OneOrMany<String> {
+    let are_several = text.split(',').all(|part| names::base(part).contains(['.', '*']));
+    OneOrMany(if are_several {
+        text.split(',').map(|it| it.trim().into()).collect()
+    } else {
+        vec![text.into()]
+    })
 }
 
 /// Reads `text` as the same sort of value as those that it replaces.
@@ -183,32 +226,38 @@ fn read_from(spec: &mut JobSpec, name: &str, id: &str) -> Result<(), String> {
     };
     buffer.from.get_or_insert_default().job = Some(id);
     (buffer.file, buffer.files, buffer.member, buffer.format) = (None, None, None, None);
-    (buffer.data, buffer.fill) = (None, None);
+    (buffer.data, buffer.fill, buffer.columns) = (None, None, None);
     (buffer.random, buffer.low, buffer.high) = (None, None, None);
     Ok(())
 }
 
-/// Narrows an axis, and those zipped with it, to the position of one of its values.
+/// Narrows an axis, and those zipped with it, to the positions of some of its values.
 pub(super) fn pin(job: &mut Job, name: &str, text: &str) -> Result<(), Fault> {
-    let position =
-        job.axes.get(name).and_then(|axis| position_of(axis, text)).ok_or_else(|| {
-            Fault::new("--set", format!("`{text}` is not among the values of the axis `{name}`"))
-        })?;
+    let find = |axis| {
+        position_of(axis, text)
+            .map(|it| vec![it])
+            .or_else(|| text.split(',').map(|it| position_of(axis, it.trim())).collect())
+    };
+    let positions: Vec<_> = job.axes.get(name).and_then(find).ok_or_else(|| {
+        Fault::new("--set", format!("`{text}` is not among the values of the axis `{name}`"))
+    })?;
     let zipped = job.zip.iter().find(|group| group.iter().any(|axis| axis == name));
     for name in zipped.cloned().unwrap_or_else(|| vec![name.into()]) {
-        let Some(axis) = job.axes.get_mut(&name).filter(|axis| axis.count() > position.into())
+        let Some(axis) = job
+            .axes
+            .get_mut(&name)
+            .filter(|axis| positions.iter().all(|it| axis.count() > u64::from(*it)))
         else {
             return Err(Fault::new(
                 "zip",
                 format!("`{name}` is shorter than the axes zipped with it"),
             ));
         };
-        *axis = Axis::List([axis.get(position)].into());
-        let buffer = job.buffers.iter_mut().find(|buffer| buffer.name == name);
-        if let Some(buffer) = buffer
-            && let Some(input) = buffer.contents.inputs().get(position as usize)
-        {
-            buffer.contents = Contents::Inputs([input.clone()].into());
+        *axis = Axis::List(positions.iter().map(|position| axis.get(*position)).collect());
+        let contents =
+            job.buffers.iter_mut().find(|buffer| buffer.name == name).map(|it| &mut it.contents);
+        if let Some(Contents::Inputs(inputs)) = contents {
+            *inputs = positions.iter().filter_map(|it| inputs.get(*it as usize)).cloned().collect();
         }
     }
     Ok(())

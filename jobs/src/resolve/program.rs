@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::options::{take_directives, words};
-use super::{Files, Submission, names};
+use super::{Files, Submission, names, templates};
 use crate::device::Backend;
 use crate::document;
 use crate::fault::Fault;
-use crate::job::{Job, Program, Source};
+use crate::job::{Choices, Job, Program, Source, Variety};
 use crate::limits::{MAX_PROGRAM_BYTES, MAX_PROGRAM_FILES};
-use crate::spec::{Headers, JobSpec, ProgramSpec};
+use crate::plan::options::{self, words};
+use crate::spec::{Compiler, Headers, JobSpec, OneOrMany, ProgramSpec};
 
 pub(super) fn specs(spec: &JobSpec) -> impl Iterator<Item = (Backend, &ProgramSpec)> {
     let both = [(Backend::Opencl, &spec.opencl), (Backend::Cuda, &spec.cuda)];
@@ -32,12 +32,17 @@ fn is_binary(name: &str) -> bool {
 }
 
 /// A program without the user's sources yet.
-fn bare(backend: Backend, spec: &ProgramSpec) -> Program {
-    let compiler = spec.compiler.unwrap_or_default();
-    let (directives, options) = take_directives(&words(&spec.options), backend, compiler);
-    let source = |text| Source { name: "options".into(), text, first_line: 1 };
-    let sources = directives.into_iter().map(source).collect();
-    Program { sources, options, compiler, ..Program::default() }
+fn bare(job: &JobSpec, backend: Backend, spec: &ProgramSpec) -> Program {
+    let mut program = Program { compiler: spec.compiler.unwrap_or_default(), ..Program::default() };
+    let mut variety =
+        Variety { only_nvrtc: spec.compiler == Some(Compiler::Nvrtc), ..Variety::default() };
+    match spec.options.iter().any(|option| job.is_template(option)) {
+        true => variety.options = spec.options.to_vec(),
+        false => options::apply(&spec.options, backend, &mut program),
+    }
+    let sources = spec.sources.join("\n");
+    variety.sources = job.is_template(&sources).then(|| Choices::new(&sources, BTreeMap::new()));
+    Program { variety: (variety != Variety::default()).then(|| variety.into()), ..program }
 }
 
 pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
@@ -61,7 +66,7 @@ pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
                 fault(".sources", "this file is compiled already, so `defines` cannot reach it");
             }
         }
-        *slot(job, backend) = Some(Arc::new(bare(backend, program)));
+        *slot(job, backend) = Some(Arc::new(bare(spec, backend, program)));
     }
 }
 
@@ -72,7 +77,7 @@ pub(super) fn load(
     faults: &mut Vec<Fault>,
 ) {
     for (backend, spec) in specs(&submission.spec) {
-        let program = Loader::new(backend, spec, files, faults).load(submission, |_| false).0;
+        let program = load_one(submission, job, (backend, spec), files, faults, |_| false).0;
         *slot(job, backend) = Some(Arc::new(program));
     }
 }
@@ -80,16 +85,53 @@ pub(super) fn load(
 /// The sources and headers to send: all but those that the job's `blobs` stand for.
 pub(super) fn file_names(
     submission: &Submission,
+    job: &Job,
     files: &mut dyn Files,
     faults: &mut Vec<Fault>,
 ) -> Vec<String> {
     let uploaded = |name: &str| submission.spec.blobs.contains_key(name);
     let programs = specs(&submission.spec);
     programs
-        .flat_map(|(backend, spec)| {
-            Loader::new(backend, spec, files, faults).load(submission, uploaded).1
-        })
+        .flat_map(|program| load_one(submission, job, program, files, faults, uploaded).1)
         .collect()
+}
+
+/// Also gives the names of the files that it has read.
+fn load_one(
+    submission: &Submission,
+    job: &Job,
+    (backend, spec): (Backend, &ProgramSpec),
+    files: &mut dyn Files,
+    faults: &mut Vec<Fault>,
+    skip: impl Fn(&str) -> bool,
+) -> (Program, Vec<String>) {
+    let mut program = bare(&submission.spec, backend, spec);
+    let Some(template) = program.choices().map(|choices| choices.template.clone()) else {
+        return Loader::new(backend, spec, files, faults, 0).load(submission, program, skip);
+    };
+    let fillings = templates::fillings(job, &template, files).unwrap_or_else(|message| {
+        faults.push(Fault::new(format!("{backend}.sources"), message));
+        Default::default()
+    });
+    let (mut programs, mut all_read, mut bytes) = (BTreeMap::new(), Vec::new(), 0);
+    for names in fillings.into_iter() {
+        let spec = ProgramSpec {
+            sources: OneOrMany(names.lines().map(String::from).collect()),
+            ..spec.clone()
+        };
+        let start = Program { variety: None, ..program.clone() };
+        let (chosen, read) =
+            Loader::new(backend, &spec, files, faults, bytes).load(submission, start, &skip);
+        bytes +=
+            chosen.sources.iter().chain(&chosen.headers).map(|it| it.text.len()).sum::<usize>();
+        programs.insert(names, chosen);
+        all_read.extend(read);
+        if !faults.is_empty() {
+            break;
+        }
+    }
+    program.variety.get_or_insert_default().sources = Some(Choices::new(&template, programs));
+    (program, all_read)
 }
 
 struct Loader<'a> {
@@ -114,25 +156,30 @@ impl<'a> Loader<'a> {
         spec: &'a ProgramSpec,
         files: &'a mut dyn Files,
         faults: &'a mut Vec<Fault>,
+        bytes: usize,
     ) -> Self {
         let (read, headers, declared) = Default::default();
         let folders = include_folders(&words(&spec.options));
-        Self { backend, spec, files, faults, read, bytes: 0, headers, declared, folders }
+        Self { backend, spec, files, faults, read, bytes, headers, declared, folders }
     }
 
     fn load(
         mut self,
         submission: &Submission,
+        mut program: Program,
         skip: impl Fn(&str) -> bool,
     ) -> (Program, Vec<String>) {
-        let (spec, mut program) = (self.spec, bare(self.backend, self.spec));
+        let spec = self.spec;
         self.declare_headers();
         for (position, name) in spec.sources.iter().enumerate().filter(|(_, name)| !skip(name)) {
             let Some(bytes) = self.read(&format!("sources[{position}]"), name) else { break };
             if is_binary(name) {
                 program.binary = Some(bytes.into());
             } else {
-                let text = self.follow_includes(&document::text(&bytes), names::folder(name));
+                let text = self.follow_includes(
+                    &without_pragma_once(&document::text(&bytes)),
+                    names::folder(name),
+                );
                 program.sources.push(Source { name: name.clone(), text, first_line: 1 });
             }
         }
@@ -267,4 +314,15 @@ fn included(line: &str) -> Option<Range<usize>> {
     };
     let start = line.len() - rest.len() + 1;
     Some(start..start + length)
+}
+
+/// In a header that serves as a source it has no effect, but for a warning.
+fn without_pragma_once(text: &str) -> String {
+    let is_once = |line: &str| {
+        line.replace('#', "# ").split_whitespace().take(3).eq(["#", "pragma", "once"])
+            && !line.contains("/*")
+    };
+    text.split_inclusive('\n')
+        .map(|line| if line.contains("once") && is_once(line) { "\n" } else { line })
+        .collect()
 }

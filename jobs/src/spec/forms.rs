@@ -18,6 +18,7 @@ use super::{Formula, Range};
 use crate::document::suggest;
 use crate::dtype::DType;
 use crate::expr::Value;
+use crate::image::Image;
 
 /// Reads whichever of the three forms the document has.
 pub(super) enum Form<S, L, T> {
@@ -125,7 +126,7 @@ impl<'de> Deserialize<'de> for Formulas {
     }
 }
 
-/// The values of an axis: a list, or a range of integers.
+/// The values of an axis: a list, a range of integers, or the paths of files.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum AxisSpec {
@@ -139,7 +140,7 @@ impl<'de> Deserialize<'de> for AxisSpec {
             Form::List(values) => Ok(Self::List(values)),
             Form::Table(range) => Ok(Self::Range(range)),
             Form::Scalar(IgnoredAny) => Err(de::Error::custom(
-                "an axis is a list or `{ start, end, step }`; a single value belongs in `params`, \
+                "an axis is a list, `{ start, end, step }` or `{ files }`; a single value belongs in `params`, \
                  and a key such as `where` above the first table",
             )),
         }
@@ -167,6 +168,39 @@ impl<'de> Deserialize<'de> for Headers {
             Form::List(files) => Self::Files(OneOrMany(files)),
             Form::Table(named) => Self::Named(named),
         })
+    }
+}
+
+/// `true`, or a table that says what kind of image.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ImageSpec {
+    Flag(bool),
+    Table(Image),
+}
+
+impl Default for ImageSpec {
+    fn default() -> Self {
+        Self::Flag(false)
+    }
+}
+
+impl ImageSpec {
+    pub fn get(self) -> Option<Image> {
+        match self {
+            Self::Flag(flag) => flag.then(Image::default),
+            Self::Table(image) => Some(image),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for ImageSpec {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Form::deserialize(deserializer)? {
+            Form::Scalar(flag) => Ok(Self::Flag(flag)),
+            Form::Table(image) => Ok(Self::Table(image)),
+            Form::List(IgnoredAny) => Err(de::Error::custom("expected `true` or a table")),
+        }
     }
 }
 

@@ -15,8 +15,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::arg::Arg;
-pub use self::forms::{AxisSpec, Formulas, Headers, OneOrMany, Period, Size, TypeName};
+pub use self::arg::{Arg, TensorMap};
+pub use self::forms::{AxisSpec, Formulas, Headers, ImageSpec, OneOrMany, Period, Size, TypeName};
+use crate::array::Column;
 use crate::array::Format;
 use crate::device::Backend;
 use crate::digest::Digest;
@@ -62,6 +63,8 @@ pub struct JobSpec {
     pub resources: Resources,
     /// Named values for expressions. Strings here are plain text.
     pub params: BTreeMap<String, Value>,
+    /// Named expressions, for use in other expressions, in `defines` and as `{name}`.
+    pub derived: BTreeMap<String, Formula>,
     /// Axes. The job has one task for each combination of their values.
     pub sweep: BTreeMap<String, AxisSpec>,
     /// Groups of axes of equal length that advance together.
@@ -71,7 +74,7 @@ pub struct JobSpec {
     pub filter: Option<String>,
     /// Kinds of error that end a task as skipped rather than failed.
     pub skip_on: OneOrMany<ErrorKind>,
-    /// Params and axes that become macros in the program.
+    /// Params, axes and derived values that become macros in the program.
     pub defines: OneOrMany<String>,
     /// Repeat the steps and report their time on the device.
     pub measure: Option<Measure>,
@@ -105,6 +108,35 @@ pub struct JobSpec {
 impl JobSpec {
     pub fn queue(&self) -> &str {
         self.queue.as_deref().unwrap_or("default")
+    }
+
+    /// Whether `{name}` stands for something.
+    pub(crate) fn is_value(&self, name: &str) -> bool {
+        let is_axis = self.sweep.contains_key(name)
+            || self.buffers.get(name).is_some_and(|it| it.files.is_some());
+        name == "task"
+            || is_axis
+            || self.params.contains_key(name)
+            || self.derived.contains_key(name)
+    }
+
+    pub(crate) fn is_template(&self, text: &str) -> bool {
+        crate::template::names(text).any(|name| self.is_value(name))
+    }
+
+    /// The axes of `[sweep]` that are paths, with their globs.
+    pub(crate) fn file_axes(&self) -> impl Iterator<Item = (&String, &[String])> {
+        self.sweep.iter().filter_map(|(name, axis)| match axis {
+            AxisSpec::Range(Range { files: Some(globs), .. }) => Some((name, &globs[..])),
+            _ => None,
+        })
+    }
+
+    /// A command also gets its own file of each such axis.
+    pub(crate) fn all_inputs(&self) -> Vec<String> {
+        let of_axes =
+            self.file_axes().filter(|_| self.command.is_some() && self.directory.is_none());
+        self.inputs.iter().cloned().chain(of_axes.map(|(name, _)| format!("{{{name}}}"))).collect()
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -148,7 +180,7 @@ pub struct Resources {
     pub disk: Option<Size>,
 }
 
-/// Integers from `start` up to, but without, `end`.
+/// Integers from `start` up to, but without, `end`; or else the paths of `files`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Range {
@@ -157,6 +189,8 @@ pub struct Range {
     pub end: Option<Formula>,
     /// May be negative. The default is 1.
     pub step: Option<Formula>,
+    /// Globs or files.
+    pub files: Option<OneOrMany<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -170,7 +204,7 @@ pub struct ProgramSpec {
     pub headers: Headers,
     /// Compiler options, one word each.
     pub options: OneOrMany<String>,
-    /// For CUDA. Use `nvcc` for sources that hold host code.
+    /// For CUDA. The default is NVRTC, and nvcc for a source that needs it.
     pub compiler: Option<Compiler>,
 }
 
@@ -196,8 +230,10 @@ pub struct BufferSpec {
     pub file: Option<String>,
     /// Globs or files. They form an axis with the buffer's name.
     pub files: Option<OneOrMany<String>>,
-    /// The array within a `.npz` file.
+    /// The array within a `.npz` or `.safetensors` file.
     pub member: Option<String>,
+    /// Those of a table to read, by name or by number from 0.
+    pub columns: Option<OneOrMany<Column>>,
     /// How to read the file, whatever its ending.
     pub format: Option<Format>,
     /// Another job's output to start from.
@@ -220,8 +256,17 @@ pub struct BufferSpec {
     pub atol: Option<Formula>,
     /// On CUDA, a `__constant__` or `__device__` variable that also gets the initial contents.
     pub symbol: Option<String>,
-    /// On OpenCL, pass the buffer as a 2-D or 3-D image of one channel.
-    pub image: bool,
+    /// Pass the buffer as an OpenCL image, or as a CUDA texture or surface.
+    pub image: ImageSpec,
+}
+
+impl BufferSpec {
+    /// The keys that name one file each, with their values.
+    pub(crate) fn file_names(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        [("file", &self.file), ("expect", &self.expect)]
+            .into_iter()
+            .filter_map(|(key, file)| Some((key, file.as_ref()?)))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -241,6 +286,9 @@ pub struct Upstream {
 pub struct Step {
     /// Run the step on this backend only.
     pub backend: Option<Backend>,
+    /// An expression. The step runs only where it is true.
+    #[serde(rename = "if")]
+    pub condition: Option<Formula>,
     /// The kernel to launch, by its name in the source.
     pub kernel: Option<String>,
     pub args: Option<Vec<Arg>>,
@@ -250,6 +298,10 @@ pub struct Step {
     pub groups: Option<OneOrMany<Formula>>,
     /// The size of a work-group.
     pub local: Option<OneOrMany<Formula>>,
+    /// On CUDA, lets the whole grid synchronize.
+    pub cooperative: bool,
+    /// On CUDA, the size of a cluster, in groups.
+    pub cluster: Option<OneOrMany<Formula>>,
     /// The name of a loop's counter.
     #[serde(rename = "for")]
     pub counter: Option<String>,
@@ -271,10 +323,10 @@ pub struct Step {
     /// A buffer to copy into `to`.
     pub copy: Option<String>,
     pub to: Option<String>,
-    /// The first element to copy.
-    pub offset: Option<Formula>,
+    /// The first element to copy or set; of a launch on OpenCL, the first work-item on each axis.
+    pub offset: Option<OneOrMany<Formula>>,
     /// The first element to overwrite.
     pub to_offset: Option<Formula>,
-    /// How many elements to copy. The default is all from `offset` on.
+    /// How many elements to copy or set. The default is all from `offset` on.
     pub count: Option<Formula>,
 }

@@ -103,6 +103,7 @@ fn the_manual_names_every_key_and_its_jobs_are_sound() {
     for job in jobs {
         submit(job.split("```").next().unwrap(), Syntax::Toml);
     }
+    let manual = manual + &read("docs/kernels.md");
     let schema = schemars::schema_for!(JobSpec).to_value();
     for table in schema["$defs"].as_object().unwrap().values().chain([&schema]) {
         let keys = table["properties"].as_object().into_iter().flat_map(|keys| keys.keys());

@@ -319,15 +319,18 @@ impl Core {
     }
 
     fn shun(&mut self, part: PartId, shunned: Shunned) {
-        let old = self.part(part).demand;
-        let demand = &self.demands.judge(old).demand;
+        let demand = &self.demands.judge(self.part(part).demand).demand;
         if demand.shunned != shunned {
-            self.part_mut(part).demand =
-                self.join_demand(Demand { shunned, ..demand.clone() }, part);
-            self.demands.leave(old, part);
-            self.file(part);
-            self.assignments_in_doubt = true;
+            self.change_demand(part, Demand { shunned, ..demand.clone() });
         }
+    }
+
+    pub(super) fn change_demand(&mut self, part: PartId, demand: Demand) {
+        let old = self.part(part).demand;
+        self.part_mut(part).demand = self.join_demand(demand, part);
+        self.demands.leave(old, part);
+        self.file(part);
+        self.assignments_in_doubt = true;
     }
 
     /// Keeps the nodes that a job has barred, for `explain` to name after its end.

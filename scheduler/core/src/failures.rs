@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kernq_jobs::device::Backend;
 use kernq_jobs::link::Results;
 use kernq_jobs::results::Record;
-use kernq_jobs::task::{JobId, TaskSet, TaskState};
+use kernq_jobs::task::{JobId, NEEDS_NVCC, TaskSet, TaskState};
 
 use super::Core;
 use super::blame::Blame;
@@ -83,7 +84,12 @@ impl Core {
         blame: Blame,
     ) -> bool {
         let tries = self.jobs[&part.0].tries.get(&record.index);
-        if tries.is_none_or(|tries| !tries.started_us.contains(&record.started_us)) {
+        let is_new = tries.is_none_or(|tries| !tries.started_us.contains(&record.started_us));
+        let lacks_nvcc = self
+            .devices
+            .find(&results.lane.device)
+            .is_some_and(|it| !self.devices.host(it).info.nvcc);
+        if is_new && !(lacks_nvcc && self.leaves_it_to_nvcc(part, record)) {
             let (sequel, now) = (self.sequel(part, node, record, blame), self.clock.elapsed);
             let doubts = &mut self.part_mut(part).doubts;
             match sequel {
@@ -109,6 +115,30 @@ impl Core {
         }
         self.requeue(part, TaskSet::from([record.index]));
         false
+    }
+
+    /// Once a source has shown that it needs nvcc, only nodes that have it get the part's CUDA tasks.
+    fn leaves_it_to_nvcc(&mut self, part: PartId, record: &Record) -> bool {
+        if !record.error.as_ref().is_some_and(|error| error.message.ends_with(NEEDS_NVCC)) {
+            return false;
+        }
+        let (judge, survey) = (self.demands.judge(self.part(part).demand), self.survey(self.clock));
+        let is_suited = |device| {
+            let (host, entry) = (&self.devices.host(device).info, &self.devices[device]);
+            let runs_it = entry.in_service && entry.info.backends.contains(&Backend::Cuda);
+            runs_it && judge.judge(survey.case(host, &entry.info, Backend::Cuda)).is_ok()
+        };
+        let is_possible = self
+            .devices
+            .ids()
+            .into_iter()
+            .any(|it| self.devices.host(it).info.nvcc && is_suited(it));
+        if is_possible && !judge.demand.needs.nvcc {
+            let mut demand = judge.demand.clone();
+            demand.needs.nvcc = true;
+            self.change_demand(part, demand);
+        }
+        is_possible
     }
 
     fn sequel(&mut self, part: PartId, node: &str, record: &Record, blame: Blame) -> Sequel {

@@ -89,7 +89,7 @@ impl Profile {
     /// For a caller that has the job's plan already.
     pub fn planned(job: &Job, plan: &Plan, user: &str, admin: bool) -> Result<Self, Vec<Fault>> {
         let (memory, needs) = (plan.memory(), plan.needs());
-        let many_builds = job.defines.iter().any(|name| job.axes.contains_key(name));
+        let many_builds = plan.has_variants();
         let (program, size) =
             (short(plan.program_key()) ^ mark_of(&job.request), problem_size(job, memory.most));
         let feature = job.newest_feature();

@@ -160,7 +160,7 @@ mod tests {
     use super::*;
 
     fn one_result(change: impl FnOnce(&mut Record)) -> Results {
-        let layout = Some(Layout { dtype: DType::F32, shape: vec![2] });
+        let layout = Some(Layout::new(DType::F32, vec![2]));
         let mut record = Record {
             index: 0,
             state: TaskState::Succeeded,

@@ -9,7 +9,7 @@ use kernq_jobs::results::Output;
 use kernq_jobs::task::TaskIndex;
 use kernq_store::{Content, JobRecord, Run, Store, TaskFilter, TaskReader};
 
-use super::{Error, Folders, Result, Sink, Stack};
+use super::{Error, Folders, Result, Saving, Sink, Stack};
 
 const BLOCK_BYTES: u64 = 512;
 
@@ -82,8 +82,9 @@ pub async fn stacked_archive(
 ) -> Result<()> {
     let mut tar = Tar::new(job, sink);
     for name in stack.names() {
-        tar.begin_array(name, &stack.layout(name)?).await?;
-        stack.pour(store, name, tar.sink).await?;
+        let layout = stack.layout(name)?;
+        tar.begin_array(name, &layout).await?;
+        stack.pour(store, name, &mut Saving::new(Some(&layout), tar.sink)).await?;
     }
     tar.begin_array(NUMBERS, &stack.numbers_layout()).await?;
     stack.pour_numbers(tar.sink).await?;
@@ -127,12 +128,12 @@ impl<'a, S: Sink> Tar<'a, S> {
     ) -> Result<()> {
         let ending = if output.layout.is_some() { ".npy" } else { "" };
         let path = format!("{folder}{}{ending}", output.name);
-        self.begin(&path, super::file_header(output), output.bytes).await?;
-        super::pour(store, content, self.sink).await
+        self.begin(&path, super::file_header(output), super::saved_bytes(output)).await?;
+        super::pour(store, content, &mut Saving::new(output.layout.as_ref(), self.sink)).await
     }
 
     async fn begin_array(&mut self, name: &str, layout: &Layout) -> Result<()> {
-        self.begin(&format!("{name}.npy"), npy_header(layout).into(), layout.bytes()).await
+        self.begin(&format!("{name}.npy"), npy_header(layout).into(), layout.saved().bytes()).await
     }
 
     /// Starts a file that holds `start`, and then `rest` more bytes.

@@ -36,7 +36,12 @@ impl Folders {
             return Err(Error::Unfit(format!("the job has no axis `{axis}`; it has {axes}")));
         };
         let tasks = plan.task_count();
-        let are_files = job.buffers.iter().any(|buffer| buffer.name == axis);
+        let are_files = job
+            .buffers
+            .iter()
+            .map(|buffer| &buffer.name)
+            .chain(&job.file_axes)
+            .any(|it| it == axis);
         let mut names = AxisNames { plan, axis: axis.into(), are_files, adds_number: false };
         names.adds_number = match values {
             Axis::Range { count, .. } => *count != u64::from(tasks),

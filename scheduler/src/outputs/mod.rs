@@ -9,7 +9,7 @@ use std::io::Write;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use kernq_jobs::array;
-use kernq_jobs::dtype::Layout;
+use kernq_jobs::dtype::{DType, Layout};
 use kernq_jobs::results::Output;
 use kernq_jobs::task::{JobId, TaskState};
 use kernq_store::objects::{BlobStream, Spool};
@@ -55,6 +55,32 @@ impl Sink for Spool {
     }
 }
 
+/// Takes bare bytes, and passes them on as a file holds them.
+pub struct Saving<'a, S> {
+    sink: &'a mut S,
+    /// Where files hold another.
+    dtype: Option<DType>,
+    /// The start of an element that the last piece cut.
+    rest: Vec<u8>,
+}
+
+impl<'a, S> Saving<'a, S> {
+    pub fn new(layout: Option<&Layout>, sink: &'a mut S) -> Self {
+        let dtype = layout.map(|layout| layout.dtype).filter(|dtype| dtype.saved() != *dtype);
+        Self { sink, dtype, rest: Vec::new() }
+    }
+}
+
+impl<S: Sink> Sink for Saving<'_, S> {
+    async fn put(&mut self, bytes: Bytes) -> Result<()> {
+        let Some(dtype) = self.dtype else { return self.sink.put(bytes).await };
+        self.rest.extend_from_slice(&bytes);
+        let saved = array::to_saved(dtype, &self.rest);
+        self.rest.drain(..self.rest.len() - self.rest.len() % dtype.size());
+        self.sink.put(saved.into()).await
+    }
+}
+
 pub async fn succeeded(store: &Store, job: JobId) -> kernq_store::Result<TaskReader> {
     let filter = TaskFilter { state: Some(TaskState::Succeeded), ..TaskFilter::default() };
     store.tasks(job, filter).await
@@ -84,6 +110,11 @@ fn missing<'a>(job: JobId, name: &str, present: impl Iterator<Item = &'a String>
 /// What goes before an output's bare bytes to make its file.
 pub fn file_header(output: &Output) -> Bytes {
     output.layout.as_ref().map(array::npy_header).unwrap_or_default().into()
+}
+
+/// What follows that header.
+pub fn saved_bytes(output: &Output) -> u64 {
+    output.layout.as_ref().map_or(output.bytes, |layout| layout.saved().bytes())
 }
 
 /// Writes an output's bare bytes.

@@ -62,7 +62,7 @@ impl Stack {
     pub fn layout(&self, name: &str) -> Result<Layout> {
         let row =
             self.layouts.get(name).ok_or_else(|| super::missing(self.job, name, self.names()))?;
-        Ok(Layout { dtype: row.dtype, shape: [&[self.rows.len()], &row.shape[..]].concat() })
+        Ok(row.reshaped([&[self.rows.len()], &row.shape[..]].concat()))
     }
 
     /// Writes the bare bytes of one output.
@@ -81,7 +81,7 @@ impl Stack {
 
     /// Of the array that gives each row's task.
     pub fn numbers_layout(&self) -> Layout {
-        Layout { dtype: DType::I64, shape: vec![self.rows.len()] }
+        Layout::new(DType::I64, vec![self.rows.len()])
     }
 
     pub async fn pour_numbers(&self, sink: &mut impl Sink) -> Result<()> {

@@ -83,7 +83,7 @@ impl Agent {
 
     /// Reports that task 0 gave `[value, value]` under `name`, and waits for the acknowledgement.
     fn report(&mut self, job: JobKey, name: &str, value: u8) {
-        let layout = Some(Layout { dtype: DType::U8, shape: vec![2] });
+        let layout = Some(Layout::new(DType::U8, vec![2]));
         let record = Record {
             index: 0,
             state: TaskState::Succeeded,

@@ -96,8 +96,9 @@ fn nvidia_nvcc_takes_a_whole_host_program() {
         }"#;
     site.write("program.cu", program);
     let job = format!("{FILL}sources = ['program.cu']\noptions = ['-DOFFSET=1']\n");
-    fails(site.run(Target::Cuda, &job), "build", &["nvcc"]);
+    fails(site.run(Target::Cuda, &format!("{job}compiler = 'nvrtc'")), "build", &["nvcc"]);
     site.run(Target::Cuda, &format!("{job}compiler = 'nvcc'")).ok();
+    site.run(Target::Cuda, &job).ok();
     assert_eq!(output::<i32>(&site, "y"), [1, 4, 7, 10]);
 }
 
@@ -131,4 +132,94 @@ fn nvidia_cubin_is_loaded_as_it_is() {
     Outcome::of(site.program("nvcc").args(["-cubin", "-arch=native", "fill.cu"])).ok();
     site.run(Target::Cuda, &format!("{FILL}sources = ['fill.cubin']")).ok();
     assert_eq!(output::<i32>(&site, "y"), [9; 4]);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn nvidia_grids_and_clusters_synchronize() {
+    let site = Site::new();
+    let job = r#"
+        cuda.code = """
+        #include <cooperative_groups.h>
+        namespace cg = cooperative_groups;
+        __global__ void turn(int *y) {
+            y[blockIdx.x] = blockIdx.x;
+            cg::this_grid().sync();
+            y[4 + blockIdx.x] = y[3 - blockIdx.x];
+        }
+        __global__ void pair(int *y) { y[blockIdx.x] = 10 * cg::this_cluster().num_blocks() + cg::this_cluster().block_rank(); }"""
+        buffers.y = { dtype = "i32", shape = [8], output = true }
+        steps = [
+            { kernel = "turn", groups = [4], local = [1], args = ["y"], cooperative = true },
+            { kernel = "pair", groups = [4], local = [1], args = ["y"], cluster = [2, 1, 1] },
+        ]"#;
+    site.run(Target::Cuda, job).ok();
+    assert_eq!(output::<i32>(&site, "y"), [20, 21, 20, 21, 3, 2, 1, 0]);
+    fails(
+        site.run(Target::Cuda, &job.replace(", cooperative = true", "")),
+        "crash",
+        &["`turn`", "cooperative = true"],
+    );
+    fails(site.run(Target::Cuda, &job.replacen("[4]", "[1000000]", 1)), "limit", &["use fewer"]);
+    fails(site.run(Target::Cuda, &job.replace("[2, 1, 1]", "[3]")), "limit", &["cluster"]);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn nvidia_structs_hold_pointers_and_narrow_floats_are_cudas_own() {
+    let site = Site::new();
+    let job = r#"
+        cuda.code = """
+        #include <cuda_bf16.h>
+        #include <cuda_fp8.h>
+        struct Params { char tag; float taps[4]; const __nv_bfloat16 *x; float *y; void *none; };
+        __global__ void k(Params p, const __nv_fp8_e4m3 *e, __nv_fp8_e5m2 *f, __nv_bfloat16 scale) {
+            p.y[0] = p.tag + p.taps[3] * float(p.x[0]) * float(scale) + float(*e) + (p.none != nullptr);
+            *f = __nv_fp8_e5m2(0.3f);
+        }"""
+        [buffers]
+        x = { dtype = "bf16", data = [0, 1.5] }
+        e = { dtype = "f8e4m3", data = [448] }
+        f = { dtype = "f8e5m2", shape = [1], output = true }
+        y = { dtype = "f32", shape = [1], output = true }
+        [[steps]]
+        kernel = "k"
+        global = [1]
+        args = [
+            { struct = [{ i8 = 1 }, { array = { f32 = [1, 2, 3, 4] } }, { buffer = "x", offset = 1 }, { buffer = "y" }, { null = true }] },
+            "e", "f", { bf16 = 2 },
+        ]"#;
+    site.run(Target::Cuda, job).ok();
+    assert_eq!([output::<f32>(&site, "y"), output(&site, "f")], [[461.0], [0.3125]]);
+    fails(
+        site.run(Target::Cuda, &job.replace("{ bf16 = 2 }", "{ f16 = 2 }")),
+        "argument",
+        &["bf16"],
+    );
+    fails(
+        site.run(Target::Cuda, &job.replace("\"f8e4m3\"", "\"f8e5m2\"")),
+        "argument",
+        &["f8e4m3"],
+    );
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn nvidia_textures_have_one_to_three_dimensions() {
+    let site = Site::new();
+    let job = r#"
+        cuda.code = """
+        typedef cudaTextureObject_t Volume;
+        __global__ void k(cudaTextureObject_t line, Volume cube, float *y) {
+            y[0] = tex1D<float>(line, 1.5f);
+            y[1] = tex3D<int>(cube, 0, 1, 1);
+            y[2] = tex3D<int>(cube, 5, 0, 0);
+        }"""
+        steps = [{ kernel = "k", global = [1], args = ["line", "cube", "y"] }]
+        [buffers]
+        line = { dtype = "f32", data = [2, 4], image = { filter = "linear", address = "wrap", normalized_coordinates = true } }
+        cube = { dtype = "i32", data = [[[1, 2], [3, 4]], [[5, 6], [7, 8]]], image = { address = "border" } }
+        y = { dtype = "f32", shape = [3], output = true }"#;
+    site.run(Target::Cuda, job).ok();
+    assert_eq!(output::<f32>(&site, "y"), [3.0, 7.0, 0.0]);
 }

@@ -238,10 +238,8 @@ mod tests {
 
     fn reads(scanner: &mut Scanner, text: &str, options: &[String]) -> Reads {
         let own = Source { name: "own.h".into(), text: String::new(), first_line: 1 };
-        let program =
-            &Program { options: options.into(), headers: vec![own], ..Program::default() };
-        scanner
-            .reads(&Build { key: Digest([0; 32]), text: text.into(), program, kernels: &[] }, &[])
+        let program = Program { options: options.into(), headers: vec![own], ..Program::default() };
+        scanner.reads(&Build::of_text(text, program, &[]), &[])
     }
 
     #[test]

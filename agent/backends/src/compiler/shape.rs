@@ -3,8 +3,8 @@
 use std::fmt;
 
 use kernq_jobs::device::Backend;
-use kernq_jobs::dtype::{DType, Layout};
-use kernq_jobs::plan::{Member, ValueKind};
+use kernq_jobs::dtype::{DType, Fields, Layout, Member};
+use kernq_jobs::plan::ValueKind;
 use serde::{Deserialize, Serialize};
 
 /// A message lists at most this many runs of members.
@@ -46,7 +46,7 @@ impl Shape {
             let at = given.binary_search_by_key(&wanted.offset, |member| member.offset);
             let top = bytes.get(wanted.offset + wanted.dtype.size() - 1);
             let keeps_value =
-                |dtype| dtype == wanted.dtype || dtype == DType::F16 || top < Some(&0x80);
+                |dtype: DType| dtype == wanted.dtype || dtype.is_real() || top < Some(&0x80);
             at.is_ok_and(|at| {
                 self.takes(given[at].dtype, wanted.dtype) && keeps_value(given[at].dtype)
             })
@@ -65,8 +65,9 @@ impl Shape {
             let padded = matches!(lanes, 3 | 4) && count >= 3;
             // Signed and unsigned agree on a value whose top bit is clear.
             let keeps_value = part == wanted
+                || part.is_real()
                 || bytes.chunks(part.size()).all(|lane| lane.last().is_some_and(|top| *top < 0x80));
-            same_elements(part, wanted) && (count * parts == lanes || padded) && keeps_value
+            self.takes(part, wanted) && (count * parts == lanes || padded) && keeps_value
         };
         if bytes.len() == self.bytes && self.builtin.is_some_and(fits) {
             return Ok(());
@@ -83,7 +84,7 @@ impl Shape {
             (Some((dtype, lanes)), _) => format!("pass `{{ {dtype} = […] }}` with {lanes} values"),
             (None, _) => {
                 "pass `{ struct = […] }` with the same members, where a list stands for a \
-                          vector, and an array has a member for each element"
+                 vector, and `{ array = … }` for an array"
                     .into()
             }
         }
@@ -91,13 +92,18 @@ impl Shape {
 
     /// Whether a buffer is an array of this shape. Nothing but kernels sees a `scratch` one.
     pub fn accepts_elements(&self, layout: &Layout, scratch: bool) -> Result<(), String> {
+        if let Some(fields) = &layout.fields {
+            return self.accepts_fields(fields);
+        }
         let Some(first) = self.members.first().map(|member| member.dtype) else { return Ok(()) };
         let dtype = real_parts(layout.dtype).0;
         let is_mixed = self.members.iter().any(|member| !same_elements(member.dtype, first));
         let remedy = match () {
             // No dtype describes such records, so they come as bytes.
             () if is_mixed && !scratch && !matches!(dtype, DType::U8 | DType::I8) => {
-                format!("each element has {self}, so give the records as bytes of `u8`")
+                format!(
+                    "each element has {self}, so give the records as a structured `.npy` file, or as bytes of `u8`"
+                )
             }
             () if !is_mixed && !self.takes(dtype, first) => {
                 format!("give the buffer `dtype = \"{first}\"` to convert its values")
@@ -109,6 +115,22 @@ impl Shape {
             () => return Ok(()),
         };
         Err(format!("{remedy}, or pass it with `cast = true` to use its bytes as they are"))
+    }
+
+    fn accepts_fields(&self, fields: &Fields) -> Result<(), String> {
+        let members = Vec::from_iter(fields.members.iter().flat_map(real_members));
+        let is_given = |wanted: &Member| {
+            let at = members.binary_search_by_key(&wanted.offset, |member| member.offset);
+            at.is_ok_and(|at| self.takes(members[at].dtype, wanted.dtype))
+        };
+        if fields.bytes == self.bytes && self.members.iter().all(is_given) {
+            return Ok(());
+        }
+        let given = Self { bytes: fields.bytes, members, ..Self::default() };
+        Err(format!(
+            "each element has {self}, and the file's have {given}; give NumPy's dtype the same fields, \
+         with `align=True` for C's padding, or pass the buffer with `cast = true`"
+        ))
     }
 
     /// An array of any length may be read as vectors, but it must have left room for their padding.
@@ -133,6 +155,8 @@ impl Shape {
     fn takes(&self, given: DType, wanted: DType) -> bool {
         same_elements(given, wanted)
             || (self.may_wrap_halves && given == DType::F16 && wanted.size() == 2)
+// OpenCL has no types for the narrow floats, so kernels take their bits.
+|| (given.saved() != given && !wanted.is_real() && given.size() == wanted.size())
     }
 }
 
@@ -174,11 +198,7 @@ fn real_parts(dtype: DType) -> (DType, usize) {
 
 /// Integers of one width are interchangeable, as they are in C.
 fn same_elements(given: DType, wanted: DType) -> bool {
-    given.size() == wanted.size() && is_real(given) == is_real(wanted)
-}
-
-pub fn is_real(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::F32 | DType::F64)
+    given == wanted || (given.size() == wanted.size() && !given.is_real() && !wanted.is_real())
 }
 
 /// The signed integer, or the real, of this size.
@@ -186,7 +206,7 @@ pub fn number(bytes: usize, real: bool) -> Option<DType> {
     use DType::*;
     [I8, I16, I32, I64, F16, F32, F64]
         .into_iter()
-        .find(|it| it.size() == bytes && is_real(*it) == real)
+        .find(|it| it.size() == bytes && it.is_real() == real)
 }
 
 /// Whether either size is a whole number of the other.
@@ -238,14 +258,14 @@ mod tests {
             (&mixed, F32, &[5, 2], false),
         ];
         for (shape, dtype, sides, expected) in cases {
-            let layout = Layout { dtype, shape: sides.into() };
+            let layout = Layout::new(dtype, sides.into());
             assert_eq!(
                 shape.accepts_elements(&layout, false).is_ok(),
                 expected,
                 "{layout} as {shape}"
             );
         }
-        assert_eq!(mixed.accepts_elements(&Layout { dtype: F32, shape: vec![5, 2] }, true), Ok(()));
+        assert_eq!(mixed.accepts_elements(&Layout::new(F32, vec![5, 2]), true), Ok(()));
     }
 
     #[test]

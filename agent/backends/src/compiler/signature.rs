@@ -9,7 +9,9 @@ use kernq_jobs::job::{Buffer, Contents};
 use kernq_jobs::plan::ValueKind;
 use serde::{Deserialize, Serialize};
 
-use super::shape::{Shape, is_real};
+use super::shape::Shape;
+
+pub const TENSOR_MAP_BYTES: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Param {
@@ -28,7 +30,8 @@ pub enum Kind {
     Value(Option<Shape>),
     Local,
     Image {
-        dimensions: usize,
+        /// CUDA's types don't tell.
+        dimensions: Option<usize>,
         /// Whether the program takes its pixels as floats or as integers, where that is plain.
         floats: Option<bool>,
     },
@@ -44,13 +47,16 @@ pub enum Given<'a> {
     Value(&'a ValueKind, &'a [u8]),
     Local,
     Null,
+    Sampler,
+    TensorMap,
 }
 
 impl Given<'_> {
     pub fn describe(&self) -> String {
         match self {
             Self::Buffer { spec, layout, .. } => {
-                format!("the {} buffer `{}`", layout.dtype, spec.name)
+                let element = if layout.fields.is_some() { "struct" } else { layout.dtype.name() };
+                format!("the {element} buffer `{}`", spec.name)
             }
             Self::Value(ValueKind::Scalar(dtype), _) => format!("a scalar of type {dtype}"),
             Self::Value(ValueKind::Vector(dtype, lanes), _) => {
@@ -61,12 +67,24 @@ impl Given<'_> {
             }
             Self::Local => "local memory".into(),
             Self::Null => "a null pointer".into(),
+            Self::Sampler => "a sampler".into(),
+            Self::TensorMap => "a tensor map".into(),
         }
     }
 }
 
 /// The element type and lanes of one of the languages' own types, named without qualifiers.
 pub fn builtin_type(name: &str, backend: Backend) -> Option<(DType, usize)> {
+    let narrow = match name {
+        "__nv_bfloat16" => Some((DType::Bf16, 1)),
+        "__nv_bfloat162" => Some((DType::Bf16, 2)),
+        "__nv_fp8_e4m3" => Some((DType::F8e4m3, 1)),
+        "__nv_fp8_e5m2" => Some((DType::F8e5m2, 1)),
+        _ => None,
+    };
+    if narrow.is_some() {
+        return narrow;
+    }
     let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
     let lanes = match &name[base.len()..] {
         "" => 1,
@@ -99,6 +117,14 @@ impl Param {
     /// On a mismatch, says how to mend it.
     pub fn accepts(&self, given: Given) -> Result<(), String> {
         match (&self.kind, given) {
+            (_, Given::TensorMap) if self.declaration.contains("CUtensorMap") => Ok(()),
+            (Kind::Pointer(None), Given::TensorMap) => Ok(()),
+            (Kind::Value(_) | Kind::Unknown, Given::TensorMap) => self.fits(TENSOR_MAP_BYTES),
+            // A texture's handle is an integer, whatever the source calls its type.
+            (
+                Kind::Value(Some(Shape { builtin: Some((DType::U64, 1)), .. })),
+                Given::Buffer { spec, .. },
+            ) if spec.image.get().is_some() => Ok(()),
             (Kind::Pointer(Some(shape)), Given::Buffer { spec, layout, cast: false }) => {
                 shape.accepts_elements(layout, is_scratch(spec))
             }
@@ -107,17 +133,21 @@ impl Param {
             (Kind::Local, Given::Local) => Ok(()),
             (Kind::Local, _) => Err("pass `{ local_bytes = … }`".into()),
             (Kind::Image { dimensions, floats }, Given::Buffer { spec, layout, cast })
-                if spec.image && *dimensions == layout.shape.len() =>
+                if let Some(image) = spec.image.get()
+                    && dimensions.is_none_or(|it| it == image.sides(layout).len()) =>
             {
-                accept_pixels(floats.filter(|_| !cast), layout.dtype)
+                accept_pixels(floats.filter(|_| !cast), image.gives_floats(layout.dtype))
             }
-            (Kind::Image { dimensions, .. }, _) => {
-                Err(format!("pass a buffer of {dimensions} dimensions that has `image = true`"))
+            (Kind::Image { dimensions: None, .. }, _) => {
+                Err("pass a buffer that has `image = true`".into())
             }
+            (Kind::Image { dimensions: Some(dimensions), .. }, _) => Err(format!(
+                "pass a buffer of {dimensions} dimensions that has `image = true`, or \
+     `image = {{ channels = 4 }}` if its last side is colours"
+            )),
+            (Kind::Sampler, Given::Sampler) => Ok(()),
             (Kind::Sampler, _) => {
-                Err("a job cannot pass a sampler; declare it in the source, as in \
-                 `const sampler_t s = CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;`"
-                    .into())
+                Err("pass `{ sampler = { filter = \"nearest\", address = \"clamp\" } }`".into())
             }
             (Kind::Value(Some(shape)), Given::Value(kind, bytes)) => {
                 shape.accepts_value(kind, bytes).and_then(|()| self.fits(bytes.len()))
@@ -141,15 +171,17 @@ impl Param {
     }
 }
 
-fn accept_pixels(floats: Option<bool>, dtype: DType) -> Result<(), String> {
+fn accept_pixels(floats: Option<bool>, gives_floats: bool) -> Result<(), String> {
     let (sort, example) = match floats {
-        Some(true) if !is_real(dtype) => ("floats", DType::F32),
-        Some(false) if is_real(dtype) => ("integers", DType::I32),
+        Some(true) if !gives_floats => {
+            ("floats", "`image = { normalized = true }` or `dtype = \"f32\"`")
+        }
+        Some(false) if gives_floats => ("integers", "`dtype = \"i32\"`, without `normalized`"),
         _ => return Ok(()),
     };
     Err(format!(
         "the program takes pixels as {sort}, so give the buffer such a type, as in \
-         `dtype = \"{example}\"`, or pass it with `cast = true` if that is not so for this image"
+         {example}, or pass it with `cast = true` if that is not so for this image"
     ))
 }
 

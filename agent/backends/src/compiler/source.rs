@@ -67,7 +67,7 @@ pub fn apply_line_marks(text: &str, log: &str) -> String {
 /// All the text that the user gave to the compiler.
 pub fn texts<'a>(build: &'a Build) -> impl Iterator<Item = &'a str> {
     let headers = build.program.headers.iter().map(|header| &header.text);
-    let words = build.program.options.iter().chain(build.kernels);
+    let words = build.program.options.iter().chain(&build.kernels);
     [&build.text].into_iter().chain(headers).chain(words).map(String::as_str)
 }
 

@@ -1,9 +1,12 @@
 //! Turns CUDA source into a cubin, through NVRTC or nvcc.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use kernq_jobs::digest::Digest;
 use kernq_jobs::plan::Build;
 use kernq_jobs::spec::Compiler;
+use kernq_jobs::task::NEEDS_NVCC;
 use regex::Regex;
 
 use super::cubin::{self, Cubin};
@@ -14,11 +17,28 @@ use super::nvrtc::Nvrtc;
 use super::probes::{self, Probes};
 use super::target::{Gpu, Output};
 use super::toolkit::Toolkit;
+use super::{standard, textures};
 use crate::compiler::includes::{Reads, Scanner};
 use crate::compiler::signature::{Kind, Param, unchecked};
 use crate::compiler::source::{self, BuildFolder};
 use crate::compiler::{Binary, Compiled, Fingerprint, Kernel};
 use crate::error::Result;
+
+/// What NVRTC says of a source that nvcc may well compile.
+const SIGNS_OF_HOST_CODE: [&str; 5] = [
+    "open source file",
+    "host function",
+    "__host__ function",
+    "A function without execution",
+    "kernel launch",
+];
+const SIGNS_OF_MISSING_NAMES: [&str; 5] = [
+    "is undefined",
+    "has no member",
+    "must be a class or namespace name",
+    "is not a template",
+    "host variables",
+];
 
 pub struct Compilers {
     toolkit: Toolkit,
@@ -27,22 +47,65 @@ pub struct Compilers {
     nvrtc: Option<Nvrtc>,
     nvcc: Option<Nvcc>,
     scanner: Scanner,
+    /// The sources that NVRTC has failed on, and whether nvcc has compiled one of their variants.
+    for_nvcc: HashMap<Digest, bool>,
 }
 
 impl Compilers {
     pub fn new(toolkit: Toolkit, architecture: i32, driver_major: i32) -> Self {
         let gpu = Gpu { architecture, driver_major };
-        Self { toolkit, gpu, nvrtc: None, nvcc: None, scanner: Scanner::default() }
+        Self {
+            toolkit,
+            gpu,
+            nvrtc: None,
+            nvcc: None,
+            scanner: Scanner::default(),
+            for_nvcc: HashMap::new(),
+        }
+    }
+
+    fn compiler_of(&self, build: &Build) -> Compiler {
+        match build.may_use_nvcc
+            && !self.for_nvcc.is_empty()
+            && self.for_nvcc.contains_key(&sources_of(build))
+        {
+            true => Compiler::Nvcc,
+            false => build.program.compiler,
+        }
+    }
+
+    /// A failure of NVRTC may hand the sources to nvcc, which changes their fingerprint.
+    fn judge_compiler(&mut self, build: &Build, output: &mut Output) {
+        let sources = sources_of(build);
+        if let Some(is_proven) = self.for_nvcc.get_mut(&sources).filter(|_| build.may_use_nvcc) {
+            *is_proven |= output.code.is_some();
+            self.for_nvcc.retain(|_, is_proven| *is_proven);
+        } else if build.program.compiler == Compiler::Nvrtc && may_need_host(output) {
+            if build.may_use_nvcc && self.nvcc().is_ok() {
+                self.for_nvcc.insert(sources, false);
+            } else if SIGNS_OF_HOST_CODE.iter().any(|sign| output.log.contains(sign))
+                || output.log.contains("\"std\"")
+            {
+                let remedy = if build.may_use_nvcc {
+                    NEEDS_NVCC
+                } else {
+                    "leave `compiler` out, so that nvcc can compile it"
+                };
+                output.log += &format!(
+                    "\nhint: NVRTC takes device code only. If the source needs the host's code or headers, {remedy}\n"
+                );
+            }
+        }
     }
 
     pub fn fingerprint(&mut self, build: &Build) -> Result<Fingerprint> {
-        let (compiler, reads) = match (&build.program.binary, build.program.compiler) {
+        let (compiler, reads) = match (&build.program.binary, self.compiler_of(build)) {
             (Some(_), _) => ("driver".into(), Reads::Nothing),
             (None, Compiler::Nvcc) => {
                 let folder = BuildFolder::with_headers(build)?;
                 let options = self.options(build, &folder)?;
                 let nvcc = self.nvcc()?;
-                (nvcc.0.display().to_string(), nvcc.reads(build, &folder, &options)?)
+                (nvcc.path.display().to_string(), nvcc.reads(build, &folder, &options)?)
             }
             (None, Compiler::Nvrtc) => {
                 let Nvrtc { installation, release, .. } = self.nvrtc()?;
@@ -57,7 +120,7 @@ impl Compilers {
     /// Whether compiling may end with the driver's step from PTX to a cubin.
     pub fn gives_ptx(&mut self, build: &Build) -> Result<bool> {
         let architecture = self.gpu.architecture;
-        Ok(match (&build.program.binary, build.program.compiler) {
+        Ok(match (&build.program.binary, self.compiler_of(build)) {
             (Some(code), _) => !cubin::is_cubin(code),
             (None, Compiler::Nvcc) => false,
             (None, Compiler::Nvrtc) => {
@@ -68,15 +131,18 @@ impl Compilers {
 
     pub fn compile(&mut self, build: &Build) -> Result<Compiled> {
         let names = build.kernels.iter().map(|name| Some(name.as_str())).collect();
-        let Output { mut log, code } = match &build.program.binary {
+        let mut output = match &build.program.binary {
             Some(code) => assembled(Output { log: String::new(), code: Some(code.to_vec()) })?,
             None => self.compile_with_probes(build, Probes::Symbols, names)?,
         };
+        self.judge_compiler(build, &mut output);
+        let Output { mut log, code } = output;
         let Some(code) = code else { return Ok(Compiled { log, binary: None }) };
         let cubin = Cubin::read(&code)?;
         let mut binary = describe(build, &cubin, code);
         if build.program.binary.is_none() {
             log += &self.add_shapes(build, &cubin, &mut binary.kernels)?;
+            binary.kernels.iter_mut().for_each(|kernel| textures::mark_params(build, kernel));
         }
         Ok(Compiled { log, binary: Some(binary) })
     }
@@ -123,7 +189,7 @@ impl Compilers {
         let mut output = self.compile_text(build, probes, &names)?;
         let rejected = |probe: &usize| probes::is_rejected(*probe, &output.log);
         let rejected: Vec<_> = (0..names.len()).filter(rejected).collect();
-        if output.code.is_none() && !rejected.is_empty() {
+        if output.code.is_none() && !rejected.is_empty() && !may_need_host(&output) {
             rejected.into_iter().for_each(|probe| names[probe] = None);
             output = self.compile_text(build, probes, &names)?;
         }
@@ -133,10 +199,13 @@ impl Compilers {
     fn options(&mut self, build: &Build, folder: &BuildFolder) -> Result<Vec<String>> {
         let mut options = vec![format!("-I{}", folder.name())];
         options.extend(build.program.options.iter().cloned());
-        let architecture = self.gpu.architecture;
-        let mut target = format!("-arch=sm_{architecture}");
-        if build.program.compiler == Compiler::Nvrtc {
+        let (gpu, architecture) = (self.gpu, self.gpu.architecture);
+        let mut target;
+        if self.compiler_of(build) == Compiler::Nvcc {
+            target = gpu.option(&self.nvcc()?.architectures);
+        } else {
             let nvrtc = self.nvrtc()?;
+            target = gpu.option(&nvrtc.architectures);
             // An NVRTC older than the device writes PTX, which the driver then compiles.
             let known = nvrtc.architectures.iter().rfind(|known| **known <= architecture);
             if let Some(older) = known.filter(|known| **known < architecture) {
@@ -165,18 +234,22 @@ impl Compilers {
             options.extend(["-G".into(), "-w".into()]);
         }
         let name = build.program.sources.first().map_or("code", |source| &source.name);
-        if build.program.compiler == Compiler::Nvcc {
+        if self.compiler_of(build) == Compiler::Nvcc {
             return self.nvcc()?.compile(&folder, text, name, &options);
         }
-        let mut output = self.nvrtc()?.compile(text, name, &options)?;
-        output.log = folder.hide_in(&output.log);
-        let signs_of_host_code =
-            ["open source file", "host function", "A function without execution"];
-        if output.code.is_none() && signs_of_host_code.iter().any(|sign| output.log.contains(sign))
-        {
-            output.log += "\nhint: NVRTC takes device code only. For a file with host code or the host's \
-                           headers, set `compiler = \"nvcc\"` under [cuda].\n";
+        let is_brought =
+            |name: &str| build.program.headers.iter().any(|header| header.name == name);
+        let headers = Vec::from_iter(standard::headers().filter(|(name, _)| !is_brought(name)));
+        let mut output = self.nvrtc()?.compile(text, name, &options, &headers)?;
+        if may_need_host(&output) {
+            options.extend(standard::LENIENT.map(String::from));
+            let second = self.nvrtc()?.compile(text, name, &options, &headers)?;
+            let errors = |output: &Output| output.log.matches("error").count();
+            if second.code.is_some() || errors(&second) < errors(&output) {
+                output = second;
+            }
         }
+        output.log = folder.hide_in(&output.log);
         Ok(output)
     }
 
@@ -191,6 +264,22 @@ impl Compilers {
         let nvcc = chosen.unwrap_or_else(|| Nvcc::choose(&self.toolkit.nvcc, self.gpu))?;
         Ok(self.nvcc.insert(nvcc))
     }
+}
+
+/// A kernel's name that the source lacks is no sign of that.
+fn may_need_host(output: &Output) -> bool {
+    let mut errors =
+        output.log.lines().filter(|line| line.contains("error") && !probes::is_about_one(line));
+    let signs = || SIGNS_OF_HOST_CODE.iter().chain(&SIGNS_OF_MISSING_NAMES);
+    output.code.is_none() && errors.any(|line| signs().any(|sign| line.contains(sign)))
+}
+
+/// The same for all variants of a program.
+fn sources_of(build: &Build) -> Digest {
+    let files = build.program.sources.iter().filter(|source| source.name != "options");
+    Digest::of(
+        String::from_iter(files.chain(&build.program.headers).map(|it| &*it.text)).as_bytes(),
+    )
 }
 
 fn names_architecture(build: &Build) -> bool {
@@ -238,7 +327,6 @@ fn kernel_templates(text: &str) -> impl Iterator<Item = String> {
 
 #[cfg(test)]
 mod tests {
-    use kernq_jobs::digest::Digest;
     use kernq_jobs::job::Program;
 
     use super::*;
@@ -257,9 +345,7 @@ mod tests {
 
     /// Needs no GPU: the compilers only have to be told of one.
     fn compile(compiler: Compiler, names: &[&str]) -> Compiled {
-        let kernels: &Vec<_> = &names.iter().map(|name| name.to_string()).collect();
-        let program = &Program { compiler, ..Program::default() };
-        let build = Build { key: Digest([0; 32]), text: SOURCE.into(), program, kernels };
+        let build = Build::of_text(SOURCE, Program { compiler, ..Program::default() }, names);
         Compilers::new(Toolkit::find(), 90, i32::MAX).compile(&build).unwrap()
     }
 
@@ -306,7 +392,7 @@ mod tests {
             struct Opaque;
             namespace in { __global__ void k(Loose, Opaque *, void *, const float (*)[2], Bits *, __nv_bfloat162 *) {} }
             template <class T> __global__ void t(const Rich *__restrict__, Pair<T> *, Pair<__half2>) {}";
-        let kernels = &["k".into(), "t<double>".into()];
+
         let shown = |param: &Param| match &param.kind {
             Kind::Pointer(Some(shape)) | Kind::Value(Some(shape)) => {
                 format!("{shape}{}", if shape.may_wrap_halves { " or halves" } else { "" })
@@ -319,7 +405,7 @@ mod tests {
             "?",
             "8 bytes (2 f32 at 0)",
             "2 bytes (i16 at 0) or halves",
-            "4 bytes (2 i16 at 0)",
+            "4 bytes (2 bf16 at 0)",
             "40 bytes (i8 at 0, 6 f32 at 4, f16 at 28, i16 at 30, u64 at 32)",
             "16 bytes (2 f64 at 0)",
             "8 bytes (4 f16 at 0)",
@@ -327,8 +413,11 @@ mod tests {
         for (compiler, architecture) in
             [(Compiler::Nvrtc, 90), (Compiler::Nvrtc, 120), (Compiler::Nvcc, 90)]
         {
-            let program = &Program { compiler, ..Program::default() };
-            let build = Build { key: Digest([0; 32]), text: text.into(), program, kernels };
+            let build = Build::of_text(
+                text,
+                Program { compiler, ..Program::default() },
+                &["k", "t<double>"],
+            );
             let compiled =
                 Compilers::new(Toolkit::find(), architecture, i32::MAX).compile(&build).unwrap();
             let kernels = compiled.binary.unwrap_or_else(|| panic!("{}", compiled.log)).kernels;
@@ -347,5 +436,32 @@ mod tests {
             kernel_templates(text).collect::<Vec<_>>(),
             ["sum<class T, int N>", "scan<int N>"]
         );
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn nvidia_standard_headers_need_no_nvcc() {
+        let toolkit = Toolkit { nvcc: Vec::new(), ..Toolkit::find() };
+        let compile = |text: &str| {
+            let build = Build::of_text(text, Program::default(), &["k"]);
+            Compilers::new(toolkit.clone(), 90, i32::MAX).compile(&build).unwrap()
+        };
+        let includes = "algorithm cassert cfloat climits cmath cstdint cstdio cstdlib cublas_v2.h limits math.h stdint.h type_traits";
+        let includes =
+            String::from_iter(includes.split(' ').map(|name| format!("#include <{name}>\n")));
+        let kernel = "__global__ void k(float *y, std::uint64_t n, uint m) {
+        static_assert(std::is_integral_v<decltype(n)>);
+        assert(n < INT_MAX);
+        y[m] = std::max(std::sqrt(*y), -INFINITY) + M_PI + std::numeric_limits<float>::min() + (m ? NAN : FLT_MAX);
+    }";
+        let unasked = "int half_of(int n) { return n / 2; } __global__ void k(uint32_t *y) { *y = half_of(*y) * M_PI; }";
+        let own_types = "typedef long int64_t; typedef long long ulong; __global__ void k(int64_t *y, ulong n) { *y = n; }";
+        for text in [&(includes + kernel), unasked, own_types] {
+            let Compiled { log, binary } = compile(text);
+            assert!(binary.is_some() && log.trim().is_empty(), "{text}\n{log}");
+        }
+        let with_host = compile("__global__ void k(int *y) {} int main() { k<<<1, 1>>>(0); }");
+        assert!(with_host.log.trim().ends_with(NEEDS_NVCC), "{}", with_host.log);
+        assert!(!compile("__global__ void k(int *y) { *y = typo; }").log.contains(NEEDS_NVCC));
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use gimli::{AttributeValue, DwTag, EndianSlice, LittleEndian, Operation, UnitOffset};
-use kernq_jobs::dtype::DType;
-use kernq_jobs::plan::Member;
+use kernq_jobs::device::Backend;
+use kernq_jobs::dtype::{DType, Member};
 use object::{Object, ObjectSection};
 
 use super::cubin::Elf;
 use super::probes::SHAPE_PROBE;
 use crate::compiler::shape::{Shape, number};
+use crate::compiler::signature::builtin_type;
 
 /// Beyond these, a type is known only in part.
 const MOST_MEMBERS: usize = 4096;
@@ -113,8 +114,8 @@ impl Types {
     }
 
     fn record(&self, entry: &DebugEntry, depth: usize) -> Option<Shape> {
-        if entry.name == "__half" {
-            return Some(scalar(DType::F16));
+        if let Some((dtype, 1)) = builtin_type(&entry.name, Backend::Cuda) {
+            return Some(scalar(dtype));
         }
         let mut record =
             Shape { bytes: entry.bytes.filter(|bytes| *bytes > 0)?, ..Shape::default() };

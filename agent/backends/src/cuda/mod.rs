@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod call;
 mod compile;
 mod cubin;
 mod dwarf;
@@ -14,29 +15,32 @@ mod nvcc;
 pub mod nvml;
 mod nvrtc;
 mod probes;
+mod standard;
 mod stream;
 mod target;
+mod tensor_map;
+mod textures;
 pub mod toolkit;
 pub mod views;
 
-use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::null_mut;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{self, CUresult};
 use kernq_jobs::device::Backend;
 use kernq_jobs::job;
-use kernq_jobs::plan::Build;
+use kernq_jobs::plan::{Build, Grid};
 use kernq_jobs::task::ErrorKind;
 
+use self::call::Call;
 use self::compile::Compilers;
 use self::memory::Memory;
 use self::module::Module;
 use self::stream::Stream;
+use self::tensor_map::TensorMap;
 use self::toolkit::Toolkit;
 use crate::compiler::{Binary, Compiled, Fingerprint};
-use crate::context::{Argument, At, BuiltIn, DeviceContext, Grid, Limits, SLOTS};
+use crate::context::{Argument, At, BuiltIn, DeviceContext, Limits, SLOTS};
 use crate::error::{Error, Result};
 
 pub struct Cuda {
@@ -184,6 +188,7 @@ impl DeviceContext for Cuda {
 
     fn wait(&mut self, slot: usize) -> Result<u64> {
         self.streams[slot].wait()?;
+        self.streams[slot].drop_stand_ins();
         self.streams[slot].take_kernel_ns()
     }
 
@@ -208,6 +213,10 @@ impl DeviceContext for Cuda {
 
     fn make_read_only(&mut self, memory: &Memory) -> Result<()> {
         memory.make_read_only()
+    }
+
+    fn address((memory, offset): At<Memory>) -> Option<u64> {
+        Some(memory.0 + offset)
     }
 
     fn upload(&mut self, from: Range<usize>, (to, offset): At<Memory>) -> Result<()> {
@@ -263,51 +272,51 @@ impl DeviceContext for Cuda {
         grid: Grid,
         args: impl Iterator<Item = Argument<'a, Memory>>,
     ) -> Result<()> {
-        let mut shared_bytes = 0;
-        let mut values: Vec<(u64, Option<&[u8]>)> = Vec::new();
+        let (mut call, mut surfaces) = (Call::new(module.function(kernel), grid), Vec::new());
         for arg in args {
             match arg {
-                Argument::Buffer { array: (memory, start), offset, .. } => {
-                    values.push((memory.0 + start + offset, None));
+                Argument::Buffer {
+                    array: (memory, start),
+                    layout,
+                    image: Some(image),
+                    written,
+                    ..
+                } => {
+                    let (address, stream) = (memory.0 + start, self.untimed()?);
+                    let texture = self.streams[self.current].texture(address, layout, image)?;
+                    texture.copy(address, true, stream)?;
+                    call.push(
+                        &if written { texture.surface } else { texture.texture }.to_le_bytes(),
+                    );
+                    surfaces.extend(written.then_some((address, texture)));
                 }
-                Argument::Null => values.push((0, None)),
-                Argument::Value(bytes) => values.push((0, Some(bytes))),
-                Argument::Local(bytes) => shared_bytes += bytes as u32,
+                Argument::Buffer { array: (memory, start), offset, .. } => {
+                    call.push(&(memory.0 + start + offset).to_le_bytes())
+                }
+                Argument::TensorMap {
+                    array: (memory, start),
+                    layout,
+                    sides,
+                    swizzle,
+                    by_pointer,
+                } => {
+                    let map = TensorMap::new(memory.0 + start, layout, sides, swizzle)?;
+                    match by_pointer {
+                        true => {
+                            call.push(&self.streams[self.current].constant(&map.0)?.to_le_bytes())
+                        }
+                        false => call.push(&map.0),
+                    }
+                }
+                Argument::Null | Argument::Sampler(_) => call.push(&[0; size_of::<u64>()]),
+                Argument::Value(bytes) => call.push(bytes),
+                Argument::Local(bytes) => call.shape.shared_bytes += bytes as u32,
             }
         }
-        let pointer = |(address, bytes): &(u64, Option<&[u8]>)| {
-            bytes.map_or((&raw const *address).cast(), <[u8]>::as_ptr).cast_mut().cast::<c_void>()
-        };
-        let mut pointers: Vec<_> = values.iter().map(pointer).collect();
-        let local = grid.local.unwrap_or([1; 3]);
-        let [x, y, z] = [0, 1, 2].map(|axis| (grid.global[axis] / local[axis]) as u32);
-        let [width, height, depth] = local.map(|side| side as u32);
-        let (function, params, stream) =
-            (module.function(kernel), pointers.as_mut_ptr(), self.timed()?);
-        // SAFETY: there is a pointer to a value of the right size for each parameter, as far as
-        // the driver lets the engine check, and the values are copied before the call returns.
-        let launched = unsafe {
-            sys::cuLaunchKernel(
-                function,
-                x,
-                y,
-                z,
-                width,
-                height,
-                depth,
-                shared_bytes,
-                stream,
-                params,
-                null_mut(),
-            )
-        };
-        match launched {
-            CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES | CUresult::CUDA_ERROR_INVALID_VALUE => {
-                let message = format!("the device refuses the launch: {}", describe(launched));
-                Err(Error::task(ErrorKind::Limit, message))
-            }
-            _ => check(launched),
-        }
+        call.launch(self.timed()?)?;
+        surfaces
+            .into_iter()
+            .try_for_each(|(address, texture)| texture.copy(address, false, self.untimed()?))
     }
 }
 

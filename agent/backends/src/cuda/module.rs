@@ -97,6 +97,12 @@ impl Module {
                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 dynamic,
             );
+            // So must a cluster of more than 8 groups.
+            sys::cuFuncSetAttribute(
+                function,
+                CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                1,
+            );
             self.functions.push(function);
             add_param_sizes(function, kernel);
         }

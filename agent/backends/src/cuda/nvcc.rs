@@ -17,16 +17,22 @@ use crate::error::{Error, Result};
 const VERSIONS: &str =
     "__CUDACC_VER_MAJOR__ __CUDACC_VER_MINOR__ __CUDACC_VER_BUILD__ __VERSION__ _MSC_FULL_VER";
 
-pub struct Nvcc(pub PathBuf);
+pub struct Nvcc {
+    pub path: PathBuf,
+    /// Empty for one that is too old to tell.
+    pub architectures: Vec<i32>,
+}
 
 impl Nvcc {
     /// The first that hasn't dropped the GPU.
     pub fn choose(installed: &[PathBuf], gpu: Gpu) -> Result<Self> {
         let mut refusals = String::new();
-        for nvcc in installed.iter().cloned().map(Self) {
-            match gpu.dropped_by(&nvcc.architectures()) {
+        for path in installed {
+            let mut nvcc = Self { path: path.clone(), architectures: Vec::new() };
+            nvcc.architectures = nvcc.list_architectures();
+            match gpu.dropped_by(&nvcc.architectures) {
                 None => return Ok(nvcc),
-                Some(why) => refusals += &format!(" {} {why}.", nvcc.0.display()),
+                Some(why) => refusals += &format!(" {} {why}.", nvcc.path.display()),
             }
         }
         let message = format!(
@@ -37,8 +43,7 @@ impl Nvcc {
         Err(Error::task(ErrorKind::Build, message))
     }
 
-    /// Empty for one that is too old to tell.
-    fn architectures(&self) -> Vec<i32> {
+    fn list_architectures(&self) -> Vec<i32> {
         let listed = self.run(["--list-gpu-arch"]).map(|ended| ended.stdout).unwrap_or_default();
         let number = |line: &str| line.trim().strip_prefix("compute_")?.parse().ok();
         String::from_utf8_lossy(&listed).lines().filter_map(number).collect()
@@ -77,11 +82,11 @@ impl Nvcc {
     }
 
     fn run<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Result<process::Output> {
-        let mut command = Command::new(&self.0);
+        let mut command = Command::new(&self.path);
         command.args(args).stdin(Stdio::null());
         kernq_os::hide_console(&mut command);
         command.output().map_err(|error| {
-            Error::task(ErrorKind::Build, format!("cannot run {}: {error}", self.0.display()))
+            Error::task(ErrorKind::Build, format!("cannot run {}: {error}", self.path.display()))
         })
     }
 }
@@ -107,7 +112,7 @@ mod tests {
             path
         });
         let choose = |installed, architecture| {
-            Nvcc::choose(installed, Gpu { architecture, driver_major: 13 }).map(|nvcc| nvcc.0)
+            Nvcc::choose(installed, Gpu { architecture, driver_major: 13 }).map(|nvcc| nvcc.path)
         };
         assert_eq!(choose(&installed, 75).unwrap(), installed[0]);
         assert_eq!(choose(&installed, 70).unwrap(), installed[1]);

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use kernq_jobs::task::ErrorKind;
 use libloading::Library;
@@ -76,7 +76,7 @@ impl Nvrtc {
 
     /// `nvrtcVersion` gives only two numbers. The rest is in the comment that PTX starts with.
     fn with_release(self) -> Result<Self> {
-        let ptx = self.compile("", "empty", &[])?.code.unwrap_or_default();
+        let ptx = self.compile("", "empty", &[], &[])?.code.unwrap_or_default();
         Ok(Self { release: String::from_utf8_lossy(&ptx).into(), ..self })
     }
 
@@ -99,8 +99,14 @@ impl Nvrtc {
     }
 
     /// Gives a cubin, or PTX if the options name a virtual architecture.
-    pub fn compile(&self, text: &str, name: &str, options: &[String]) -> Result<Output> {
-        self.call(text, name, options).map_err(|error| {
+    pub fn compile(
+        &self,
+        text: &str,
+        name: &str,
+        options: &[String],
+        headers: &[(&str, String)],
+    ) -> Result<Output> {
+        self.call(text, name, options, headers).map_err(|error| {
             Error::task(ErrorKind::Build, format!("this node's NVRTC is incomplete: {error}"))
         })
     }
@@ -110,17 +116,29 @@ impl Nvrtc {
         text: &str,
         name: &str,
         options: &[String],
+        headers: &[(&str, String)],
     ) -> std::result::Result<Output, libloading::Error> {
         let c_string = |text: &str| CString::new(text.replace('\0', " ")).unwrap_or_default();
         let (text, name) = (c_string(text), c_string(name));
         let options: Vec<_> = options.iter().map(|option| c_string(option)).collect();
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let headers =
+            Vec::from_iter(headers.iter().map(|(name, text)| (c_string(name), c_string(text))));
+        let (names, texts): (Vec<_>, Vec<_>) =
+            headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
         let (library, mut program) = (&self.library, null_mut());
         // SAFETY: the types are those of `nvrtc.h`, the strings outlive the program, and each
         // result is copied into memory of the size that the library asks for.
         unsafe {
             let create = library.get::<Create>("nvrtcCreateProgram")?;
-            create(&mut program, text.as_ptr(), name.as_ptr(), 0, null(), null());
+            create(
+                &mut program,
+                text.as_ptr(),
+                name.as_ptr(),
+                names.len() as c_int,
+                texts.as_ptr(),
+                names.as_ptr(),
+            );
             let compile = library.get::<Compile>("nvrtcCompileProgram")?;
             let compiled = compile(program, options.len() as c_int, options.as_ptr()) == 0;
             let get = |what: &str| {
@@ -181,7 +199,7 @@ mod tests {
         assert!(newest.release.contains(&format!(", V{}.", newest.major)), "{}", newest.release);
         match open(61) {
             Ok(nvrtc) => {
-                let output = nvrtc.compile("", "empty", &["-arch=sm_61".into()]).unwrap();
+                let output = nvrtc.compile("", "empty", &["-arch=sm_61".into()], &[]).unwrap();
                 assert!(output.code.is_some(), "{}", output.log);
             }
             Err(error) => {

@@ -76,3 +76,7 @@ impl Probes {
 pub fn is_rejected(probe: usize, log: &str) -> bool {
     log.contains(&format!("{FILE}({}): error", probe + 1))
 }
+
+pub fn is_about_one(line: &str) -> bool {
+    line.starts_with(FILE)
+}

@@ -3,11 +3,17 @@
 //! Launches that follow one another share a pair of events, so a loop of launches costs the driver
 //! one call for each.
 
-use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
+use kernq_jobs::dtype::Layout;
+use kernq_jobs::image::Image;
 
+use super::memory::Memory;
+use super::textures::Texture;
 use super::{check, fetch, optional};
 use crate::context::{STAGING_BYTES, TIMED_LAUNCHES};
 use crate::error::{Error, Result};
@@ -29,6 +35,9 @@ pub struct Stream {
     kernel_ns: u64,
     spare_events: Vec<CUevent>,
     elapsed_time: ElapsedTime,
+    /// What outstanding launches use in place of their arguments.
+    textures: HashMap<(u64, Layout, Image), Rc<Texture>>,
+    constants: HashMap<Vec<u8>, Memory>,
 }
 
 impl Stream {
@@ -44,6 +53,8 @@ impl Stream {
                 runs: VecDeque::new(),
                 kernel_ns: 0,
                 spare_events: Vec::new(),
+                textures: HashMap::new(),
+                constants: HashMap::new(),
                 elapsed_time: optional("cuEventElapsedTime")
                     .ok_or_else(|| Error::Broken("the CUDA driver cannot time kernels".into()))?,
             })
@@ -57,6 +68,32 @@ impl Stream {
     pub fn staging(&mut self) -> &mut [u8] {
         // SAFETY: the allocation has this size and is never freed.
         unsafe { std::slice::from_raw_parts_mut(self.staging, STAGING_BYTES) }
+    }
+
+    pub fn texture(&mut self, address: u64, layout: &Layout, image: Image) -> Result<Rc<Texture>> {
+        Ok(match self.textures.entry((address, layout.clone(), image)) {
+            Entry::Occupied(made) => made.get().clone(),
+            Entry::Vacant(place) => place.insert(Texture::new(layout, image)?.into()).clone(),
+        })
+    }
+
+    /// The address of these bytes on the device.
+    pub fn constant(&mut self, bytes: &[u8]) -> Result<u64> {
+        if let Some(memory) = self.constants.get(bytes) {
+            return Ok(memory.0);
+        }
+        let memory = Memory::allocate(bytes.len() as u64)?;
+        // SAFETY: both sides have this size, and pageable memory is copied before the call returns.
+        check(unsafe {
+            sys::cuMemcpyHtoDAsync_v2(memory.0, bytes.as_ptr().cast(), bytes.len(), self.handle)
+        })?;
+        Ok(self.constants.entry(bytes.into()).or_insert(memory).0)
+    }
+
+    /// The stream must be idle.
+    pub fn drop_stand_ins(&mut self) {
+        self.textures.clear();
+        self.constants.clear();
     }
 
     /// Holds later commands until the other stream's kernels have ended.

@@ -22,6 +22,13 @@ impl Gpu {
         self.driver_major.min(newest_cuda_for(self.architecture))
     }
 
+    /// The option that compiles for exactly this GPU. From sm_90 on, some instructions need an `a`,
+    /// which came with CUDA 12, as sm_35 went.
+    pub fn option(self, architectures: &[i32]) -> String {
+        let is_specific = self.architecture >= 90 && !architectures.contains(&35);
+        format!("-arch=sm_{}{}", self.architecture, if is_specific { "a" } else { "" })
+    }
+
     /// Says so if the GPU is older than all that a compiler knows.
     pub fn dropped_by(self, architectures: &[i32]) -> Option<String> {
         let own = self.architecture;

@@ -6,18 +6,19 @@
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
-use kernq_jobs::dtype::{DType, Layout};
+use kernq_jobs::dtype::Layout;
 use kernq_jobs::task::ErrorKind;
 use opencl3::command_queue as queue;
 use opencl3::error_codes::{self as codes, ClError};
 use opencl3::kernel::{Kernel, set_kernel_arg};
-use opencl3::memory::{self, Buffer, ClMem, Image, cl_image_desc, cl_image_format};
+use opencl3::memory::{Buffer, ClMem, Image};
 use opencl3::types::cl_mem;
 
 use super::OpenCl;
 use super::memory::Memory;
-use crate::context::{Argument, At, DeviceContext, Grid};
+use crate::context::{Argument, At, DeviceContext};
 use crate::error::{Error, Result};
+use kernq_jobs::plan::Grid;
 
 /// What a kernel gets for an array.
 enum View {
@@ -84,6 +85,13 @@ impl OpenCl {
                     handle = passed[passed.len() - 1].handle();
                     (size_of::<cl_mem>(), (&raw const handle).cast())
                 }
+                Argument::Sampler(sampler) => {
+                    handle = self.sampler(sampler)?;
+                    (size_of::<cl_mem>(), (&raw const handle).cast())
+                }
+                Argument::TensorMap { .. } => {
+                    return Err(Error::task(ErrorKind::Argument, "OpenCL has no tensor maps"));
+                }
                 Argument::Null => (size_of::<cl_mem>(), (&raw const handle).cast()),
                 Argument::Value(bytes) => (bytes.len(), bytes.as_ptr().cast()),
                 // OpenCL refuses local memory of no size.
@@ -95,17 +103,18 @@ impl OpenCl {
         }
         self.check_aliases(&passed)?;
 
-        let global = grid.global.map(|side| side as usize);
+        let [global, offset] =
+            [grid.global, grid.offset].map(|sides| sides.map(|side| side as usize));
         let local = grid.local.map(|local| local.map(|side| side as usize));
         let local = local.as_ref().map_or(null(), |local| local.as_ptr());
         let (kernel, dimensions) = (kernel.get(), grid.dimensions as u32);
         self.timed(|queue| {
-            // SAFETY: both sizes have three sides, and every argument is set.
+            // SAFETY: the sizes and the offset have three sides, and every argument is set.
             unsafe {
                 queue.enqueue_nd_range_kernel(
                     kernel,
                     dimensions,
-                    null(),
+                    offset.as_ptr(),
                     global.as_ptr(),
                     local,
                     &[],
@@ -124,13 +133,11 @@ impl OpenCl {
         array: At<Memory>,
         offset: u64,
         layout: &Layout,
-        image: bool,
+        image: Option<kernq_jobs::image::Image>,
     ) -> Result<View> {
-        if image && offset > 0 {
-            return Err(Error::task(ErrorKind::Argument, "an image cannot have an `offset`"));
-        }
-        if image {
-            return self.image_of(array, layout);
+        if let Some(image) = image {
+            let region = image.extent(layout);
+            return Ok(View::Image { image: self.image_of(array, layout, image)?, region });
         }
         let (memory, start, bytes) = (array.0, array.1 + offset, layout.bytes() - offset);
         if offset == 0 {
@@ -143,38 +150,6 @@ impl OpenCl {
         let copy = self.allocate(shift + memory.bytes)?;
         self.copy((memory, 0), (&copy, shift), memory.bytes)?;
         Ok(View::Copy { part: copy.part(shift + start, bytes)?, copy, shift })
-    }
-
-    fn image_of(&mut self, (array, start): At<Memory>, layout: &Layout) -> Result<View> {
-        let refuse = |kind, why: &str| Error::task(kind, format!("no image of {layout}: {why}"));
-        let (image_type, region) = match layout.shape[..] {
-            [height, width] => (memory::CL_MEM_OBJECT_IMAGE2D, [width, height, 1]),
-            [depth, height, width] => (memory::CL_MEM_OBJECT_IMAGE3D, [width, height, depth]),
-            _ => return Err(refuse(ErrorKind::Argument, "an image has 2 or 3 dimensions")),
-        };
-        let region = region.map(|side| side as usize);
-        let channel = channel_type(layout.dtype).ok_or_else(|| {
-            refuse(ErrorKind::Argument, "images hold f16, f32, or integers of up to 32 bits")
-        })?;
-        let format =
-            cl_image_format { image_channel_order: memory::CL_R, image_channel_data_type: channel };
-        // SAFETY: the description is plain numbers and a handle, and zero means "none" in each.
-        let mut description: cl_image_desc = unsafe { std::mem::zeroed() };
-        description.image_type = image_type;
-        [description.image_width, description.image_height, description.image_depth] = region;
-        let flags = memory::CL_MEM_READ_WRITE;
-        // SAFETY: the format and the description outlive the call; no host pointer is given.
-        let image =
-            unsafe { Image::create(&self.context, flags, &format, &description, null_mut()) }
-                .map_err(|error| refuse(ErrorKind::Limit, &format!("the device says {error}")))?;
-        let (queue, origin, size) = (self.queue.get(), [0; 3], region.as_ptr());
-        let (from, start, to, origin) =
-            (array.handle(), start as usize, image.get(), origin.as_ptr());
-        // SAFETY: the origin and the region have three sides, and the array has the image's size.
-        self.issued(unsafe {
-            queue::enqueue_copy_buffer_to_image(queue, from, to, start, origin, size, 0, null())
-        })?;
-        Ok(View::Image { image, region })
     }
 
     /// Copying a stand-in back would undo what the kernel wrote through another argument.
@@ -215,20 +190,6 @@ impl OpenCl {
             }
             _ => Ok(()),
         }
-    }
-}
-
-fn channel_type(dtype: DType) -> Option<u32> {
-    match dtype {
-        DType::I8 => Some(memory::CL_SIGNED_INT8),
-        DType::I16 => Some(memory::CL_SIGNED_INT16),
-        DType::I32 => Some(memory::CL_SIGNED_INT32),
-        DType::U8 | DType::Bool => Some(memory::CL_UNSIGNED_INT8),
-        DType::U16 => Some(memory::CL_UNSIGNED_INT16),
-        DType::U32 => Some(memory::CL_UNSIGNED_INT32),
-        DType::F16 => Some(memory::CL_HALF_FLOAT),
-        DType::F32 => Some(memory::CL_FLOAT),
-        _ => None,
     }
 }
 

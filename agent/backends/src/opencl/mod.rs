@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod image;
 mod launch;
 mod memory;
 mod options;
@@ -9,14 +10,15 @@ mod program;
 mod types;
 pub mod views;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use kernq_jobs::device::Backend;
+use kernq_jobs::image::Sampler;
 use kernq_jobs::job;
-use kernq_jobs::plan::Build;
+use kernq_jobs::plan::{Build, Grid};
 use kernq_jobs::task::ErrorKind;
 use opencl3::command_queue::{self as queue, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
@@ -30,7 +32,7 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_in
 use self::memory::Memory;
 use crate::compiler::{Binary, Compiled, Fingerprint};
 use crate::context::{
-    Argument, At, BuiltIn, DeviceContext, Grid, Limits, SLOTS, STAGING_BYTES, TIMED_LAUNCHES,
+    Argument, At, BuiltIn, DeviceContext, Limits, SLOTS, STAGING_BYTES, TIMED_LAUNCHES,
 };
 use crate::error::{Error, Result};
 
@@ -42,6 +44,7 @@ const POCL_IN_THREAD: [&str; 2] = ["basic", "cpu-minimal"];
 pub struct OpenCl {
     slots: Vec<Slot>,
     current: usize,
+    samplers: HashMap<Sampler, opencl3::memory::Sampler>,
     queue: CommandQueue,
     context: Context,
     device: Device,
@@ -72,8 +75,17 @@ impl OpenCl {
         let slots = (0..SLOTS).map(|_| Slot::new(&context, &queue)).collect::<Result<_>>()?;
         let alignment = u64::from(device.mem_base_addr_align()? / 8).max(1);
         let limits = limits(device)?;
-        let mut opened =
-            Self { slots, current: 0, queue, context, limits, device, alignment, has_clock: true };
+        let mut opened = Self {
+            slots,
+            current: 0,
+            samplers: HashMap::new(),
+            queue,
+            context,
+            limits,
+            device,
+            alignment,
+            has_clock: true,
+        };
         opened.has_clock = opened.clock_advances()?;
         Ok(opened)
     }

@@ -121,8 +121,9 @@ fn describe_param(kernel: &Handle, index: u32, habits: Habits) -> opencl3::Resul
                 _ => None,
             };
             let kind = match c_type.as_str() {
-                "image2d_t" => Kind::Image { dimensions: 2, floats },
-                "image3d_t" => Kind::Image { dimensions: 3, floats },
+                "image1d_t" => Kind::Image { dimensions: Some(1), floats },
+                "image2d_t" => Kind::Image { dimensions: Some(2), floats },
+                "image3d_t" => Kind::Image { dimensions: Some(3), floats },
                 _ => Kind::Unknown,
             };
             ("", kind, access == cl::CL_KERNEL_ARG_ACCESS_READ_ONLY)

@@ -9,8 +9,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use kernq_jobs::device::Backend;
-use kernq_jobs::dtype::DType;
-use kernq_jobs::plan::Member;
+use kernq_jobs::dtype::{DType, Member};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::kernel::Kernel;

@@ -1,5 +1,7 @@
 //! Asks Windows for its display adapters and their outputs.
 
+#![allow(unsafe_code)]
+
 use std::path::{Path, PathBuf};
 use std::{process, ptr};
 

@@ -2,10 +2,9 @@
 
 use std::rc::Rc;
 
-use kernq_backends::context::{Argument, BuiltIn, DeviceContext, Grid};
+use kernq_backends::context::{Argument, BuiltIn, DeviceContext};
 use kernq_backends::error::Result;
-use kernq_jobs::digest::Digest;
-use kernq_jobs::plan::Build;
+use kernq_jobs::plan::{Build, Grid};
 
 use super::programs::Built;
 use super::{Engine, Host, launch};
@@ -14,9 +13,7 @@ impl<D: DeviceContext> Engine<D> {
     /// No task may be in flight.
     pub(super) fn build_in(&mut self, host: &Host, kernel: BuiltIn) -> Result<Rc<Built<D>>> {
         let (text, program) = D::built_in(kernel);
-        let key = Digest::of(format!("{text}{program:?}").as_bytes());
-        let build =
-            Build { key, text: text.into(), program: &program, kernels: &[kernel.name().into()] };
+        let build = Build::of_text(text, program, &[kernel.name()]);
         let Self { driver, programs, .. } = self;
         programs.get(build.key).map_or_else(|| programs.build(driver, host, &build), Ok)
     }
@@ -33,6 +30,6 @@ pub fn launch<'a, D: DeviceContext<Memory: 'a>>(
     let (position, kernel) = launch::find_kernel(&program.binary, kernel.name())?;
     let global = [items, 1, 1];
     let local = Some(launch::pick_group(global, driver.limits(), kernel));
-    let grid = Grid { dimensions: 1, global, local };
+    let grid = Grid { dimensions: 1, global, local, ..Grid::default() };
     driver.launch(&program.loaded, position, grid, args.into_iter())
 }

@@ -58,8 +58,7 @@ impl<D: DeviceContext> Engine<D> {
 impl<D: DeviceContext> Summer<D> {
     fn run(&self, driver: &mut D, slot: usize, block: &Block<D::Memory>) -> Result<()> {
         let bytes = block.whole().end;
-        let [data, sums] =
-            [bytes, SUMS_BYTES].map(|bytes| Layout { dtype: DType::U8, shape: vec![bytes] });
+        let [data, sums] = [bytes, SUMS_BYTES].map(|bytes| Layout::new(DType::U8, vec![bytes]));
         let pieces = bytes / PIECE_BYTES;
         let [pieces, each] = [pieces, pieces.div_ceil(ITEMS)].map(u64::to_le_bytes);
         let args = [

@@ -157,7 +157,7 @@ impl Overrun {
     fn describe(&self, name: &str, task: &Task) -> String {
         let layout = &task.buffers()[self.buffer].layout;
         let (elements, beyond) =
-            (layout.elements(), self.reach.div_ceil(layout.dtype.size() as u64));
+            (layout.elements(), self.reach.div_ceil(layout.element_bytes() as u64));
         let (side, index) = match self.side {
             Side::Before => ("before the start", format!("-{beyond}")),
             Side::After => ("after the end", (elements + beyond - 1).to_string()),

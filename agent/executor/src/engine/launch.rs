@@ -2,12 +2,13 @@
 
 use kernq_backends::compiler::signature::{Given, Kind, Param};
 use kernq_backends::compiler::{Binary, Kernel};
-use kernq_backends::context::{Grid, Limits};
+use kernq_backends::context::Limits;
 use kernq_backends::error::{Error, Result};
 use kernq_jobs::device::Backend;
 use kernq_jobs::document::nearest;
-use kernq_jobs::job::Job;
-use kernq_jobs::plan::{Arg, Launch, Task};
+use kernq_jobs::image::Image;
+use kernq_jobs::job::{Buffer, Job};
+use kernq_jobs::plan::{Arg, Grid, Launch, Task};
 use kernq_jobs::task::ErrorKind;
 
 /// The most work-items in a group that the agent picks, and in a row of it if it has several.
@@ -50,8 +51,17 @@ pub fn with_params<'a>(
 }
 
 /// A buffer that can be an image is still passed to a pointer as a buffer.
-pub fn is_image(marked: bool, param: Option<&Param>) -> bool {
-    marked && param.is_none_or(|param| !matches!(param.kind, Kind::Pointer(_)))
+pub fn image(backend: Backend, buffer: &Buffer, param: Option<&Param>) -> Option<Image> {
+    buffer.image.get().filter(|_| match param.map(|param| &param.kind) {
+        Some(Kind::Pointer(_)) => false,
+        None | Some(Kind::Unknown) => backend == Backend::Opencl,
+        _ => true,
+    })
+}
+
+/// On CUDA, a handle of no known kind is a texture's.
+pub fn may_write(param: Option<&Param>) -> bool {
+    param.is_none_or(|param| !param.read_only && !matches!(param.kind, Kind::Value(_)))
 }
 
 pub fn check_arguments(
@@ -72,6 +82,11 @@ pub fn check_arguments(
     for (position, (arg, param)) in with_params(backend, kernel, launch).enumerate() {
         let Some(param) = param else { continue };
         let given = match *arg {
+            Arg::Buffer { buffer, offset: 1.., .. }
+                if image(backend, &job.buffers[buffer], Some(param)).is_some() =>
+            {
+                return Err(Error::task(ErrorKind::Argument, "an image cannot have an `offset`"));
+            }
             Arg::Buffer { buffer, cast, .. } => {
                 let (spec, layout) = (&job.buffers[buffer], &task.buffers()[buffer].layout);
                 Given::Buffer { spec, layout, cast }
@@ -79,6 +94,8 @@ pub fn check_arguments(
             Arg::Value { ref kind, ref bytes } => Given::Value(kind, &launch.values[bytes.clone()]),
             Arg::Local(_) => Given::Local,
             Arg::Null => Given::Null,
+            Arg::Sampler(_) => Given::Sampler,
+            Arg::TensorMap { .. } => Given::TensorMap,
         };
         param.accepts(given).map_err(|remedy| {
             let (given, wanted) = (given.describe(), declaration(param));
@@ -108,11 +125,11 @@ pub fn grid(backend: Backend, limits: &Limits, kernel: &Kernel, launch: &Launch)
              and this device has {most}; use a smaller `local_bytes` or smaller arrays"
         ));
     }
-    let (global, dimensions) = (launch.global, launch.dimensions);
+    let (global, dimensions) = (launch.grid.global, launch.grid.dimensions);
     let is_picked_here = !backend.dialect().picks_groups || limits.host_threads.is_some();
     let picked = || is_picked_here.then(|| pick_group(global, limits, kernel));
-    let Some(local) = launch.local.or(kernel.required_group).or_else(picked) else {
-        return Ok(Grid { dimensions, global, local: None });
+    let Some(local) = launch.grid.local.or(kernel.required_group).or_else(picked) else {
+        return Ok(launch.grid);
     };
     let shown = |sides: [u64; 3]| format!("{:?}", &sides[..dimensions]);
     if let Some(required) = kernel.required_group
@@ -141,7 +158,7 @@ pub fn grid(backend: Backend, limits: &Limits, kernel: &Kernel, launch: &Launch)
             "{groups} groups exceed this device's limit of {most}; use a larger `local`"
         ));
     }
-    Ok(Grid { dimensions, global, local: Some(local) })
+    Ok(Grid { local: Some(local), ..launch.grid })
 }
 
 /// A group that divides the grid. On a GPU, rows are kept short where there are several, as

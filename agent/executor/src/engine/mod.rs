@@ -138,7 +138,7 @@ impl<D: DeviceContext> Engine<D> {
         for index in tasks.iter().take_while(|_| !host.page.must_stop()) {
             if matches!(plan.task(index), Ok(Some(_)))
                 && variants.insert(plan.variant(index))
-                && let Some(build) = plan.build(index, D::BACKEND)
+                && let Ok(build) = plan.build(index, D::BACKEND)
             {
                 host.page.set_in_flight(index, index);
                 host.page.set_phase(Phase::Building);

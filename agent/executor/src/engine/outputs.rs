@@ -74,9 +74,10 @@ pub fn collect<D: DeviceContext>(
             expected.map(|expected| Check::new(layout, expected, &host.blobs)).transpose()?;
         let mut sink =
             spec.output.then(|| Sink::new(bytes, &collected.payload, &host.scratch)).transpose()?;
-        for offset in (0..bytes).step_by(STAGING_BYTES) {
+        let piece_bytes = STAGING_BYTES - STAGING_BYTES % layout.element_bytes();
+        for offset in (0..bytes).step_by(piece_bytes) {
             let piece =
-                staged_start..staged_start + (bytes - offset).min(STAGING_BYTES as u64) as usize;
+                staged_start..staged_start + (bytes - offset).min(piece_bytes as u64) as usize;
             if flight.staged {
                 staged_start = piece.end;
             } else {
@@ -138,7 +139,7 @@ impl Sink {
 struct Check<'a> {
     layout: &'a Layout,
     expected: &'a Expected<'a>,
-    /// `None` if the sizes differ.
+    /// `None` if the sizes or the fields differ.
     comparison: Option<Comparison<'a>>,
     reader: Reader<'a>,
     want: Vec<u8>,
@@ -147,7 +148,8 @@ struct Check<'a> {
 impl<'a> Check<'a> {
     fn new(layout: &'a Layout, expected: &'a Expected, blobs: &Path) -> Result<Self> {
         let want = &expected.input.layout;
-        let comparison = (want.elements() == layout.elements())
+        let members = |layout: &'a Layout| layout.fields.as_ref().map(|it| (it.bytes, &it.members));
+        let comparison = (want.elements() == layout.elements() && members(want) == members(layout))
             .then(|| Comparison::new(layout, want.dtype, expected.tolerance));
         let reader = Contents::Input(expected.input).open(blobs)?;
         Ok(Self { layout, expected, comparison, reader, want: Vec::new() })
@@ -155,8 +157,10 @@ impl<'a> Check<'a> {
 
     fn feed(&mut self, got: &[u8]) -> Result<()> {
         let Some(comparison) = &mut self.comparison else { return Ok(()) };
-        let dtype = self.expected.input.layout.dtype;
-        self.want.resize(got.len() / self.layout.dtype.size() * dtype.size(), 0);
+        self.want.resize(
+            got.len() / self.layout.element_bytes() * self.expected.input.layout.element_bytes(),
+            0,
+        );
         self.reader.read(&mut self.want)?;
         comparison.feed(got, &self.want);
         Ok(())

@@ -1,6 +1,5 @@
 //! The programs that are loaded on the device, and those known not to build.
 
-use lru::LruCache;
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
@@ -9,13 +8,14 @@ use std::sync::{Arc, Weak};
 
 use kernq_backends::compiler::includes::Reads;
 use kernq_backends::compiler::{Binary, Compiled, Fingerprint};
-use kernq_backends::context::{DeviceContext, Grid};
+use kernq_backends::context::DeviceContext;
 use kernq_backends::error::{Error, Result};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::job::Job;
-use kernq_jobs::plan::Build;
+use kernq_jobs::plan::{Build, Grid};
 use kernq_jobs::results::MAX_LOG_BYTES;
 use kernq_jobs::task::{ErrorKind, JobId, TaskError};
+use lru::LruCache;
 
 use super::Host;
 use crate::printed::cap;
@@ -103,7 +103,7 @@ fn load<D: DeviceContext>(
     build: &Build,
     fingerprint: &mut Fingerprint,
 ) -> Result<Built<D>> {
-    let Compiled { log, binary } = cached_or_compiled(driver, host, build, fingerprint)?;
+    let Compiled { log, binary } = cached_or_compiled(driver, host, build, fingerprint, true)?;
     let program = match binary {
         None => Err(TaskError::new(ErrorKind::Build, first_error(&log))),
         Some(mut binary) => match driver.load(build, &mut binary) {
@@ -121,22 +121,31 @@ fn load<D: DeviceContext>(
 pub fn compile<D: DeviceContext>(driver: &mut D, host: &Host, build: &Build) -> Result<()> {
     let mut fingerprint = driver.fingerprint(build)?;
     if fingerprint.reads != Reads::Unknown {
-        cached_or_compiled(driver, host, build, &mut fingerprint)?;
+        cached_or_compiled(driver, host, build, &mut fingerprint, true)?;
     }
     Ok(())
 }
 
-/// If a file changes while the compiler runs, what the build has read becomes unknown.
+/// If a file changes while the compiler runs, what the build has read becomes unknown. A backend
+/// may answer a failure by choosing another compiler.
 fn cached_or_compiled<D: DeviceContext>(
     driver: &mut D,
     host: &Host,
     build: &Build,
     fingerprint: &mut Fingerprint,
+    may_change_compiler: bool,
 ) -> Result<Compiled> {
     if let Some(compiled) = host.builds.entry(build.key, fingerprint).and_then(|it| it.read()) {
         return Ok(compiled);
     }
     let mut compiled = driver.compile(build)?;
+    if compiled.binary.is_none() && may_change_compiler {
+        let now = driver.fingerprint(build)?;
+        if now.compiler != fingerprint.compiler {
+            *fingerprint = now;
+            return cached_or_compiled(driver, host, build, fingerprint, false);
+        }
+    }
     compiled.log = compiled.log.trim().lines().flat_map(|line| [line, "\n"]).collect();
     cap(&mut compiled.log, BUILD_LOG_BYTES);
     if matches!(fingerprint.reads, Reads::Files(_)) && driver.fingerprint(build)? != *fingerprint {

@@ -25,8 +25,7 @@ impl<D: DeviceContext> Engine<D> {
 
     fn run_self_test(&mut self, host: &Host, input: &[u32]) -> Result<Vec<u32>> {
         let (built, driver) = (self.build_in(host, BuiltIn::SelfTest)?, &mut self.driver);
-        let (layout, bytes) =
-            (&Layout { dtype: DType::U32, shape: vec![ELEMENTS.into()] }, size_of_val(input));
+        let (layout, bytes) = (&Layout::new(DType::U32, vec![ELEMENTS.into()]), size_of_val(input));
         driver.begin(0)?;
         let memory = &driver.allocate(bytes as u64)?;
         driver.staging(0)[..bytes].copy_from_slice(bytemuck::cast_slice(input));

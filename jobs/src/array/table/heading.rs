@@ -7,7 +7,7 @@ use super::rows::Row;
 use super::{Cell, fault};
 use crate::array::{Error, Result, invalid};
 
-const MAX_HEADING_ROWS: usize = 100;
+pub(super) const MAX_HEADING_ROWS: usize = 100;
 
 /// Words that stand for a missing value, and so name no column.
 const MISSING: [&str; 5] = ["na", "n/a", "null", "none", "missing"];
@@ -37,7 +37,7 @@ pub(super) fn first_row<'a>(rows: impl Iterator<Item = Row<'a>>) -> Result<Row<'
 }
 
 /// Text that is neither a mistyped number nor a missing one.
-fn is_name(cell: &str) -> bool {
+pub(super) fn is_name(cell: &str) -> bool {
     let start = cell.chars().find(|c| c.is_alphanumeric());
     start.is_some_and(char::is_alphabetic)
         && !is_number(cell)
@@ -55,7 +55,7 @@ fn is_header(row: Row, width: usize) -> bool {
     is_text(row) && if width == 1 { !words(row).any(fraction) } else { row.filled().count() > 1 }
 }
 
-fn is_rule(row: Row) -> bool {
+pub(super) fn is_rule(row: Row) -> bool {
     row.cells().all(|cell| cell.len() > 2 && cell.chars().all(|c| "-=_*".contains(c)))
 }
 

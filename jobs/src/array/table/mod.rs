@@ -3,6 +3,7 @@
 //! A first pass settles the separator, the first row, the shape and the decimal mark; a second
 //! gives the values. Where a table can be read in two ways, it is refused and the row is named.
 
+mod columns;
 mod heading;
 mod number;
 mod rows;
@@ -13,20 +14,24 @@ mod tests;
 use std::fmt::Display;
 use std::io::Read;
 
+use self::columns::Picked;
 use self::number::{Mark, parse};
 use self::rows::{Row, declared_separator, likely_separator, rows};
 use super::stream::{File, Pieces, Sink, Stream, check_size};
 use super::{Error, Format, Result, invalid};
 use crate::dtype::{DType, Layout};
 
+pub use self::columns::Column;
+
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 
-pub(super) fn read(
+pub(super) fn read<'a>(
     mut file: File,
     length: u64,
     format: Format,
     dtype: Option<DType>,
-) -> Result<Stream> {
+    columns: &[Column],
+) -> Result<Stream<'a>> {
     check_size("a table", length, MAX_TABLE_BYTES)?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
@@ -34,13 +39,17 @@ pub(super) fn read(
     if text.contains('\0') {
         return Err(invalid("this is not text; save the table as CSV in UTF-8"));
     }
-    let table = Table::survey(&text, format)?;
+    let table = match columns {
+        [] => Table::survey(&text, format)?,
+        _ => Table::survey_columns(&text, Picked::find(&text, format, columns)?)?,
+    };
     let dtype = dtype.unwrap_or(DType::F64);
     let shape = match [table.height, table.width as u64] {
-        [1, length] | [length, 1] => vec![length],
+        [1, length] if columns.is_empty() => vec![length],
+        [length, 1] => vec![length],
         both => both.to_vec(),
     };
-    Ok(Stream::new(Layout { dtype, shape }, move |sink| table.pour(&text, dtype, sink)))
+    Ok(Stream::new(Layout::new(dtype, shape), move |sink| table.pour(&text, dtype, sink)))
 }
 
 struct Table {
@@ -49,6 +58,8 @@ struct Table {
     top: usize,
     /// Empty columns on the left.
     margin: usize,
+    /// With none, all the columns after the margin are read.
+    picked: Vec<usize>,
     width: usize,
     height: u64,
     mark: Mark,
@@ -72,16 +83,43 @@ impl Table {
         }
         let margin = first.cells().take_while(|cell| cell.is_empty()).count();
         let width = first.cells().count() - margin;
-        let mut table =
-            Self { separator, top: first.number, margin, width, height: 0, mark: Mark::Point };
+        let table = Self {
+            separator,
+            top: first.number,
+            margin,
+            picked: Vec::new(),
+            width,
+            height: 0,
+            mark: Mark::Point,
+        };
+        table.measure(text, |table, row| table.check_width(row, first))
+    }
+
+    fn survey_columns(text: &str, picked: Picked) -> Result<Self> {
+        let Picked { separator, top, ref positions, .. } = picked;
+        let table = Self {
+            separator,
+            top,
+            margin: 0,
+            picked: positions.clone(),
+            width: positions.len(),
+            height: 0,
+            mark: Mark::Point,
+        };
+        table.measure(text, |_, row| picked.check_width(row))
+    }
+
+    /// Finds the height and the decimal mark.
+    fn measure(mut self, text: &str, check: impl Fn(&Self, Row) -> Result<()>) -> Result<Self> {
         let mut marks = Marks::default();
-        for row in table.body(text) {
-            table.cells(row).try_for_each(|cell| marks.see(cell))?;
-            table.check_width(row, first)?;
-            table.height += 1;
+        for row in self.body(text) {
+            let seen = self.cells(row).try_for_each(|cell| marks.see(cell));
+            let checked = check(&self, row);
+            if self.picked.is_empty() { seen.and(checked) } else { checked.and(seen) }?;
+            self.height += 1;
         }
-        table.mark = marks.decide(separator)?;
-        Ok(table)
+        self.mark = marks.decide(self.separator)?;
+        Ok(self)
     }
 
     fn pour(&self, text: &str, dtype: DType, sink: Sink) -> Result<()> {
@@ -98,8 +136,14 @@ impl Table {
         rows(text, self.separator).skip_while(move |row| row.number < top)
     }
 
-    fn cells<'a>(&self, row: Row<'a>) -> impl Iterator<Item = Cell<'a>> + use<'a> {
-        Cell::all(row).skip(self.margin)
+    fn cells<'a>(&self, row: Row<'a>) -> impl Iterator<Item = Cell<'a>> {
+        let all = self.picked.is_empty().then(|| Cell::all(row).skip(self.margin));
+        let pick = move |at: &usize| Cell {
+            row,
+            column: at + 1,
+            text: row.cells().nth(*at).unwrap_or(""),
+        };
+        all.into_iter().flatten().chain(self.picked.iter().map(pick))
     }
 
     fn check_width(&self, row: Row, first: Row) -> Result<()> {
@@ -191,7 +235,7 @@ impl<'a> Cell<'a> {
             self.text.chars().take(40).map(|c| if c.is_control() { ' ' } else { c }).collect();
         self.fault(format!(
             "`{shown}` is not a number; write a number or `nan`, or start the row \
-             with `#` to leave it out"
+             with `#` to leave it out, or pick `columns`"
         ))
     }
 }

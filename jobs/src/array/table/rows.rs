@@ -23,7 +23,7 @@ pub(super) struct Row<'a> {
     text: &'a str,
     /// The empty cells and padding after `text`.
     end: &'a str,
-    separator: char,
+    pub separator: char,
 }
 
 impl<'a> Row<'a> {
@@ -52,6 +52,22 @@ impl<'a> Row<'a> {
         self.separator != BLANKS && self.end.contains(self.separator)
     }
 
+    /// With the empty cells at its end.
+    pub fn width(self) -> usize {
+        let empty =
+            if self.separator == BLANKS { 0 } else { self.end.matches(self.separator).count() };
+        self.cells().count() + empty
+    }
+
+    /// Comments too, less their `#`, since NumPy writes a header as one.
+    pub fn all_lines(text: &'a str, separator: char) -> impl Iterator<Item = Self> {
+        (1..).zip(lines(text)).map(move |(number, line)| {
+            let line = line.strip_prefix("# ").unwrap_or(line);
+            let text = without_empty_end(line, separator);
+            Self { number, text, end: &line[text.len()..], separator }
+        })
+    }
+
     pub fn is_one_cell(self) -> bool {
         self.cells().count() == 1
     }
@@ -66,13 +82,16 @@ impl<'a> Row<'a> {
 }
 
 pub(super) fn rows(text: &str, separator: char) -> impl Iterator<Item = Row<'_>> + Clone {
-    let lines = text.lines().flat_map(|line| line.split('\r'));
-    (1..).zip(lines).filter_map(move |(number, line)| {
+    (1..).zip(lines(text)).filter_map(move |(number, line)| {
         let line = without_comment(line);
         // pandas writes a missing value in a table of one column as a lone `""`.
         let text = if line == "\"\"" { line } else { without_empty_end(line, separator) };
         (!text.is_empty()).then_some(Row { number, text, end: &line[text.len()..], separator })
     })
+}
+
+fn lines(text: &str) -> impl Iterator<Item = &str> + Clone {
+    text.lines().flat_map(|line| line.split('\r'))
 }
 
 fn without_comment(line: &str) -> &str {
@@ -102,14 +121,18 @@ pub(super) fn declared_separator(text: &str) -> Option<char> {
 
 /// The separator that makes the most rows into numbers.
 pub(super) fn likely_separator(text: &str, format: Format) -> char {
-    // Of equals, the first wins. A `.tsv` file with tabs can't mean blanks, which hide empty cells.
-    let candidates: &[char] = match format {
+    let best =
+        candidates(text, format).iter().min_by_key(|separator| Reverse(score(text, **separator)));
+    *best.expect("there are candidates")
+}
+
+/// Of equals, the first wins. A `.tsv` file with tabs can't mean blanks, which hide empty cells.
+pub(super) fn candidates(text: &str, format: Format) -> &'static [char] {
+    match format {
         Format::Tsv if text.contains('\t') => &['\t'],
         Format::Tsv => &['\t', ',', ';', '|', BLANKS],
         _ => &[',', ';', '\t', '|', BLANKS],
-    };
-    let best = candidates.iter().min_by_key(|separator| Reverse(score(text, **separator)));
-    *best.expect("there are candidates")
+    }
 }
 
 /// The rows that hold only numbers. If none does, the length of the numbers, for an apt message.

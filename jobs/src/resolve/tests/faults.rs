@@ -4,7 +4,7 @@ use crate::testing::{Folder, PROGRAMS};
 
 /// Each case is a line of a job, ` => `, and a part of the one fault that it causes.
 fn check(cases: &str, job: impl Fn(&str) -> String) {
-    let mut folder = Folder::default().with_zeros("x.npy", DType::F32, &[2, 3]).with("x.jpg", "");
+    let mut folder = Folder::default().with_zeros("x.npy", DType::F32, &[2, 3]).with("x.gif", "");
     let wrong = cases.lines().skip(1).filter_map(|case| {
         let (line, want) = case.trim().split_once(" => ").unwrap();
         let faults = folder.faults(&job(line));
@@ -119,8 +119,8 @@ fn buffers() {
         b = { file = "x.npy", expect = "x.npy", atol = -1 } => 0 or more
         b = { file = "x.npy", expect = "y.npy" } => buffers.b.expect: the file `y.npy` is missing
         b = { file = "x.npy", shape = [7] } => f32[7] holds 7 elements, but its contents have 6
-        b = { file = "x.npy", shape = [6], image = true } => 2 or 3 dimensions
-        b = { file = "x.jpg" } => this ending is not one of
+        b = { file = "x.npy", shape = [1, 1, 2, 3], image = true } => 2 or 3 dimensions
+        b = { file = "x.gif" } => this ending is not one of
         b = { files = "*.png" } => no file matches `*.png`
         b = { from = { output = "y" } } => `--from BUFFER=ID`
         b = { from = { job = 1 }, dtype = "i32" } => its input is f32
@@ -155,7 +155,7 @@ fn steps() {
         { kernel = "k", global = 1, args = [{ i32 = 1, f32 = 1 }] } => exactly one of
         { kernel = "k", global = 1, args = [{ i32 = "pow(2, 31)" }] } => does not fit i32
         { kernel = "k", global = 1, args = [{ f32 = [] }] } => empty
-        { kernel = "k", global = 1, args = [{ struct = ["x"] }] } => a struct holds
+        { kernel = "k", global = 1, args = [{ struct = [{ local_bytes = 4 }] }] } => a struct holds
         { kernel = "k", global = 1, args = [{ buffer = "x", offset = 7 }] } => 7 is past `x`
         { for = "i", steps = [] } => needs `end`
         { for = "n", end = 1, steps = [] } => names a param

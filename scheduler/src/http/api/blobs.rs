@@ -68,7 +68,7 @@ pub async fn get_blob(
     start: Start,
 ) -> Result<Response> {
     let Blob { bytes, .. } = find(&caller, &query, digest).await?;
-    let content = blob_content(caller, Bytes::new(), digest).await?;
+    let content = blob_content(caller, None, digest).await?;
     download::respond(start, BYTES, Some(bytes), content).await
 }
 

@@ -5,8 +5,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use kernq_jobs::api::{AttemptQuery, OutputsQuery, StackQuery};
-use kernq_jobs::array::npy_header;
+use kernq_jobs::array::{npy_header, to_saved};
 use kernq_jobs::digest::Digest;
+use kernq_jobs::dtype::Layout;
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
 use kernq_store::{Content, JobRecord};
 
@@ -15,7 +16,7 @@ use super::download::{self, BYTES, Start, StartHeaders};
 use super::extract::{Path, Query};
 use super::refusal::{Refused, Result};
 use super::{body, tasks};
-use crate::outputs::{self, Folders, Sink, Stack};
+use crate::outputs::{self, Folders, Saving, Sink, Stack};
 
 /// Download one output of a task
 ///
@@ -47,24 +48,31 @@ pub async fn get_output(
         (None, None) => return Err(Refused::not_found(none())),
     };
     let header = outputs::file_header(output);
-    let length = output.bytes.saturating_add(header.len() as u64);
+    let length = outputs::saved_bytes(output).saturating_add(header.len() as u64);
     let content = match content {
-        Content::Packed(packed) => stream::iter([Ok([header, packed].concat().into())]).boxed(),
-        Content::Blob(digest) => blob_content(caller, header, digest).await?,
+        Content::Packed(mut packed) => {
+            if let Some(layout) = output.layout.as_ref().filter(|it| it.dtype.saved() != it.dtype) {
+                packed = to_saved(layout.dtype, &packed).into();
+            }
+            stream::iter([Ok([header, packed].concat().into())]).boxed()
+        }
+        Content::Blob(digest) => blob_content(caller, output.layout.clone(), digest).await?,
     };
     download::respond(start, BYTES, Some(length), content).await
 }
 
-/// `header`, then a blob. That is opened first, while damage can still be answered with an error.
+/// A blob, as a `.npy` file if it has a layout. It is opened first, while damage can still be answered with an error.
 pub async fn blob_content(
     caller: Caller,
-    header: Bytes,
+    layout: Option<Layout>,
     digest: Digest,
 ) -> Result<BoxStream<'static, outputs::Result<Bytes>>> {
     let pieces = caller.cluster.store.blobs().read(digest).await?;
     Ok(body::produced(caller, |mut reply| async move {
-        reply.put(header).await?;
-        outputs::pour_blob(pieces, &mut reply).await.map(|()| reply)
+        reply.put(layout.as_ref().map(npy_header).unwrap_or_default().into()).await?;
+        outputs::pour_blob(pieces, &mut Saving::new(layout.as_ref(), &mut reply))
+            .await
+            .map(|()| reply)
     }))
 }
 
@@ -86,13 +94,13 @@ pub async fn get_stacked_output(
     let stack = Stack::survey(&store, id, Some(&name)).await?;
     let layout = if query.tasks { stack.numbers_layout() } else { stack.layout(&name)? };
     let header = npy_header(&layout);
-    let length = layout.bytes().saturating_add(header.len() as u64);
+    let length = layout.saved().bytes().saturating_add(header.len() as u64);
     let content = body::produced(caller, |mut reply| async move {
         reply.put(header.into()).await?;
         if query.tasks {
             stack.pour_numbers(&mut reply).await?;
         } else {
-            stack.pour(&store, &name, &mut reply).await?;
+            stack.pour(&store, &name, &mut Saving::new(Some(&layout), &mut reply)).await?;
         }
         Ok(reply)
     });

@@ -25,7 +25,7 @@ async fn a_record_comes_back_as_it_was_sent(rig: &mut Rig) {
     let mut results = ended(job, [(0, TaskState::Failed)], 8);
     let record = &mut results.batch.records[0];
     record.timing.kernel_range_ns = Some((1, 3));
-    record.outputs[0].layout = Some(Layout { dtype: DType::F32, shape: vec![2, 1] });
+    record.outputs[0].layout = Some(Layout::new(DType::F32, vec![2, 1]));
     record.log = "naïve\0log".into();
     let (sent, lane) = (record.clone(), results.lane.clone());
     let Ok(Outcome::Ended(record)) = rig.report(results).await else { panic!("it goes on") };
@@ -88,7 +88,7 @@ async fn a_result_that_contradicts_itself_fails_its_task(rig: &mut Rig) {
     let records = &mut results.batch.records;
     records[1].outputs[0].place = Place::Packed(u64::MAX);
     records[2].state = TaskState::Running;
-    records[3].outputs[0].layout = Some(Layout { dtype: DType::F64, shape: vec![2] });
+    records[3].outputs[0].layout = Some(Layout::new(DType::F64, vec![2]));
     records[4].outputs = vec![records[0].outputs[0].clone(); 100];
     assert!(matches!(rig.report(results).await, Ok(Outcome::Ended(_))));
     assert_eq!(rig.states(job.id).await[1..], [TaskState::Failed; 4]);

@@ -1,10 +1,13 @@
 //! Issues one run of a task: its buffers, then its steps.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use kernq_backends::context::{Argument, DeviceContext, Grid, STAGING_BYTES};
+use kernq_backends::compiler::signature::Kind;
+use kernq_backends::context::{Argument, DeviceContext, STAGING_BYTES};
 use kernq_backends::error::{Error, Result};
-use kernq_jobs::plan::{Arg, Launch, Plan, Runner, Span, Task};
+use kernq_jobs::plan::{Arg, Grid, Launch, Plan, Pointer, Runner, Span, Task};
+use kernq_jobs::task::ErrorKind;
 
 use super::Pipeline;
 use crate::engine::flight::Flight;
@@ -36,6 +39,7 @@ pub struct Attempt<'r, 'a, D: DeviceContext> {
     staged_bytes: usize,
     steps: u64,
     steps_since_launch: u64,
+    last_step: Option<usize>,
 }
 
 impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
@@ -57,11 +61,13 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
             staged_bytes: 0,
             steps: 0,
             steps_since_launch: 0,
+            last_step: None,
         }
     }
 
     pub fn run(mut self) -> Result<()> {
         let task = self.task;
+        self.pipeline.host.page.set_step(None);
         self.set_up_buffers()?;
         task.walk(D::BACKEND, &mut self)
     }
@@ -102,12 +108,14 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
         let grid = launch::grid(D::BACKEND, self.driver().limits(), kernel, launch)?;
         let args = || launch::with_params(D::BACKEND, kernel, launch);
         for (arg, param) in args() {
-            if let (Arg::Buffer { buffer, .. }, false) =
-                (arg, param.is_some_and(|param| param.read_only))
-            {
-                self.make_own(*buffer)?;
+            match arg {
+                Arg::Buffer { buffer, .. } if launch::may_write(param) => self.make_own(*buffer)?,
+                Arg::TensorMap { buffer, .. } => self.make_own(*buffer)?,
+                _ => {}
             }
         }
+        let values = self.with_addresses(launch)?;
+        self.announce(launch)?;
         let compiles =
             self.driver().limits().compiles_at_launch && self.is_new_shape(position, grid);
         if compiles {
@@ -119,12 +127,20 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
                 array: buffers[buffer].block().at(0),
                 offset,
                 layout: &task.buffers()[buffer].layout,
-                image: launch::is_image(job.buffers[buffer].image, param),
-                written: param.is_none_or(|param| !param.read_only),
+                image: launch::image(D::BACKEND, &job.buffers[buffer], param),
+                written: launch::may_write(param),
             },
-            Arg::Value { ref bytes, .. } => Argument::Value(&launch.values[bytes.clone()]),
+            Arg::Value { ref bytes, .. } => Argument::Value(&values[bytes.clone()]),
             Arg::Local(bytes) => Argument::Local(bytes),
             Arg::Null => Argument::Null,
+            Arg::Sampler(sampler) => Argument::Sampler(sampler),
+            Arg::TensorMap { buffer, ref sides, swizzle } => Argument::TensorMap {
+                array: buffers[buffer].block().at(0),
+                layout: &task.buffers()[buffer].layout,
+                sides,
+                swizzle,
+                by_pointer: param.is_some_and(|param| matches!(param.kind, Kind::Pointer(_))),
+            },
         });
         let driver = &mut self.pipeline.engine.driver;
         driver.launch(&program.loaded, position, grid, arguments)?;
@@ -136,6 +152,29 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
                 host.page.set_phase(Phase::Launching);
                 driver.wait_for_start()
             })?;
+        }
+        Ok(())
+    }
+
+    /// The launch's values, with the addresses of the buffers that its structs point to.
+    fn with_addresses<'l>(&mut self, launch: &Launch<'l>) -> Result<Cow<'l, [u8]>> {
+        let mut values = Cow::Borrowed(launch.values);
+        for &Pointer { at, buffer, offset } in launch.pointers {
+            self.make_own(buffer)?;
+            let address = D::address(self.flight.buffers[buffer].block().at(offset));
+            let address = address.ok_or_else(|| {
+                Error::task(ErrorKind::Argument, "a struct cannot hold a buffer here")
+            })?;
+            values.to_mut()[at..][..size_of::<u64>()].copy_from_slice(&address.to_le_bytes());
+        }
+        Ok(values)
+    }
+
+    /// A task that runs alone lets each step end before the next, so that a crash can name its step.
+    fn announce(&mut self, launch: &Launch) -> Result<()> {
+        if self.pipeline.alone && self.last_step.replace(launch.number) != Some(launch.number) {
+            self.sync()?;
+            self.pipeline.host.page.set_step(Some(launch.number));
         }
         Ok(())
     }
@@ -164,10 +203,11 @@ impl<D: DeviceContext> Runner for Attempt<'_, '_, D> {
         })
     }
 
-    fn set(&mut self, buffer: usize, element: &[u8]) -> Result<()> {
+    fn set(&mut self, buffer: usize, bytes: Range<u64>, element: &[u8]) -> Result<()> {
         self.count_step()?;
         self.make_own(buffer)?;
-        self.fill(buffer, element)
+        let to = self.flight.buffers[buffer].block().at(bytes.start);
+        self.pipeline.engine.driver.fill(to, element, bytes.end - bytes.start)
     }
 
     fn copy(&mut self, from: usize, to: usize, span: Span) -> Result<()> {

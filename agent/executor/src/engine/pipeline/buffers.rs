@@ -62,7 +62,7 @@ impl<D: DeviceContext> Attempt<'_, '_, D> {
         self.driver().copy(resident.block.at(0), own.at(0), own.bytes)
     }
 
-    pub(super) fn fill(&mut self, buffer: usize, element: &[u8]) -> Result<()> {
+    fn fill(&mut self, buffer: usize, element: &[u8]) -> Result<()> {
         let block = self.flight.buffers[buffer].block();
         match block.bytes {
             0 => Ok(()),

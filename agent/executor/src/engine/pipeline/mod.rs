@@ -237,9 +237,7 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
         if let Some((_, built)) = self.built.as_ref().filter(|(last, _)| *last == variant) {
             return Ok(Rc::clone(built));
         }
-        let build = plan.build(flight.index, D::BACKEND).ok_or_else(|| {
-            Error::task(ErrorKind::Build, format!("the job has no program for {}", D::BACKEND))
-        })?;
+        let build = plan.build(flight.index, D::BACKEND)?;
         let built = match self.engine.programs.get(build.key) {
             Some(built) => built,
             None => {

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 
 use crate::device::Backend;
+use crate::job::{Program, Source};
 use crate::spec::Compiler;
 
 /// The flags that are joined to their value, each with its short form.
@@ -20,9 +21,17 @@ const JOINED: [(&str, &str); 7] = [
     ("--undefine-macro", "-U"),
 ];
 
+/// Puts a job's options into a program: most as they are, and some as text before its sources.
+pub(crate) fn apply(options: &[String], backend: Backend, program: &mut Program) {
+    let (directives, options) = take_directives(&words(options), backend, program.compiler);
+    let source = |text| Source { name: "options".into(), text, first_line: 1 };
+    program.sources.splice(..0, directives.into_iter().map(source));
+    program.options = options;
+}
+
 /// Options as copied from a command line, made one to a word: NVRTC would take all of
 /// `-D A=1 -D B=2` as one macro.
-pub(super) fn words(options: &[String]) -> Vec<String> {
+pub(crate) fn words(options: &[String]) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     for option in options.iter().flat_map(|text| split_before_flags(text)) {
         let joined =
@@ -96,7 +105,7 @@ fn enclosed_length(text: &str) -> Option<usize> {
 }
 
 /// Separates the directives that stand in for some of the words from the words that remain.
-pub(super) fn take_directives(
+fn take_directives(
     words: &[String],
     backend: Backend,
     compiler: Compiler,
