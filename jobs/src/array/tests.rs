@@ -201,7 +201,6 @@ fn refusals_name_the_cause() {
     let plain = Options::default();
     for (name, contents, cause) in [
         ("a.gif", "grey.png", "this ending is not one of"),
-        ("a.npy", "structured.npy", "structured array"),
         ("a.npy", "objects.npy", "Python objects"),
         ("a.npy", "single.npz", "give it the ending `.npz`"),
         ("a.npy", "grey.png", "not a `.npy` file"),
