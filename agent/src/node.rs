@@ -1,10 +1,10 @@
 //! What the agent tells the scheduler of its node.
 
-use crate::lane::Services;
-
 use anyhow::ensure;
 use kernq_config::AgentSettings;
-use kernq_jobs::device::Node;
+use kernq_jobs::device::{Backend, Node};
+
+use crate::lane::Services;
 
 /// The name that the settings give this node, or else the host's.
 pub fn node_name(settings: &AgentSettings) -> anyhow::Result<String> {
@@ -31,6 +31,12 @@ pub fn describe(name: String, settings: &AgentSettings, services: &Services) -> 
         memory: capacity.memory,
         disk: capacity.disk,
         nvcc: toolkit.nvcc().is_some(),
+        sanitizers: services
+            .oclgrind
+            .iter()
+            .map(|_| Backend::Opencl)
+            .chain(toolkit.compute_sanitizer.iter().map(|_| Backend::Cuda))
+            .collect(),
         version: env!("CARGO_PKG_VERSION").into(),
         link_version: kernq_jobs::link::VERSION,
     }

@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::show::{self, text};
 
 const RECORD: &str = ".kernq-outputs";
+/// The tasks of the last run, for `compare`.
+pub const TIMES: &str = ".kernq-times.json";
 const STACK_INDEX: &str = "tasks.npy";
 const PARTIAL: &str = ".kernq-partial";
 
@@ -74,7 +76,7 @@ impl OutFolder {
 
     /// Whether the folder needs the name for itself.
     pub fn is_reserved(name: &str) -> bool {
-        [RECORD, PARTIAL].iter().any(|own| own.eq_ignore_ascii_case(name))
+        [RECORD, PARTIAL, TIMES].iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

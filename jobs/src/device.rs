@@ -124,6 +124,8 @@ pub struct Node {
     /// Set where the node is unconfined and its operator has not opened it to all users.
     pub admins_only: bool,
     pub nvcc: bool,
+    /// The backends for which it has a sanitizer.
+    pub sanitizers: Vec<Backend>,
     /// The cores, memory and disk that tasks can hold, in all.
     pub cpus: u32,
     pub memory: u64,

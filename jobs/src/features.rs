@@ -46,7 +46,9 @@ impl Job {
 }
 
 fn skips_a_later_kind(job: &Job) -> bool {
-    job.skip_on.iter().any(|kind| matches!(kind, ErrorKind::OutOfBounds | ErrorKind::Disk))
+    job.skip_on
+        .iter()
+        .any(|kind| matches!(kind, ErrorKind::OutOfBounds | ErrorKind::Disk | ErrorKind::Sanitizer))
 }
 
 fn has_later_command_keys(job: &Job) -> bool {

@@ -18,6 +18,7 @@ use crate::expr::Value;
 use crate::resources::Request;
 use crate::spec::{Compiler, Each, Formula, Formulas, ImageSpec, Measure, Step};
 use crate::task::{ErrorKind, JobId};
+use crate::trials::Trials;
 
 /// The newest form of [`Job`] that this release understands. [`features`](crate::features) says
 /// what each has added.
@@ -68,6 +69,10 @@ pub struct Job {
     pub skip_on: Vec<ErrorKind>,
     pub defines: Vec<String>,
     pub measure: Option<Measure>,
+    pub reference: Option<Reference>,
+    pub metrics: BTreeMap<String, Formula>,
+    pub search: Option<Search>,
+    pub sanitize: bool,
     pub request: Request,
     pub opencl: Option<Arc<Program>>,
     pub cuda: Option<Arc<Program>>,
@@ -88,6 +93,21 @@ impl Job {
             Backend::Opencl => self.opencl.as_ref(),
             Backend::Command => None,
         }
+    }
+
+    /// The same job, with the reference's steps and programs in place of its own.
+    pub fn as_reference(&self) -> Option<Self> {
+        let mut job = self.reference.as_ref().map(|_| self.clone())?;
+        let Reference { opencl, cuda, steps, .. } = job.reference.take()?;
+        (job.opencl, job.cuda) =
+            (job.opencl.map(|own| opencl.unwrap_or(own)), job.cuda.map(|own| cuda.unwrap_or(own)));
+        job.buffers.iter_mut().for_each(|buffer| buffer.expect = None);
+        job.search.iter_mut().for_each(|search| search.objective = None);
+        Some(Self { steps, metrics: BTreeMap::new(), ..job })
+    }
+
+    pub fn trials(&self) -> Option<&Trials> {
+        self.search.as_ref().map(|search| &search.trials)
     }
 
     /// Those inside loops too.
@@ -122,6 +142,34 @@ impl Job {
         blobs.dedup();
         blobs
     }
+}
+
+/// The steps that give the right answer, and the programs that are not the job's own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub opencl: Option<Arc<Program>>,
+    pub cuda: Option<Arc<Program>>,
+    pub steps: Vec<Step>,
+    /// Those of the job's `defines` that can change what these steps compute.
+    pub defines: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    /// For each value of the `by` axes, and each target.
+    pub budget: u32,
+    pub time: Option<Duration>,
+    pub seed: u64,
+    /// `None` only in an outline.
+    pub by: Option<Vec<String>>,
+    /// `None` for the kernels' time.
+    pub objective: Option<String>,
+    pub maximizes: bool,
+    /// They travel and are stored apart from the job, since they grow.
+    #[serde(skip)]
+    pub trials: Trials,
 }
 
 /// Where the tasks of an `each` job run.
@@ -295,8 +343,20 @@ pub struct Expect {
     pub input: Option<Input>,
     #[serde(default)]
     pub choices: Option<Arc<Choices<Input>>>,
+    #[serde(default)]
+    pub against: Against,
     pub rtol: Option<Formula>,
     pub atol: Option<Formula>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Against {
+    #[default]
+    File,
+    Job(JobId),
+    /// This buffer of it.
+    Reference(String),
 }
 
 impl Expect {

@@ -20,12 +20,14 @@ pub mod plan;
 mod resolve;
 pub mod resources;
 pub mod results;
+pub mod search;
 pub mod spec;
 pub mod task;
 mod template;
 #[cfg(test)]
 mod testing;
 mod text;
+pub mod trials;
 
 pub use document::Syntax;
 pub use plan::Plan;

@@ -56,6 +56,12 @@ pub const MAX_INPUTS: usize = 100_000;
 
 pub const MAX_RETRIES: u32 = 100;
 
+/// The trials of one search, and of all the searches of a job.
+pub const MAX_BUDGET: u32 = 10_000;
+pub const MAX_TRIALS: u32 = 1_000_000;
+
+pub const MAX_METRICS: usize = 64;
+
 /// For `runs` and for `warmup`.
 pub const MAX_MEASURED_RUNS: u32 = 100_000;
 

@@ -87,6 +87,11 @@ pub enum Order {
     /// Runs a kernel task that is running elsewhere too. Only a success is reported; else it comes back
     /// as [`Return::Stopped`]. It ends with the link or a `Stop`, but outlasts a `Drop`, to be timed.
     Copy(Assignment),
+    /// Precedes a `Run` of a search, with the trials that the node has not been told of.
+    Trials {
+        job: JobId,
+        trials: Vec<crate::trials::Trial>,
+    },
     /// Precedes the `Run` of a command's task that has had attempts before.
     Resume {
         job: JobId,

@@ -1,5 +1,7 @@
 //! The results of tasks, in the batches in which they travel and are stored.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -81,9 +83,39 @@ pub struct Extra {
     /// Why the attempt was stopped, through no fault of its own.
     pub stopped: Option<String>,
     pub peaks: Option<Peaks>,
+    pub findings: Option<Findings>,
+}
+
+/// What checking and measuring have shown of a kernel task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Findings {
+    /// The largest distance of any element from its `expect`.
+    pub max_error: Option<f64>,
+    pub measured: Option<Measured>,
+    pub metrics: BTreeMap<String, f64>,
+    pub objective: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measured {
+    pub runs: u32,
+    /// From the first quartile of the runs to the third.
+    pub spread_ns: u64,
+    /// How far the median may be off.
+    pub noise_ns: u64,
+    /// The median of each launch step, in the order of the plan's.
+    pub kernels_ns: Vec<u64>,
+    /// Its time by runs in turns with the fastest task before it, if it came close to that one.
+    pub retimed_ns: Option<u64>,
 }
 
 impl Record {
+    pub fn findings(&self) -> Option<&Findings> {
+        self.extra.as_ref()?.findings.as_ref()
+    }
+
     pub fn checkpoint(&self) -> &[Output] {
         self.extra.as_ref().map_or(&[], |extra| &extra.checkpoint)
     }
@@ -103,6 +135,9 @@ pub struct Timing {
     /// together don't count the same time twice, so a lane's totals add up to its busy time.
     #[serde(rename = "t")]
     pub total_ns: u64,
+    /// How many such tasks the device can run side by side. It is 0 where they take turns.
+    #[serde(rename = "w", default, skip_serializing_if = "is_zero")]
+    pub width: u16,
 }
 
 /// A buffer that a task kept, or a file that a command left.
@@ -136,4 +171,8 @@ impl Output {
             Place::Packed(_) => None,
         }
     }
+}
+
+fn is_zero(number: &u16) -> bool {
+    *number == 0
 }

@@ -75,6 +75,8 @@ pub enum ErrorKind {
     OutOfBounds,
     /// The task's inputs do not fit on its node's disk, or it passed its `disk`.
     Disk,
+    /// A sanitizer found a fault in a kernel.
+    Sanitizer,
 }
 
 /// Ends the message of a build that has failed for want of nvcc.

@@ -81,6 +81,10 @@ impl Files for Folder {
         Ok((0..job as u32).map(|task| (task, floats(&task.to_string(), &[4]))).collect())
     }
 
+    fn plan(&mut self, job: JobId) -> Result<Plan, String> {
+        Ok(Folder::plan(self, &format!("command = ['x']\nsweep.n = {{ end = {job} }}")))
+    }
+
     fn gather(&mut self, job: JobId, output: &str) -> Result<Input, String> {
         Ok(floats(output, &[job, 4]))
     }

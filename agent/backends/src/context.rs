@@ -1,8 +1,9 @@
 //! What the engine needs of a backend.
 //!
 //! Work is issued into one of a few **slots**, each with its own pinned staging memory. A slot's
-//! commands run in order and don't block the caller, so the next task is issued while this one
-//! runs. Kernels of different slots never overlap.
+//! commands don't block the caller, so the next slot is filled while this one runs. It may hold several
+//! tasks, which share no memory that is written. A task's commands run in order, but a backend may
+//! keep them until the slot ends, and merge or interleave those of different tasks.
 
 use std::ops::Range;
 
@@ -53,11 +54,15 @@ pub trait DeviceContext: Sized {
     ) -> Result<()>;
 
     /// Directs later commands to a slot that has none outstanding.
-    fn begin(&mut self, slot: usize) -> Result<()>;
+    fn begin(&mut self, slot: usize, mode: Mode) -> Result<()>;
+
+    /// Later commands are another task's.
+    fn next_task(&mut self) -> Result<()>;
     /// Follows a slot's last command.
     fn end(&mut self) -> Result<()>;
-    /// Waits for an ended slot, and gives the nanoseconds that its kernels took.
-    fn wait(&mut self, slot: usize) -> Result<u64>;
+    /// Waits for an ended slot, and gives the nanoseconds on each of its timers. If it is the current
+    /// one, it can then take more commands.
+    fn wait(&mut self, slot: usize) -> Result<Vec<u64>>;
     /// Waits for the current slot's commands so far, and for what they print.
     fn sync(&mut self) -> Result<()>;
     /// Waits until the last launch is compiled and under way. See `Limits::compiles_at_launch`.
@@ -89,15 +94,36 @@ pub trait DeviceContext: Sized {
     /// The two ranges don't overlap.
     fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()>;
     /// The grid has been checked against the limits. With no `local`, the driver picks one.
+    /// The kernel's time is added to the slot's `timer` of that number.
     fn launch<'a>(
         &mut self,
         program: &Self::Program,
         kernel: usize,
         grid: Grid,
+        timer: Option<usize>,
         args: impl Iterator<Item = Argument<'a, Self::Memory>>,
     ) -> Result<()>
     where
         Self::Memory: 'a;
+}
+
+/// How a slot runs its tasks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mode {
+    /// So many of them run side by side.
+    pub width: usize,
+    /// Each launch is timed by itself, as exactly as the device allows.
+    pub is_precise: bool,
+}
+
+impl Mode {
+    pub const PLAIN: Self = Self { width: 1, is_precise: false };
+}
+
+/// Adds to one of a slot's timers.
+pub(crate) fn add_time(timers: &mut Vec<u64>, timer: usize, ns: u64) {
+    timers.resize(timers.len().max(timer + 1), 0);
+    timers[timer] += ns;
 }
 
 /// The kernels that the engine itself runs.
@@ -107,6 +133,9 @@ pub enum BuiltIn {
     SelfTest,
     /// `checksum(data, u32 *sums, u64 pieces, u64 each)` sums `each` pieces of 32 bytes to a work-item.
     Checksum,
+    /// `uniform_draws(u8 *out, u64 count, u64 seed, u32 kind, u32 size, u64 a, u64 b, u64 c)` follows a
+    /// [`Recipe`](kernq_jobs::array::Recipe), with two draws to a work-item. A device may lack it.
+    Random,
 }
 
 impl BuiltIn {
@@ -114,6 +143,7 @@ impl BuiltIn {
         match self {
             Self::SelfTest => "self_test",
             Self::Checksum => "checksum",
+            Self::Random => "uniform_draws",
         }
     }
 }
@@ -136,6 +166,16 @@ pub struct Limits {
     pub in_host_memory: bool,
     /// It runs each group on one of this many threads of the host.
     pub host_threads: Option<u64>,
+    /// So many groups run at once without slowing each other.
+    pub units: u64,
+    /// The most tasks that it can run side by side.
+    pub width: usize,
+    /// Many small tasks cost less in one slot than one by one.
+    pub merges_commands: bool,
+    /// Filling this much memory leaves nothing else in its cache.
+    pub cache_bytes: u64,
+    /// A sanitizer prints what it finds in kernels.
+    pub is_sanitized: bool,
 }
 
 pub enum Argument<'a, M> {

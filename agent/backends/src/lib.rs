@@ -10,6 +10,7 @@ mod cuda;
 pub mod drivers;
 pub mod error;
 mod opencl;
+pub mod sanitizer;
 
 use kernq_jobs::device::Backend;
 
@@ -30,11 +31,18 @@ pub trait DeviceUser {
 }
 
 /// Loads the locator's driver into this process, and gives `user` a context on its device.
-pub fn open(locator: &Locator, toolkit: &Toolkit, user: impl DeviceUser) -> Result<()> {
+pub fn open(
+    locator: &Locator,
+    toolkit: &Toolkit,
+    is_sanitized: bool,
+    user: impl DeviceUser,
+) -> Result<()> {
     match locator.backend() {
-        Backend::Cuda => {
-            user.run(cuda::Cuda::open(locator.find(cuda::views::enumerate)?, toolkit.clone())?)
-        }
+        Backend::Cuda => user.run(cuda::Cuda::open(
+            locator.find(cuda::views::enumerate)?,
+            toolkit.clone(),
+            is_sanitized,
+        )?),
         Backend::Opencl => user.run(opencl::OpenCl::open(locator.find(opencl::views::enumerate)?)?),
         Backend::Command => Err(Error::Broken("commands need no executor".into())),
     }

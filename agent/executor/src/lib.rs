@@ -46,7 +46,12 @@ fn serve(requests: &mut impl Read, outbox: &Outbox) -> Result<()> {
         return Err(Error::Broken("an executor must be started before it is used".into()));
     };
     let host = Host::enter(&setup, outbox)?;
-    kernq_backends::open(&setup.locator, &setup.toolkit, Serve { host: &host, requests })
+    kernq_backends::open(
+        &setup.locator,
+        &setup.toolkit,
+        setup.is_sanitized,
+        Serve { host: &host, requests },
+    )
 }
 
 struct Serve<'a, R> {

@@ -21,7 +21,11 @@ const PHASE: usize = 0;
 const IN_FLIGHT: usize = 1;
 const STOP: usize = 2;
 const STEP: usize = 3;
-const WORDS: usize = 4;
+const GROUPED: usize = 4;
+const WORDS: usize = 5;
+
+/// Where the numbers of the reference's launches start.
+pub const REFERENCE_STEPS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -43,6 +47,8 @@ pub struct Progress {
     pub in_flight: RangeInclusive<TaskIndex>,
     /// Of a task that runs alone, the launch that is on the device, by its number in the plan.
     pub step: Option<usize>,
+    /// The first shares its turn with others, so it may not be the one that is slow.
+    pub is_grouped: bool,
 }
 
 /// The lane's side of the page.
@@ -69,7 +75,12 @@ impl Monitor {
             _ => Phase::Running,
         };
         let (first, last) = ((words[IN_FLIGHT] >> 32) as TaskIndex, words[IN_FLIGHT] as TaskIndex);
-        Ok(Progress { phase, in_flight: first..=last, step: (words[STEP] as usize).checked_sub(1) })
+        Ok(Progress {
+            phase,
+            in_flight: first..=last,
+            step: (words[STEP] as usize).checked_sub(1),
+            is_grouped: words[GROUPED] != 0,
+        })
     }
 
     /// While this is raised the executor starts no task and no build. Only the lane lowers it.
@@ -97,7 +108,8 @@ impl Page {
         self.words()[PHASE].store(phase as u64, Ordering::SeqCst);
     }
 
-    pub fn set_in_flight(&self, first: TaskIndex, last: TaskIndex) {
+    pub fn set_in_flight(&self, first: TaskIndex, last: TaskIndex, is_grouped: bool) {
+        self.words()[GROUPED].store(is_grouped.into(), Ordering::Relaxed);
         self.words()[IN_FLIGHT].store(u64::from(first) << 32 | u64::from(last), Ordering::SeqCst);
     }
 
@@ -128,11 +140,15 @@ mod tests {
         assert_eq!(monitor.read().unwrap().phase, Phase::Idle);
         assert!(!page.must_stop());
 
-        page.set_in_flight(7, TaskIndex::MAX);
+        page.set_in_flight(7, TaskIndex::MAX, false);
         page.set_phase(Phase::Building);
         monitor.set_stop(true).unwrap();
-        let expected =
-            Progress { phase: Phase::Building, in_flight: 7..=TaskIndex::MAX, step: None };
+        let expected = Progress {
+            phase: Phase::Building,
+            in_flight: 7..=TaskIndex::MAX,
+            step: None,
+            is_grouped: false,
+        };
         assert_eq!(monitor.read().unwrap(), expected);
         assert!(page.must_stop());
     }

@@ -13,6 +13,7 @@ use kernq_backends::drivers::locator::Locator;
 use kernq_jobs::job::Job;
 use kernq_jobs::results::Batch;
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
+use kernq_jobs::trials::Trial;
 use serde::{Deserialize, Serialize};
 
 /// The hidden subcommand that makes the binary an executor.
@@ -31,6 +32,8 @@ pub struct Setup {
     pub builds: PathBuf,
     /// The part of the device's memory that it may use, if it shares the device.
     pub memory: Option<u64>,
+    /// It has been started under a sanitizer.
+    pub is_sanitized: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +42,8 @@ pub enum Request {
     Start(Box<Setup>),
     /// Precedes a job's other requests. No answer.
     Define { id: JobId, job: Arc<Job> },
+    /// The trials of a search that it has not been told of. No answer.
+    Trials { job: JobId, trials: Vec<Trial> },
     /// Runs tasks by rising index. Answered by any number of `Results`, then `Finished`.
     ///
     /// With `alone`, each task's result is sent before the next task starts.

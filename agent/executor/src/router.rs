@@ -47,7 +47,10 @@ pub struct Router {
 impl Router {
     /// Timings that are to be compared with each other must all come from one driver.
     pub fn may_move(job: &Job) -> bool {
-        job.measure.is_none() && job.each.is_none() && job.timeout() >= SHORTEST_TIMEOUT
+        job.measure.is_none()
+            && job.each.is_none()
+            && job.search.is_none()
+            && job.timeout() >= SHORTEST_TIMEOUT
     }
 
     pub fn observe(&mut self, ended: Tally) {

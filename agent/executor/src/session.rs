@@ -61,6 +61,10 @@ impl<'h, D: DeviceContext> Session<'h, D> {
                 self.jobs.insert(id, Defined::new(id, job));
                 None
             }
+            Request::Trials { job, trials } => {
+                defined(&self.jobs, job)?.job.trials().inspect(|known| known.add(trials));
+                None
+            }
             Request::Run { job, tasks, alone, copy_inputs } => {
                 defined(&self.jobs, job)?.history.writes_to_inputs.update(|it| it || copy_inputs);
                 Some(Reply::Finished(self.run(job, &tasks, alone)?))

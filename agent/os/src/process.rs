@@ -71,6 +71,20 @@ pub fn child(subcommand: &str, home: &Path) -> Command {
     command
 }
 
+/// As [`child`], but started by a tool that takes a program after its own `args`.
+pub fn child_under(
+    tool: &Path,
+    args: &[&str],
+    subcommand: &str,
+    home: &Path,
+) -> io::Result<Command> {
+    let mut command = Command::new(tool);
+    command.args(args).arg(std::env::current_exe()?).arg(subcommand);
+    clean_environment(&mut command, home);
+    native::set_apart(&mut command);
+    Ok(command)
+}
+
 /// Leaves a child only what any program needs of the agent's environment, and a home of its own.
 pub fn clean_environment(command: &mut Command, home: &Path) {
     let kept =

@@ -90,6 +90,7 @@ fn obey(connection: &Connection, orders: impl Iterator<Item = Order>) -> anyhow:
             Order::Stop { job, device, tasks } => state.on_stop(job, &device, &tasks),
             Order::Halt { job } => state.on_halt(job),
             Order::Preempt { work, why } => state.on_preempt(work, &why),
+            Order::Trials { job, trials } => state.on_trials(job, trials),
             Order::Resume { job, task, from } => state.on_resume(job, task, from),
             Order::Ack { sequence } => state.on_ack(sequence),
             Order::Refused { reason } => bail!(Refused(reason)),

@@ -6,7 +6,8 @@
 
 use std::time::Instant;
 
-use kernq_executor::progress::{Phase, Progress};
+use kernq_backends::sanitizer;
+use kernq_executor::progress::{Phase, Progress, REFERENCE_STEPS};
 use kernq_jobs::link::Return;
 use kernq_jobs::results::{BATCH_RECORDS, Batch};
 use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskSet};
@@ -87,7 +88,8 @@ pub fn handle_failure(
         context.hand_back(suspects, Return::DeviceLost);
         return None;
     }
-    let error = failure.error(context, record.index, &progress);
+    let finding = context.job.job.sanitize.then(|| sanitizer::finding(&record.log)).flatten();
+    let error = finding.unwrap_or_else(|| failure.error(context, record.index, &progress));
     remember(context, record.index, &error);
     record.error = Some(error);
     context.fail(record);
@@ -103,6 +105,11 @@ impl ExecutorFailure {
         let Some(first) = suspects.min().or(self.unreported.min()) else { return Verdict::Nobody };
         match self.fault {
             Fault::Aborted => Verdict::Nobody,
+            Fault::Timeout | Fault::Overreach(_)
+                if progress.is_grouped && suspects.len() > 1 && self.pass == Pass::Together =>
+            {
+                Verdict::Again(Pass::OneByOne, suspects)
+            }
             // It may have ended in the last moment, and then nobody is to blame.
             Fault::Timeout | Fault::Overreach(_) => match self.watched.unwrap_or(first) {
                 task if self.unreported.contains(task) => Verdict::Guilty(task),
@@ -172,14 +179,25 @@ fn crash_site(
     task: TaskIndex,
     step: Option<usize>,
 ) -> Option<(String, &'static str)> {
-    let plan = context.job.plan().ok()?;
-    let launch = plan.launches().get(step.or((plan.launches().len() == 1).then_some(0))?)?;
+    let (own, mut table) = (context.job.plan().ok()?, "");
+    let (plan, number) =
+        match step.or((own.launches().len() == 1 && own.reference().is_none()).then_some(0))? {
+            number @ REFERENCE_STEPS.. => {
+                table = "reference.";
+                (own.reference()?, number - REFERENCE_STEPS)
+            }
+            number => (own, number),
+        };
+    let launch = plan.launches().get(number)?;
     let program = context.job.job.program(context.lane.backend)?;
     let remedy = match !launch.cooperative && program.mentions("this_grid") {
         true => "; if the kernel synchronizes its whole grid, add `cooperative = true` to the step",
         false => "",
     };
-    Some((format!("{}, kernel `{}`: ", launch.path, plan.fill_in(&launch.kernel, task)), remedy))
+    Some((
+        format!("{table}{}, kernel `{}`: ", launch.path, plan.fill_in(&launch.kernel, task)),
+        remedy,
+    ))
 }
 
 fn remember(context: &RunContext, task: TaskIndex, error: &TaskError) {
@@ -238,7 +256,7 @@ mod tests {
             lacks_step: false,
             began,
         };
-        failure.verdict(&Progress { phase, in_flight, step: None })
+        failure.verdict(&Progress { phase, in_flight, step: None, is_grouped: false })
     }
 
     #[test]

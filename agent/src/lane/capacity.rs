@@ -149,6 +149,7 @@ pub fn crowding(key: &str, bytes: u64) -> String {
 pub struct Allotment {
     pub memory: Option<u64>,
     pub threads: Option<u32>,
+    pub is_sanitized: bool,
 }
 
 /// By these, libraries and drivers for CPUs learn how many threads to start.

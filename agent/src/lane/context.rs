@@ -132,7 +132,11 @@ impl RunContext<'_> {
         let (request, cpus) = (&self.job.job.request, self.services.capacity.cpus);
         let cores = request.cores_beside(&self.device, cpus).div_ceil(WHOLE) as u32;
         let is_limited = self.lane.slot.is_some() && cores > 0;
-        Allotment { memory: request.memory_on(&self.device), threads: is_limited.then_some(cores) }
+        Allotment {
+            memory: request.memory_on(&self.device),
+            threads: is_limited.then_some(cores),
+            is_sanitized: self.job.job.sanitize,
+        }
     }
 
     /// Without an entry the results are still delivered, unless the agent stops first.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use kernq_backends::drivers::locator::Locator;
 use kernq_executor::progress::{Monitor, Phase, Progress};
 use kernq_executor::protocol::{self, Reply, Request, Setup};
+use kernq_jobs::device::Backend;
 use kernq_jobs::task::{JobId, TaskError, TaskIndex};
 use kernq_os::folders::Scratch;
 use kernq_os::log::Log;
@@ -67,7 +68,8 @@ pub struct Executor {
     pub used: bool,
     channel: BufReader<kernq_os::Channel>,
     next_look: Instant,
-    defined: Vec<(JobId, Weak<LoadedJob>)>,
+    /// Each with the number of its trials that the executor knows.
+    defined: Vec<(JobId, Weak<LoadedJob>, usize)>,
     scratch: Scratch,
     _lease: Option<Lease>,
 }
@@ -116,7 +118,13 @@ impl Executor {
         let own = lease.is_none().then(|| Builds::at(scratch.path().join("builds"))).transpose()?;
         let stop = Stop { monitor: Monitor::create(scratch.path())?, raised: false.into() };
         let setup = Setup {
-            locator: Locator::clone(locator),
+            locator: services
+                .oclgrind
+                .as_ref()
+                .filter(|_| allotment.is_sanitized && locator.backend() == Backend::Opencl)
+                .unwrap_or(locator)
+                .clone(),
+            is_sanitized: allotment.is_sanitized,
             toolkit: services.toolkit.clone(),
             scratch: scratch.path().into(),
             builds: builds.programs(),
@@ -152,14 +160,21 @@ impl Executor {
     /// The requests that make the executor know this job, and forget those that have ended.
     pub fn introduce(&mut self, job: &Arc<LoadedJob>) -> Vec<Request> {
         let mut requests = self.farewells();
-        if !self.defined.iter().any(|(_, known)| std::ptr::eq(known.as_ptr(), &**job)) {
+        if !self.defined.iter().any(|(_, known, _)| std::ptr::eq(known.as_ptr(), &**job)) {
             let inputs = job.job.buffers.iter().flat_map(|buffer| buffer.contents.inputs());
             self.has_large_inputs |=
                 inputs.map(|input| input.layout.bytes()).sum::<u64>() > LARGE_INPUT_BYTES;
-            self.defined.retain(|(id, _)| *id != job.id);
-            self.defined.push((job.id, Arc::downgrade(job)));
+            self.defined.retain(|(id, ..)| *id != job.id);
+            self.defined.push((job.id, Arc::downgrade(job), 0));
             requests.push(Request::Define { id: job.id, job: job.job.clone() });
         }
+        let known = self.defined.iter_mut().find(|(id, ..)| *id == job.id).map(|(.., known)| known);
+        let trials = job.job.trials().zip(known).map(|(trials, known)| trials.news(known));
+        requests.extend(
+            trials
+                .filter(|it| !it.is_empty())
+                .map(|trials| Request::Trials { job: job.id, trials }),
+        );
         requests
     }
 
@@ -170,8 +185,8 @@ impl Executor {
     }
 
     fn farewells(&mut self) -> Vec<Request> {
-        let ended = self.defined.extract_if(.., |(_, job)| job.strong_count() == 0);
-        ended.map(|(job, _)| Request::Forget { job }).collect()
+        let ended = self.defined.extract_if(.., |(_, job, _)| job.strong_count() == 0);
+        ended.map(|(job, ..)| Request::Forget { job }).collect()
     }
 
     /// In one write, so that the executor wakes once.
@@ -234,6 +249,9 @@ impl Executor {
     }
 }
 
+const SANITIZER_OPTIONS: [&str; 3] =
+    ["--report-api-errors=no", "--show-backtrace=device", "--padding=256"];
+
 /// PoCL keeps the private arrays of a whole group on one thread's stack. In the largest group that
 /// an executor picks, this gives each work-item the 512 KiB that a CUDA thread may have.
 const STACK_BYTES: u64 = 136 << 20;
@@ -246,7 +264,17 @@ fn spawn(
     allotment: Allotment,
 ) -> io::Result<(Process, kernq_os::Channel)> {
     let log = kernq_os::create_log(&protocol::log_path(&setup.scratch))?;
-    let mut command = process::child(protocol::SUBCOMMAND, &setup.scratch);
+    let sanitizer = services
+        .toolkit
+        .compute_sanitizer
+        .as_ref()
+        .filter(|_| setup.is_sanitized && setup.locator.backend() == Backend::Cuda);
+    let mut command = match sanitizer {
+        Some(tool) => {
+            process::child_under(tool, &SANITIZER_OPTIONS, protocol::SUBCOMMAND, &setup.scratch)?
+        }
+        None => process::child(protocol::SUBCOMMAND, &setup.scratch),
+    };
     command
         .envs(setup.locator.environment(&setup.scratch)?)
         .envs(caches.variables())
@@ -259,6 +287,7 @@ fn spawn(
     }
     let mut read = setup.locator.libraries();
     read.extend(services.toolkit.folders().into_iter().chain([setup.blobs.clone()]));
+    read.extend(sanitizer.and(std::env::current_exe().ok()));
     let write = caches.folders().chain([setup.builds.clone(), setup.scratch.clone()]).collect();
     services.sandbox.confine(
         &mut command,
@@ -322,7 +351,12 @@ impl Write for Watched<'_, '_> {
 impl Stop {
     /// A page that the executor has destroyed reads as idle.
     pub fn progress(&self) -> Progress {
-        self.monitor.read().unwrap_or(Progress { phase: Phase::Idle, in_flight: 0..=0, step: None })
+        self.monitor.read().unwrap_or(Progress {
+            phase: Phase::Idle,
+            in_flight: 0..=0,
+            step: None,
+            is_grouped: false,
+        })
     }
 
     pub fn is_raised(&self) -> bool {

@@ -207,7 +207,11 @@ impl Run<'_> {
     ) -> ExecutorFailure {
         let began = self.last_batch.unwrap_or(self.began);
         let lacks_step = pass == Pass::Together
-            && self.context.job.plan().is_ok_and(|plan| plan.launches().len() > 1);
+            && self
+                .context
+                .job
+                .plan()
+                .is_ok_and(|plan| plan.launches().len() > 1 || plan.reference().is_some());
         ExecutorFailure {
             fault,
             pass,

@@ -29,7 +29,7 @@ pub fn plan(context: &RunContext, waiting: &TaskSet) {
     let job = &context.job.job;
     let varies = job.command.is_none() && context.job.plan().is_ok_and(|plan| plan.has_variants());
     // The host's cores are not idle while they are the device that is being measured.
-    if !varies || (context.device.host_cpu && job.measure.is_some()) {
+    if !varies || job.sanitize || (context.device.host_cpu && job.measure.is_some()) {
         return;
     }
     let (Ok(plan), Some(current)) = (context.job.plan(), waiting.min()) else { return };
@@ -84,7 +84,12 @@ fn compile(
         let mut requests = executor.introduce(&held()?);
         requests.push(Request::Compile { job: held()?.id, tasks: tasks.clone() });
         let mut watch = TaskTimer::new(Duration::MAX, Instant::now());
-        let building = Progress { phase: Phase::Building, in_flight: task..=task, step: None };
+        let building = Progress {
+            phase: Phase::Building,
+            in_flight: task..=task,
+            step: None,
+            is_grouped: false,
+        };
         let mut look = |process: &Process, _: &Stop| {
             held()?;
             watch.look(&building, &tasks, || process.resident_bytes(), Instant::now())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kernq_backends::Toolkit;
+use kernq_backends::drivers::locator::Locator;
 use kernq_config::AgentSettings;
 use kernq_os::sandbox::Sandbox;
 use parking_lot::Mutex;
@@ -26,6 +27,7 @@ pub struct Services {
     pub client: Arc<Client>,
     pub cache: Arc<Cache>,
     pub toolkit: Toolkit,
+    pub oclgrind: Option<Locator>,
     pub sandbox: Sandbox,
     pub command_access: CommandAccess,
     pub journal: Journal,
@@ -51,6 +53,7 @@ impl Services {
             state,
             client,
             toolkit: Toolkit::find(),
+            oclgrind: Locator::oclgrind(),
             capacity: Capacity::measure(settings, &cache.folders.work)?,
             command_access: CommandAccess::new(settings, &sandbox, &cache.folders)?,
             journal: Journal::new(&cache.folders),

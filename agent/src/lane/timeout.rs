@@ -89,7 +89,8 @@ mod tests {
         for &(phase, task, seconds) in stretches {
             for _ in 0..seconds {
                 (now, bytes) = (now + Duration::from_secs(1), bytes + growth);
-                let progress = Progress { phase, in_flight: task..=task, step: None };
+                let progress =
+                    Progress { phase, in_flight: task..=task, step: None, is_grouped: false };
                 let verdict = watch.look(&progress, &(0..5).collect(), || Some(bytes), now);
                 verdict.map_err(|fault| format!("{:?}: {fault}", watch.task()))?;
             }

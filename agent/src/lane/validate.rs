@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use kernq_jobs::job::Job;
-use kernq_jobs::results::{Batch, MAX_LOG_BYTES, Output, Place, Record};
+use kernq_jobs::limits::MAX_STEPS;
+use kernq_jobs::results::{Batch, Extra, MAX_LOG_BYTES, Output, Place, Record};
 use kernq_jobs::task::{ErrorKind, TaskSet};
 use kernq_os::log::Log;
 use tempfile::TempPath;
@@ -60,6 +61,13 @@ fn check_record(record: &mut Record, job: &Job, payload_bytes: u64) -> Result<()
         let mut log = Log::default();
         log.push(record.log.as_bytes());
         record.log = log.finish();
+    }
+    if let Some(extra) = &mut record.extra {
+        let findings = extra.findings.take().filter(|it| {
+            let steps = it.measured.as_ref().map_or(0, |measured| measured.kernels_ns.len());
+            steps <= MAX_STEPS && it.metrics.keys().all(|name| job.metrics.contains_key(name))
+        });
+        **extra = Extra { findings, ..Extra::default() };
     }
     let mut names = HashSet::new();
     for output in &record.outputs {

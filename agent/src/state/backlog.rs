@@ -52,7 +52,10 @@ impl Window {
         self.variants.insert(plan.variant(current));
         self.frontier = self.frontier.max(current);
         let end = self.frontier.saturating_add(SCAN_TASKS).min(plan.task_count());
-        while self.frontier < end && self.programs.len() < WINDOW {
+        while self.frontier < end
+            && self.programs.len() < WINDOW
+            && (plan.knows(self.frontier) || plan.target(self.frontier) != plan.target(current))
+        {
             let (task, variant) = (self.frontier, plan.variant(self.frontier));
             if !self.variants.contains(&variant) && runs_here(task) {
                 self.variants.insert(variant);

@@ -23,6 +23,7 @@ use kernq_jobs::link::{
 };
 use kernq_jobs::results::Batch;
 use kernq_jobs::task::{JobId, JobKey, TaskIndex, TaskSet};
+use kernq_jobs::trials::Trial;
 use parking_lot::Condvar;
 use tokio::sync::Notify;
 
@@ -180,6 +181,10 @@ impl State {
         let work = entry.queue.preempt(asked, why);
         entry.wake_next();
         self.say(Report::Returned { work, why: Return::Stopped });
+    }
+
+    pub fn on_trials(&mut self, job: JobId, trials: Vec<Trial>) {
+        self.jobs.get(&job).and_then(|it| it.job.trials()).inspect(|known| known.add(trials));
     }
 
     pub fn on_resume(&mut self, job: JobId, task: TaskIndex, from: Resumption) {

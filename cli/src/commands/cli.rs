@@ -69,8 +69,10 @@ pub enum Command {
         #[arg(default_value_t = 0)]
         task: u32,
     },
-    /// Show a job's fastest task on each device model and backend
-    Best { id: JobId },
+    /// Show a job's best tasks for each problem, device model and backend
+    Best(super::ranking::BestArgs),
+    /// Compare the times of two jobs
+    Compare(super::ranking::CompareArgs),
     /// Say for each device why a job can or can't go there; JOB is an id or a file
     Explain(JobArgs),
     /// Stop jobs; their finished tasks keep their results

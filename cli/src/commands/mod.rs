@@ -12,6 +12,7 @@ mod manual;
 mod pages;
 mod picture;
 pub mod policy;
+mod ranking;
 pub mod run;
 pub mod serverless;
 pub mod storage;
@@ -57,7 +58,8 @@ pub fn run(cli: Cli) -> Result<Exit> {
         Command::Delete(ids) => ids.delete_each(&client()?),
         Command::Tasks(args) => tasks::list(&client()?, &args, format),
         Command::Logs(args) => logs::logs(&client()?, &args),
-        Command::Best { id } => tasks::best(&client()?, id, format),
+        Command::Best(args) => ranking::best(&client()?, &args, format),
+        Command::Compare(args) => return ranking::compare(&args, client, format),
         Command::Fetch { id, save, attempt } => {
             fetch::fetch(&client()?, id, &save.of_attempt(attempt), format)
         }

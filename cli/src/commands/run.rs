@@ -6,13 +6,13 @@ use std::io;
 
 use anyhow::{Result, ensure};
 use kernq::Client;
-use kernq_jobs::api::{JobStatus, LogQuery, Task};
+use kernq_jobs::api::{BestQuery, JobStatus, LogQuery, Page, Task};
 use kernq_jobs::task::{JobId, TaskIndex, TaskState};
 use serde::Serialize;
 
 use super::fetch::{self, SaveArgs};
 use super::serverless::{LocalArgs, Serverless};
-use super::{jobs, logs, tasks};
+use super::{jobs, logs, ranking, tasks};
 use crate::connection::Connection;
 use crate::exit::Exit;
 use crate::job_file::{JobArgs, JobFile};
@@ -29,6 +29,8 @@ const FAILURES_COUNTED: u64 = 100_000;
 /// How many tasks have their logs printed.
 const LOGS_SHOWN: u64 = 20;
 
+/// How many of the best tasks have their times printed, shared among the problems.
+const TIMES_SHOWN: u32 = 20;
 /// How many tasks are looked at to say where a job ran.
 const TASKS_SAMPLED: u64 = 100;
 
@@ -58,8 +60,9 @@ pub fn run(args: &RunArgs, connection: &Connection, format: Format) -> Result<Ex
         connection.has_server() || !args.remote,
         "--remote needs a server: run `kernq login URL`, set KERNQ_SERVER, or pass --server"
     );
-    if file.has_outputs() {
+    if file.has_outputs() || file.is_a_contest() {
         args.save.check_folder()?;
+        ranking::forget_times(&args.save.out)?;
     }
     let runtime = tokio::runtime::Runtime::new()?;
     if connection.has_server() {
@@ -101,8 +104,10 @@ fn run_on(
         }
         jobs::follow(client, id, &mut progress, || interrupt.is_cancelled())
     })?;
-    let limit = (!format.json && !file.runs_on_each()).then_some(TASKS_SAMPLED);
-    let items = tasks::get(client, id, None, limit)?.items;
+    let Page { items, next } = match format.json || file.runs_on_each() {
+        true => tasks::get(client, id, None, None)?,
+        false => tasks::unskipped(client, id, (!file.is_a_contest()).then_some(TASKS_SAMPLED))?,
+    };
     for device in items.iter().filter_map(|task| task.device.as_ref()) {
         progress.reached(device, "ran");
     }
@@ -113,14 +118,33 @@ fn run_on(
     if file.has_outputs() && has_run {
         fetch::save_at_any_rate(client, &job, &args.save, &inputs)?;
     }
-    let exit = Exit::for_job(&job);
-    format.report(&Finished { job, items }, |done| match file.runs_on_each() {
-        true => {
-            format!("{}\n\n{}", show::job::ending(&done.job), show::matrix::matrix(&done.items))
-        }
-        false => show::job::ending(&done.job),
+    let is_timed = items.iter().any(|task| task.kernel_seconds().is_some());
+    if file.is_a_contest() || (file.has_outputs() && is_timed && next.is_none()) {
+        ranking::save_times(&args.save.out, &items)?;
+    }
+    let (exit, times) = (
+        Exit::for_job(&job),
+        if format.json { String::new() } else { times(client, file, &job, &items)? },
+    );
+    format.report(&Finished { job, items }, |done| {
+        format!("{}\n\n{times}", show::job::ending(&done.job))
     })?;
     Ok(exit)
+}
+
+fn times(client: &Client, file: &JobFile, job: &JobStatus, tasks: &[Task]) -> Result<String> {
+    if file.runs_on_each() && !file.is_search() {
+        return Ok(show::matrix::matrix(tasks));
+    }
+    if !file.is_a_contest() || job.tasks.succeeded == 0 {
+        return Ok(String::new());
+    }
+    let mut best =
+        ranking::get_best(client, job.id, &BestQuery { by: None, top: Some(TIMES_SHOWN) })?;
+    let rank = |task: &Task| task.standing.as_ref().map_or(0, |it| it.rank);
+    let groups = best.items.iter().filter(|task| rank(task) == 1).count().max(1) as u32;
+    best.items.retain(|task| rank(task) <= (TIMES_SHOWN / groups).max(1));
+    Ok(format!("{}\n\n{}", show::ranking::best(&best), show::ranking::winners(&best)))
 }
 
 /// A log that breaks off must not keep the job's outputs from being saved.

@@ -10,10 +10,26 @@ use crate::job_file::{JobArgs, JobFile};
 use crate::show::{self, Format, text};
 
 pub fn check(args: &JobArgs, format: Format) -> Result<()> {
-    format.report(&JobFile::read(args)?.check()?, |check| {
-        let unknown = || "its tasks depend on another job".into();
-        let tasks = check.tasks.map_or_else(unknown, |tasks| text::count(tasks, "task"));
-        format!("no faults in {}: {tasks}", text::plain(&check.name))
+    let file = JobFile::read(args)?;
+    format.report(&file.check()?, |check| {
+        let size = match (check.tasks, check.points) {
+            (None, _) => "its tasks depend on another job".into(),
+            (Some(tasks), Some(points)) if file.is_search() => format!(
+                "up to {} among {}",
+                text::count(tasks, "trial"),
+                text::count(points, "valid point")
+            ),
+            (Some(tasks), None) if file.is_search() => {
+                format!("up to {}", text::count(tasks, "trial"))
+            }
+            (Some(tasks), Some(points)) if points < tasks.into() => format!(
+                "{}, of which `where` keeps {}",
+                text::count(tasks, "task"),
+                text::digits(points)
+            ),
+            (Some(tasks), _) => text::count(tasks, "task"),
+        };
+        format!("no faults in {}: {size}", text::plain(&check.name))
     })
 }
 

@@ -1,16 +1,17 @@
-//! A job's tasks: `tasks` and `best`.
+//! A job's tasks: `tasks` and `attempts`.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
 use kernq::Client;
-use kernq_jobs::api::{Best, Page, Task};
+use kernq_jobs::api::{Page, Task};
 use kernq_jobs::task::{JobId, TaskIndex, TaskState};
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
 use super::NO_QUERY;
 use super::pages::List;
+use crate::show::csv::Columns;
 use crate::show::{self, Format};
 
 /// Rows of a table, unless `--limit` says otherwise. CSV and JSON have no such limit.
@@ -25,6 +26,12 @@ pub struct TasksArgs {
     /// The most tasks to list [default: 1000 in a table, else all]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
+    /// Order by kernel_seconds, total_seconds, objective, max_error, a metric or an axis; -NAME for the largest first
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    sort: Option<String>,
+    /// In a table, also show skipped tasks, and params that all tasks share
+    #[arg(long)]
+    all: bool,
     /// Print CSV, with a column per param
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -35,12 +42,22 @@ fn task_state(name: &str) -> Result<TaskState, Error> {
 }
 
 pub fn list(client: &Client, args: &TasksArgs, format: Format) -> Result<()> {
+    let is_table = !args.csv && !format.json;
+    let filters = &[
+        ("state", args.state.map(|state| state.to_string())),
+        ("sort", args.sort.clone()),
+        ("skipped", (is_table && !args.all).then(|| "false".into())),
+    ];
+    let list = List {
+        path: &path(args.id),
+        filters,
+        limit: args.limit.or(is_table.then_some(TABLE_ROWS)),
+    };
     if args.csv {
-        return with_list(args.id, args.state, args.limit, |list| csv(client, list));
+        return csv(client, &list);
     }
-    let limit = args.limit.or((!format.json).then_some(TABLE_ROWS));
-    let page = get(client, args.id, args.state, limit)?;
-    format.report(&page, |page| show::tasks::tasks(&page.items))?;
+    let page = list.collect(client)?;
+    format.report(&page, |page| show::tasks::tasks(&page.items, args.all))?;
     if page.next.is_some() && !format.json {
         show::note("there are more tasks: raise --limit, or use --state or --csv");
     }
@@ -53,38 +70,31 @@ pub fn get(
     state: Option<TaskState>,
     limit: Option<u64>,
 ) -> Result<Page<Task>> {
-    with_list(id, state, limit, |list| list.collect(client))
+    List { path: &path(id), filters: &[("state", state.map(|state| state.to_string()))], limit }
+        .collect(client)
 }
 
-fn with_list<T>(
-    id: JobId,
-    state: Option<TaskState>,
-    limit: Option<u64>,
-    read: impl FnOnce(&List) -> T,
-) -> T {
-    let filters = &[("state", state.map(|state| state.to_string()))];
-    read(&List { path: &format!("/v1/jobs/{id}/tasks"), filters, limit })
+pub fn unskipped(client: &Client, id: JobId, limit: Option<u64>) -> Result<Page<Task>> {
+    List { path: &path(id), filters: &[("skipped", Some("false".into()))], limit }.collect(client)
+}
+
+fn path(id: JobId) -> String {
+    format!("/v1/jobs/{id}/tasks")
 }
 
 fn csv(client: &Client, list: &List) -> Result<()> {
-    let mut params: Option<Vec<String>> = None;
+    let mut known = None;
     list.each_page(client, |tasks: Vec<Task>| {
         let mut page = csv::Writer::from_writer(Vec::new());
-        if params.is_none() {
-            let names = tasks.iter().take(1).flat_map(|task| task.params.keys().cloned());
-            page.write_record(show::tasks::csv_header(params.insert(names.collect())))?;
+        let is_first = known.is_none();
+        let columns = known.get_or_insert_with(|| Columns::of(&tasks));
+        if is_first {
+            page.write_record(columns.header())?;
         }
-        for task in &tasks {
-            page.write_record(show::tasks::csv_row(task, params.as_deref().unwrap_or_default()))?;
-        }
+        tasks.iter().try_for_each(|task| page.write_record(columns.row(task)))?;
         Ok(io::stdout().write_all(&page.into_inner()?)?)
     })?;
     Ok(())
-}
-
-pub fn best(client: &Client, id: JobId, format: Format) -> Result<()> {
-    let best: Best = client.get(&format!("/v1/jobs/{id}/best"), NO_QUERY)?;
-    format.report(&best, |best| show::tasks::best(&best.items))
 }
 
 pub fn attempts(client: &Client, id: JobId, task: TaskIndex, format: Format) -> Result<()> {

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use kernq_jobs::Files;
 use kernq_jobs::array::{self, Options};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::job::Input;
 use kernq_jobs::task::{JobId, TaskIndex};
+use kernq_jobs::{Files, Plan};
 
 pub struct LocalFiles<'a> {
     pub folder: &'a Path,
@@ -74,6 +74,10 @@ impl Files for LocalFiles<'_> {
     }
 
     fn outputs(&mut self, job: JobId, _: &str) -> Result<Vec<(TaskIndex, Input)>, String> {
+        Err(only_on_scheduler(job))
+    }
+
+    fn plan(&mut self, job: JobId) -> Result<Plan, String> {
         Err(only_on_scheduler(job))
     }
 

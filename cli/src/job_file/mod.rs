@@ -24,7 +24,7 @@ pub struct JobArgs {
     /// A job, in TOML or JSON. The files that it names are looked for beside it
     #[arg(value_name = "JOB", required_unless_present = "words")]
     pub file: Option<PathBuf>,
-    /// Change a param, or pin an axis to one value
+    /// Change a param, or narrow an axis to one value or several, as in n=256,512
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
     /// Put the job in this queue
@@ -60,6 +60,9 @@ pub struct JobArgs {
     /// The room for each task's folder, such as 50GiB
     #[arg(long, value_name = "SIZE")]
     disk: Option<String>,
+    /// Run the kernels under Oclgrind or compute-sanitizer, and fail those that it finds fault with
+    #[arg(long)]
+    sanitize: bool,
     #[command(flatten)]
     one_line: one_line::OneLine,
 }
@@ -102,6 +105,7 @@ impl JobFile {
             require: args.require.clone(),
             timeout: args.timeout.clone(),
             resources: args.resources(),
+            sanitize: args.sanitize,
             file: Some(name),
         };
         let submission = kernq_jobs::parse(&text, syntax, &overrides)
@@ -111,6 +115,15 @@ impl JobFile {
 
     pub fn runs_on_each(&self) -> bool {
         self.submission.spec.each.is_some()
+    }
+
+    pub fn is_search(&self) -> bool {
+        self.submission.spec.search.is_some()
+    }
+
+    /// Whether it is run for its times, or to find a winner.
+    pub fn is_a_contest(&self) -> bool {
+        self.is_search() || self.submission.spec.measure.is_some()
     }
 
     pub fn is_command(&self) -> bool {
@@ -129,17 +142,17 @@ impl JobFile {
     /// on uploaded blobs is left unchecked.
     pub fn check(&self) -> Result<JobCheck> {
         let mut files = self.files();
-        let (mut tasks, mut warnings) = (None, Vec::new());
+        let (mut tasks, mut points, mut warnings) = (None, None, Vec::new());
         if self.submission.reads_jobs() || !self.submission.spec.blobs.is_empty() {
             self.submission.check_unresolved(&mut files).map_err(|faults| self.reject(&faults))?;
         } else {
             let resolved = kernq_jobs::resolve(&self.submission, &mut files);
             let (_, plan) = resolved.map_err(|faults| self.reject(&faults))?;
-            tasks = Some(plan.task_count().into());
+            (tasks, points) = (Some(plan.task_count().into()), plan.kept_points());
             warnings = self.submission.locate(plan.warnings());
         }
         show::warnings(&self.path, &warnings);
-        Ok(JobCheck { name: self.submission.outline().name, tasks, warnings })
+        Ok(JobCheck { name: self.submission.outline().name, tasks, points, warnings })
     }
 
     pub fn submit(&self, client: &Client) -> Result<JobStatus> {

@@ -1,10 +1,12 @@
 //! What people see. Results go to standard output; progress and errors to standard error.
 
+pub mod csv;
 pub mod devices;
 pub mod job;
 pub mod log;
 pub mod matrix;
 pub mod progress;
+pub mod ranking;
 pub mod tasks;
 pub mod text;
 

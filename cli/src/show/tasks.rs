@@ -1,31 +1,108 @@
 //! Tasks, for people and for spreadsheets.
 
+use std::collections::BTreeSet;
+
 use bytesize::ByteSize;
-use kernq_jobs::api::{Attempt, Params, Task, TaskTiming};
+use kernq_jobs::api::{Attempt, Params, Task};
 use kernq_jobs::resources::Peaks;
 use serde_json::Value;
 
 use super::table;
-use super::text::{list, or_dash, scalar, seconds, spreadsheet};
+use super::text::{figure, list, or_dash, scalar, seconds};
 
-pub fn tasks(tasks: &[Task]) -> String {
+/// Unless `all` are wanted, params that every task shares are left out.
+pub fn tasks(tasks: &[Task], all: bool) -> String {
+    let (shown, figures) = (varying(tasks), Figures::of(tasks));
     let row = |task: &Task| {
         let error = task.error.as_ref().map(ToString::to_string).unwrap_or_default();
-        vec![
+        let point =
+            if all || tasks.len() == 1 { params(&task.params) } else { point(task, &shown) };
+        let start = [
             task.index.to_string(),
             task.state.to_string(),
             task.attempts.to_string(),
-            params(&task.params),
+            point,
             or_dash(task.device.as_ref()),
             or_dash(task.backend),
-            kernel_time(task),
+        ];
+        let end = [
             task.usage.as_ref().map(peaks).unwrap_or_default(),
             error.lines().next().unwrap_or_default().into(),
-        ]
+        ];
+        [&start[..], &figures.cells(task), &end].concat()
     };
-    let header =
-        ["TASK", "STATE", "ATTEMPTS", "PARAMS", "DEVICE", "BACKEND", "KERNEL", "PEAKS", "ERROR"];
-    table(&header, tasks.iter().map(row))
+    let start = ["TASK", "STATE", "ATTEMPTS", "PARAMS", "DEVICE", "BACKEND"];
+    table(&[&start[..], &figures.titles(), &["PEAKS", "ERROR"]].concat(), tasks.iter().map(row))
+}
+
+/// The names of the params that differ among these tasks.
+pub fn varying(tasks: &[Task]) -> BTreeSet<String> {
+    let differs = |(name, value): &(&String, &Value)| {
+        tasks.iter().any(|task| task.params.get(*name) != Some(value))
+    };
+    tasks
+        .iter()
+        .take(1)
+        .flat_map(|task| &task.params)
+        .filter(differs)
+        .map(|(name, _)| name.clone())
+        .collect()
+}
+
+pub fn point(task: &Task, names: &BTreeSet<String>) -> String {
+    params(&task.params.clone().into_iter().filter(|(name, _)| names.contains(name)).collect())
+}
+
+/// The columns of figures that some of a table's tasks have.
+pub struct Figures {
+    has_spread: bool,
+    has_objective: bool,
+    has_error: bool,
+    metrics: BTreeSet<String>,
+}
+
+impl Figures {
+    pub fn of(tasks: &[Task]) -> Self {
+        Self {
+            has_spread: tasks.iter().any(|task| spread(task).is_some()),
+            has_objective: tasks
+                .iter()
+                .any(|task| task.objective.is_some() && task.objective != task.kernel_seconds()),
+            has_error: tasks.iter().any(|task| task.max_error.is_some()),
+            metrics: tasks.iter().flat_map(|task| task.metrics.keys().cloned()).collect(),
+        }
+    }
+
+    pub fn titles(&self) -> Vec<&str> {
+        let titles = [
+            ("KERNEL", true),
+            ("SPREAD", self.has_spread),
+            ("OBJECTIVE", self.has_objective),
+            ("MAX ERROR", self.has_error),
+        ];
+        titles
+            .into_iter()
+            .filter(|it| it.1)
+            .map(|it| it.0)
+            .chain(self.metrics.iter().map(String::as_str))
+            .collect()
+    }
+
+    pub fn cells(&self, task: &Task) -> Vec<String> {
+        let cells = [
+            (task.kernel_seconds().map(seconds), true),
+            (spread(task).map(|part| format!("{:.1}%", 100.0 * part)), self.has_spread),
+            (task.objective.map(figure), self.has_objective),
+            (task.max_error.map(figure), self.has_error),
+        ];
+        let metrics =
+            self.metrics.iter().map(|name| task.metrics.get(name).copied().flatten().map(figure));
+        cells.into_iter().filter(|it| it.1).map(|it| it.0).chain(metrics).map(or_dash).collect()
+    }
+}
+
+fn spread(task: &Task) -> Option<f64> {
+    Some(task.timing?.spread_seconds? / task.kernel_seconds()?)
 }
 
 pub fn attempts(attempts: &[Attempt]) -> String {
@@ -44,17 +121,6 @@ pub fn attempts(attempts: &[Attempt]) -> String {
     table(&["ATTEMPT", "STATE", "DEVICE", "STARTED", "TIME", "REASON"], attempts.iter().map(row))
 }
 
-pub fn best(tasks: &[Task]) -> String {
-    if tasks.is_empty() {
-        return "nothing to rank: no task has succeeded with a kernel time".into();
-    }
-    let row = |task: &Task| {
-        let (model, backend) = (or_dash(task.model.as_ref()), or_dash(task.backend));
-        vec![model, backend, kernel_time(task), task.index.to_string(), params(&task.params)]
-    };
-    table(&["MODEL", "BACKEND", "KERNEL", "TASK", "PARAMS"], tasks.iter().map(row))
-}
-
 pub fn params(params: &Params) -> String {
     list(params.iter().map(|(name, value)| format!("{name}={}", scalar(value))), " ")
 }
@@ -65,67 +131,4 @@ fn peaks(peaks: &Peaks) -> String {
         sizes.iter().filter_map(|&(name, bytes)| Some(format!("{name} {}", ByteSize(bytes?)))),
         ", ",
     )
-}
-
-fn kernel_time(task: &Task) -> String {
-    or_dash(task.kernel_seconds().map(seconds))
-}
-
-const CSV_COLUMNS: [&str; 16] = [
-    "index",
-    "state",
-    "attempts",
-    "node",
-    "device",
-    "model",
-    "backend",
-    "started_at",
-    "finished_at",
-    "build_seconds",
-    "kernel_seconds",
-    "kernel_min_seconds",
-    "kernel_max_seconds",
-    "total_seconds",
-    "error_kind",
-    "error_message",
-];
-
-/// The fixed columns, then one per param; a param named like a fixed column gets `params.`.
-pub fn csv_header(params: &[String]) -> Vec<String> {
-    let column = |name: &String| match CSV_COLUMNS.contains(&name.as_str()) {
-        true => format!("params.{name}"),
-        false => spreadsheet(name),
-    };
-    CSV_COLUMNS.map(String::from).into_iter().chain(params.iter().map(column)).collect()
-}
-
-pub fn csv_row(task: &Task, params: &[String]) -> Vec<String> {
-    fn cell(value: Option<impl ToString>) -> String {
-        value.map(|value| spreadsheet(&value.to_string())).unwrap_or_default()
-    }
-    let timing = |field: fn(TaskTiming) -> Option<f64>| cell(task.timing.and_then(field));
-    let fixed: [String; CSV_COLUMNS.len()] = [
-        task.index.to_string(),
-        task.state.to_string(),
-        task.attempts.to_string(),
-        cell(task.node.as_ref()),
-        cell(task.device.as_ref()),
-        cell(task.model.as_ref()),
-        cell(task.backend),
-        cell(task.started_at),
-        cell(task.finished_at),
-        timing(|timing| Some(timing.build_seconds)),
-        timing(|timing| Some(timing.kernel_seconds)),
-        timing(|timing| timing.kernel_min_seconds),
-        timing(|timing| timing.kernel_max_seconds),
-        timing(|timing| Some(timing.total_seconds)),
-        cell(task.error.as_ref().map(|error| error.kind)),
-        cell(task.error.as_ref().map(|error| &error.message)),
-    ];
-    let values = params.iter().map(|name| match task.params.get(name) {
-        Some(Value::String(text)) => spreadsheet(text),
-        Some(Value::Null) | None => String::new(),
-        Some(number) => number.to_string(),
-    });
-    fixed.into_iter().chain(values).collect()
 }

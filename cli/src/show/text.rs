@@ -48,13 +48,30 @@ pub fn list(items: impl IntoIterator<Item = impl Display>, separator: &str) -> S
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+pub fn count(number: impl Into<u128> + Copy, noun: &str) -> String {
+    format!("{} {noun}{}", digits(number.into()), if number.into() == 1 { "" } else { "s" })
+}
+
+pub fn digits(number: u128) -> String {
+    u64::try_from(number).map_or_else(
+        |_| format!("{:.2e}", number as f64),
+        |it| indicatif::HumanCount(it).to_string(),
+    )
+}
+
+/// Four digits of a measured value.
+pub fn figure(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        size @ 1e-3..1e7 => format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize),
+        _ => format!("{value:.3e}"),
+    }
 }
 
 pub fn seconds(seconds: f64) -> String {
     let whole = seconds as u64;
     match seconds {
+        ..1e-5 => format!("{:.2} µs", seconds * 1e6),
         ..1e-3 => format!("{:.1} µs", seconds * 1e6),
         ..1.0 => format!("{:.2} ms", seconds * 1e3),
         ..60.0 => format!("{seconds:.2} s"),

@@ -93,6 +93,8 @@ pub struct JobCheck {
     pub name: String,
     /// Null while the number rests on the outputs of a job that has not ended.
     pub tasks: Option<u64>,
+    /// The points that `where` keeps, unless they are too hard to count.
+    pub points: Option<u128>,
     pub warnings: Vec<Fault>,
 }
 

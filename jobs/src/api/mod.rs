@@ -3,6 +3,7 @@
 //! Field names are a public contract: a release may add some, and renames none.
 
 mod access;
+mod compare;
 mod explain;
 mod fleet;
 mod job;
@@ -15,15 +16,18 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::access::{AdminAction, NewToken, Role, Token};
+pub use self::compare::{Change, Comparison, Trend, parse_percentage};
 pub use self::explain::{Explanation, LaneVerdict, Verdict};
 pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningTask, Span};
 pub use self::job::{JobCheck, JobState, JobStatus, JobUpdate, TaskCounts};
 pub use self::policy::{JobChange, PolicyCheck, PolicyDiff};
 pub use self::query::{
-    AttemptQuery, BlobQuery, DeviceQuery, DrainQuery, JobsQuery, LogQuery, OutputsQuery, PageQuery,
-    StackQuery, TasksQuery, WaitQuery,
+    AttemptQuery, BestQuery, BlobQuery, CompareQuery, DeviceQuery, DrainQuery, JobsQuery, LogQuery,
+    OutputsQuery, PageQuery, StackQuery, TasksQuery, WaitQuery,
 };
-pub use self::task::{Attempt, AttemptState, Best, OutputInfo, Params, Task, TaskTiming};
+pub use self::task::{
+    Attempt, AttemptState, Best, KernelTime, OutputInfo, Params, Standing, Task, TaskTiming,
+};
 pub use self::usage::{Spent, UsageKey, UsageQuery};
 use crate::fault::Fault;
 

@@ -40,6 +40,11 @@ pub struct JobsQuery {
 #[into_params(parameter_in = Query)]
 pub struct TasksQuery {
     pub state: Option<TaskState>,
+    /// False leaves out the skipped tasks.
+    pub skipped: Option<bool>,
+    /// A time such as `kernel_seconds`, `objective`, `max_error`, a metric or an axis of numbers. A leading
+    /// `-` puts the largest first.
+    pub sort: Option<String>,
     /// The most items to return: 100 by default, 10,000 at most.
     #[param(minimum = 1, maximum = 10_000)]
     pub limit: Option<u32>,
@@ -126,4 +131,24 @@ pub struct DrainQuery {
     pub device: Option<String>,
     /// Stops the running tasks too. They run again elsewhere, at no cost in `retries`.
     pub now: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct BestQuery {
+    /// The axes, with commas, for each of whose values there is a winner. By default they are those that
+    /// change a buffer's shape.
+    pub by: Option<String>,
+    /// How many tasks of each group to give: 1 by default.
+    #[param(minimum = 1, maximum = 10_000)]
+    pub top: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CompareQuery {
+    /// How much longer a task may take before it counts as slower, such as `5%`.
+    pub fail_slower: Option<String>,
 }

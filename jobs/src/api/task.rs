@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::device::Backend;
 use crate::dtype::DType;
 use crate::resources::Peaks;
-use crate::results::{Output, Timing};
+use crate::results::{Measured, Output, Timing};
 use crate::task::{TaskError, TaskState};
 
 /// The job's params and the task's value on each axis.
@@ -37,6 +37,21 @@ pub struct Task {
     pub timing: Option<TaskTiming>,
     pub outputs: BTreeMap<String, OutputInfo>,
     pub error: Option<TaskError>,
+    /// The largest distance of any element from its `expect`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_error: Option<f64>,
+    /// The values of `[metrics]`. One that is not finite is null.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, Option<f64>>,
+    /// What its search minimizes or maximizes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective: Option<f64>,
+    /// With `[measure]`, the median time of each launch step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<KernelTime>,
+    /// Only among the best.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Standing>,
     /// What a command used at most.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Peaks>,
@@ -46,6 +61,26 @@ pub struct Task {
     /// Every attempt of a command, the first one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct KernelTime {
+    /// Such as `steps[1]`.
+    pub step: String,
+    pub kernel: String,
+    pub seconds: f64,
+}
+
+/// A task's place among those of its problem, device model and backend.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Standing {
+    /// From 1.
+    pub rank: u32,
+    /// The other tasks that can't be told from this one for noise.
+    pub ties: Vec<u32>,
+    /// The macros with which it was compiled.
+    #[schema(value_type = Object)]
+    pub defines: Params,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -97,17 +132,32 @@ pub struct TaskTiming {
     pub kernel_min_seconds: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel_max_seconds: Option<f64>,
+    /// With `[measure]`: how many runs were timed, the distance from their first quartile to their third,
+    /// and how far their median may be off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread_seconds: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise_seconds: Option<f64>,
+    /// Its time by runs in turns with the fastest task before it, if it came close to that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retimed_seconds: Option<f64>,
     pub total_seconds: f64,
 }
 
-impl From<Timing> for TaskTiming {
-    fn from(timing: Timing) -> Self {
+impl TaskTiming {
+    pub fn new(timing: Timing, measured: Option<&Measured>) -> Self {
         let seconds = |ns: u64| ns as f64 / 1e9;
         Self {
             build_seconds: seconds(timing.build_ns),
             kernel_seconds: seconds(timing.kernel_ns),
             kernel_min_seconds: timing.kernel_range_ns.map(|(min, _)| seconds(min)),
             kernel_max_seconds: timing.kernel_range_ns.map(|(_, max)| seconds(max)),
+            runs: measured.map(|it| it.runs),
+            spread_seconds: measured.map(|it| seconds(it.spread_ns)),
+            noise_seconds: measured.map(|it| seconds(it.noise_ns)),
+            retimed_seconds: measured.and_then(|it| it.retimed_ns).map(seconds),
             total_seconds: seconds(timing.total_ns),
         }
     }
@@ -132,8 +182,12 @@ impl From<&Output> for OutputInfo {
     }
 }
 
-/// Per device model and backend, the succeeded task with the lowest kernel time above 0; fastest first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+/// The best tasks of each problem, device model and backend: by a search's objective, or else by time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Best {
+    /// The axes whose values make a problem.
+    pub by: Vec<String>,
+    /// All the job's axes.
+    pub axes: Vec<String>,
     pub items: Vec<Task>,
 }

@@ -1,6 +1,6 @@
 //! The check behind `expect`: NumPy's `allclose` rule, with a report of what differs.
 
-use super::scalar::{Scalar, whole_range};
+use super::scalar::{Scalar, component, whole_range};
 use super::unravel;
 use crate::dtype::{DType, Layout, Member};
 
@@ -20,6 +20,8 @@ pub struct Comparison<'a> {
     seen: u64,
     differing: u64,
     worst: Option<Difference>,
+    /// The largest distance, and the largest as a part of its expected value.
+    largest: (f64, f64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +36,7 @@ struct Difference {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error(
     "{differing} of {elements} elements differ; the worst is at {index:?}: \
-     got {got}, expected {want}"
+     got {got}, expected {want}{remedy}"
 )]
 pub struct Mismatch {
     differing: u64,
@@ -42,12 +44,21 @@ pub struct Mismatch {
     index: Vec<u64>,
     got: Scalar,
     want: Scalar,
+    remedy: String,
 }
 
 impl<'a> Comparison<'a> {
     /// `layout` is the buffer's. The expected values may have another dtype, but not other fields.
     pub fn new(layout: &'a Layout, want_dtype: DType, tolerance: Tolerance) -> Self {
-        Self { layout, want_dtype, tolerance, seen: 0, differing: 0, worst: None }
+        Self {
+            layout,
+            want_dtype,
+            tolerance,
+            seen: 0,
+            differing: 0,
+            worst: None,
+            largest: (0.0, 0.0),
+        }
     }
 
     /// Takes the next elements of both sides, equally many of each.
@@ -78,11 +89,16 @@ impl<'a> Comparison<'a> {
         if dtype == want_dtype && got == want {
             return;
         }
+        if (dtype, want_dtype) == (DType::F32, DType::F32) && self.passes_as_f32(got, want) {
+            return;
+        }
         // An answer saved as f64 is met exactly by the nearest f32.
         let rounds = dtype != want_dtype && whole_range(dtype).is_none();
         for ((got, want), position) in got_values.zip(want_values).zip(positions) {
             let want = if rounds { want.round_to(dtype).unwrap_or(want) } else { want };
-            let Some(excess) = self.tolerance.excess(got, want) else { continue };
+            let (distance, size) = (distance(got, want), size(want));
+            self.largest = (self.largest.0.max(distance), self.largest.1.max(distance / size));
+            let Some(excess) = self.tolerance.excess(distance, size) else { continue };
             self.differing += 1;
             if self.worst.is_none_or(|worst| excess > worst.excess) {
                 self.worst = Some(Difference { excess, position, got, want });
@@ -90,34 +106,123 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// The common case, in a loop that is many times as fast.
+    fn passes_as_f32(&mut self, got: &[u8], want: &[u8]) -> bool {
+        let (Tolerance { rtol, atol }, mut passes, mut largest) =
+            (self.tolerance, true, self.largest);
+        for (got, want) in got.as_chunks().0.iter().zip(want.as_chunks().0) {
+            let (got, want) =
+                (f64::from(f32::from_le_bytes(*got)), f64::from(f32::from_le_bytes(*want)));
+            let distance = (got - want).abs();
+            passes &= distance <= atol + rtol * want.abs() && distance < f64::INFINITY;
+            if distance > largest.0 || distance > largest.1 * want.abs() {
+                largest = (largest.0.max(distance), largest.1.max(distance / want.abs()));
+            }
+        }
+        if passes {
+            self.largest = largest;
+        }
+        passes
+    }
+
+    pub fn largest_error(&self) -> f64 {
+        self.largest.0
+    }
+
     pub fn finish(self) -> Result<(), Box<Mismatch>> {
         let Some(Difference { position, got, want, .. }) = self.worst else { return Ok(()) };
         let index = unravel(position, &self.layout.shape);
-        Err(Box::new(Mismatch { differing: self.differing, elements: self.seen, index, got, want }))
+        let remedy = match self.largest {
+            (f64::INFINITY, _) => String::new(),
+            (atol, 1.0..) => format!("; `atol = {}` would pass", round_up(atol)),
+            (atol, rtol) => {
+                format!("; `atol = {}` or `rtol = {}` would pass", round_up(atol), round_up(rtol))
+            }
+        };
+        let (differing, elements) = (self.differing, self.seen);
+        Err(Box::new(Mismatch { differing, elements, index, got, want, remedy }))
     }
 }
 
 impl Tolerance {
-    /// Whether zeros would pass for these expected values, so that an idle kernel goes unnoticed.
-    pub fn passes_zeros(self, dtype: DType, want: &[u8]) -> bool {
-        values(dtype, want).all(|want| self.excess(Scalar::Int(0), want).is_none())
+    /// Allows for another order of sums, and a last bit of a narrow float. The absolute part is for
+    /// elements in which terms cancel, and is far below the typical one.
+    pub fn usual(dtype: DType, scale: &Scale) -> Self {
+        let (rtol, of_scale) = match component(dtype) {
+            DType::F64 => (1e-11, 1e-11),
+            DType::F32 => (1e-4, 1e-4),
+            DType::F16 => (2e-3, 2e-3),
+            DType::Bf16 => (1.0 / 128.0, 1e-3),
+            DType::F8e4m3 => (0.125, 1e-2),
+            DType::F8e5m2 => (0.25, 1e-2),
+            _ => (0.0, 0.0),
+        };
+        Self { rtol, atol: of_scale * scale.typical() }
     }
 
-    /// How far `got` lies beyond the tolerance, if it does.
-    fn excess(self, got: Scalar, want: Scalar) -> Option<f64> {
-        let ((a, b), (c, d)) = (got.parts(), want.parts());
-        let distance = match (got, want) {
-            // As floats, neighbouring 64-bit integers would be equal.
-            (Scalar::Int(got), Scalar::Int(want)) => got.abs_diff(want) as f64,
-            _ if [a, b, c, d].iter().all(|part| part.is_finite()) => (a - c).hypot(b - d),
-            _ => {
-                let both_nan = (a.is_nan() || b.is_nan()) && (c.is_nan() || d.is_nan());
-                return (!both_nan && (a, b) != (c, d)).then_some(f64::INFINITY);
-            }
-        };
-        let allowed = self.atol + self.rtol * c.hypot(d);
-        (distance > allowed).then_some(distance - allowed)
+    /// Whether zeros would pass for these expected values, so that an idle kernel goes unnoticed.
+    pub fn passes_zeros(self, dtype: DType, want: &[u8]) -> bool {
+        values(dtype, want)
+            .all(|want| self.excess(distance(Scalar::Int(0), want), size(want)).is_none())
     }
+
+    /// How far a distance from a value of this size lies beyond the tolerance, if it does.
+    fn excess(self, distance: f64, size: f64) -> Option<f64> {
+        let allowed = self.atol + self.rtol * size;
+        (distance > allowed || distance == f64::INFINITY)
+            .then_some(distance - allowed.min(f64::MAX))
+    }
+}
+
+/// How large some values are: how many lie at each power of two.
+#[derive(Clone, Debug, Default)]
+pub struct Scale(Vec<u64>);
+
+impl Scale {
+    pub fn feed(&mut self, dtype: DType, bytes: &[u8]) {
+        self.0.resize(1 << 11, 0);
+        // A sample tells as much. Its step is odd, so that it doesn't keep to one column.
+        let step = (bytes.len() / dtype.size() / 4096) | 1;
+        for element in bytes.chunks_exact(dtype.size()).step_by(step) {
+            self.0[(size(Scalar::decode(dtype, element)).to_bits() >> 52) as usize] += step as u64;
+        }
+        self.0[0] = 0;
+    }
+
+    /// The power of two that nine in ten of those that are not zero stay below or at. A mean would let one huge
+    /// value excuse errors in all the others.
+    fn typical(&self) -> f64 {
+        let (all, mut below) = (self.0.iter().sum::<u64>(), 0);
+        let exponent = self.0.iter().position(|count| {
+            below += count;
+            10 * below >= 9 * all
+        });
+        f64::from_bits((exponent.unwrap_or(0) as u64) << 52)
+    }
+}
+
+/// NaN matches only NaN, and an infinity only itself.
+fn distance(got: Scalar, want: Scalar) -> f64 {
+    let ((a, b), (c, d)) = (got.parts(), want.parts());
+    match (got, want) {
+        // As floats, neighbouring 64-bit integers would be equal.
+        (Scalar::Int(got), Scalar::Int(want)) => got.abs_diff(want) as f64,
+        _ if [a, b, c, d].iter().all(|part| part.is_finite()) => (a - c).hypot(b - d),
+        _ if (a, b) == (c, d) || ((a.is_nan() || b.is_nan()) && (c.is_nan() || d.is_nan())) => 0.0,
+        _ => f64::INFINITY,
+    }
+}
+
+/// It is 0 for what is not finite.
+fn size(value: Scalar) -> f64 {
+    let (real, imaginary) = value.parts();
+    Some(real.hypot(imaginary)).filter(|size| size.is_finite()).unwrap_or(0.0)
+}
+
+/// To two digits.
+fn round_up(value: f64) -> String {
+    let digit = 10_f64.powf(value.log10().floor() - 1.0);
+    format!("{:.1e}", (value / digit * (1.0 + 1e-9)).ceil() * digit)
 }
 
 fn values(dtype: DType, bytes: &[u8]) -> impl ExactSizeIterator<Item = Scalar> {

@@ -36,10 +36,10 @@ fn no_member<'a>(member: Option<&str>, names: impl ExactSizeIterator<Item = &'a 
 mod tests;
 
 pub use self::format::Format;
-pub use compare::{Comparison, Mismatch, Tolerance};
+pub use compare::{Comparison, Mismatch, Scale, Tolerance};
 pub use file::{Decoded, Options, open};
 pub use npy::npy_header;
-pub use random::{BadRange, Random};
+pub use random::{BadRange, Random, Recipe};
 pub use scalar::{Element, Scalar, Unfit, fill, to_saved};
 pub use table::Column;
 

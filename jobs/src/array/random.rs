@@ -21,6 +21,17 @@ enum Range {
     Real { low: f64, high: f64, last: f64 },
 }
 
+pub struct Recipe {
+    pub seed: u64,
+    /// 0 for integers, then f16, bf16, f32 and f64.
+    pub kind: u32,
+    /// The bytes that one draw fills.
+    pub size: u32,
+    /// The lowest integer and their count, of which 0 is 2⁶⁴; or the bits of `low`, of the width, and of
+    /// the last float.
+    pub bounds: [u64; 3],
+}
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum BadRange {
     #[error(transparent)]
@@ -50,6 +61,22 @@ impl Random {
             ),
         }?;
         Ok(Self { dtype, seed, range })
+    }
+
+    /// For a kernel that makes the same bytes. `None` where it would need more than the usual floats.
+    pub fn recipe(&self) -> Option<Recipe> {
+        let (part, seed) = (component(self.dtype), self.seed);
+        let (kind, bounds) = match (self.range, part) {
+            (Range::Whole { low, count }, _) => (0, [low as u64, count as u64, 0]),
+            (Range::Real { low, high, .. }, _) if high - low < 1e-15 => return None,
+            (Range::Real { low, high, last }, part) => {
+                let kind = [DType::F16, DType::Bf16, DType::F32, DType::F64]
+                    .iter()
+                    .position(|it| *it == part)?;
+                (kind as u32 + 1, [low, high - low, last].map(f64::to_bits))
+            }
+        };
+        Some(Recipe { seed, kind, size: part.size() as u32, bounds })
     }
 
     /// Writes the elements from number `first` on, as many as `bytes` holds.

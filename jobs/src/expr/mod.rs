@@ -4,6 +4,7 @@
 //! names are slots and constant parts are already computed, so that evaluating takes nanoseconds
 //! and integers mix with floats.
 
+mod bounds;
 mod function;
 mod labels;
 mod lower;
@@ -20,6 +21,7 @@ use regex::Regex;
 
 use self::node::Node;
 
+pub(crate) use self::bounds::Bounds;
 pub(crate) use self::value::Type;
 pub use self::value::Value;
 use crate::limits::{MAX_EXPRESSION_BYTES, MAX_EXPRESSION_DEPTH};
@@ -126,6 +128,10 @@ impl<S: Copy> Expr<S> {
         let mut slots = Vec::new();
         self.node.collect_slots(&mut slots);
         slots
+    }
+
+    pub(crate) fn bounds(&self, slots: &impl Fn(S) -> Bounds) -> Bounds {
+        self.node.bounds(slots)
     }
 
     pub(crate) fn reads_device(&self) -> bool {

@@ -1,20 +1,23 @@
 //! Buffers: the order in which their shapes follow from each other, and their layouts and contents.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Failure;
 use super::compiler::{Compiler, ElementTerm, Term, is_complex, maybe, scalar};
 use super::slot::Slot;
-use super::task::{Expected, Initial, Point};
+use super::sweep::Sweep;
+use super::task::{Expected, Initial, Point, Source};
 use crate::array::{Random, Tolerance};
 use crate::dtype::{DType, Layout};
 use crate::expr::Value;
 use crate::image::Image;
-use crate::job::{Buffer, Choices, Contents, Expect, Input};
+use crate::job::{Against, Buffer, Choices, Contents, Expect, Input, Job};
 use crate::limits::MAX_DIMENSIONS;
 use crate::spec::Formulas;
 use crate::task::ErrorKind;
+use crate::template;
 
 #[derive(Debug)]
 pub(super) struct BufferPlan {
@@ -28,6 +31,8 @@ pub(super) struct BufferPlan {
     pub(super) fixed: Option<Layout>,
     start: Start,
     expect: Option<(Expect, Option<Term>, Option<Term>)>,
+    /// The buffer of the reference that it expects.
+    pub(super) answer: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -60,6 +65,40 @@ pub(super) fn compile(compiler: &mut Compiler) -> (Vec<BufferPlan>, Vec<usize>) 
         plan.compile_contents(buffer, compiler);
     }
     (plans, order)
+}
+
+/// The axes that size or choose the problem, as against the way to solve it. A tuned size often shapes
+/// scratch space and partial results, but never an input.
+pub(super) fn problem_axes(
+    job: &Job,
+    plans: &[BufferPlan],
+    order: &[usize],
+    sweep: &Sweep,
+) -> Vec<usize> {
+    let mut shaping = vec![BTreeSet::new(); plans.len()];
+    for &position in order {
+        let plan = &plans[position];
+        let mut axes = BTreeSet::from_iter(
+            plan.shape.iter().flatten().flat_map(Term::slots).filter_map(Slot::axis),
+        );
+        axes.extend(plan.dependencies().into_iter().flat_map(|other| shaping[other].clone()));
+        match &plan.start {
+            Start::Inputs(_, axis) => axes.extend(axis),
+            Start::Chosen(choices) => {
+                axes.extend(sweep.axes_behind(template::names(&choices.template)))
+            }
+            _ => {}
+        }
+        shaping[position] = axes;
+    }
+    let of_buffers = job.buffers.iter().zip(shaping).flat_map(|(buffer, axes)| {
+        let is_result = buffer.output || buffer.expect.is_some();
+        let is_tuned = |axis: &usize| sweep.defining.contains(&sweep.axes[*axis].leader);
+        axes.into_iter().filter(move |axis| {
+            buffer.contents != Contents::Zeros || (is_result && !is_tuned(axis))
+        })
+    });
+    Vec::from_iter(BTreeSet::from_iter(of_buffers))
 }
 
 fn order(plans: &[BufferPlan], compiler: &mut Compiler) -> Vec<usize> {
@@ -122,6 +161,12 @@ impl BufferPlan {
             fixed: None,
             start,
             expect: None,
+            answer: match buffer.expect.as_ref().map(|it| &it.against) {
+                Some(Against::Reference(name)) => {
+                    Some(compiler.buffer(name, &format!("buffers.{}", buffer.name), ".expect"))
+                }
+                _ => None,
+            },
         }
     }
 
@@ -281,16 +326,30 @@ impl BufferPlan {
 
     pub(super) fn expected(&self, point: &mut Point) -> Result<Option<Expected<'_>>, Failure> {
         let Some((expect, rtol, atol)) = &self.expect else { return Ok(None) };
-        let chosen =
-            expect.choices.as_ref().map(|choices| self.choose(choices, point)).transpose()?;
-        let Some(input) = chosen.or(expect.input.as_ref()) else { return Ok(None) };
+        let chosen = match (&expect.choices, &expect.against) {
+            (Some(choices), Against::Job(job)) => {
+                Some(self.choose(choices, point).map_err(|_| {
+                    let place = point.sweep.fill_in(&choices.template, point.index);
+                    self.failure(format!("job {job} has no succeeded task with {place}"))
+                })?)
+            }
+            (choices, _) => {
+                choices.as_ref().map(|choices| self.choose(choices, point)).transpose()?
+            }
+        };
+        let source = chosen
+            .or(expect.input.as_ref())
+            .map(Source::Input)
+            .or(self.answer.map(Source::Reference));
+        let Some(source) = source else { return Ok(None) };
         let tolerance = |value: &Value| match value.to_float()? {
             tolerance @ 0.0.. => Ok(tolerance),
             _ => Err(format!("a tolerance is 0 or more, not {value}")),
         };
+        let is_given = rtol.is_some() || atol.is_some() || expect.against == Against::File;
         let rtol = maybe(rtol, point, tolerance)?.unwrap_or(0.0);
         let atol = maybe(atol, point, tolerance)?.unwrap_or(0.0);
-        Ok(Some(Expected { input, tolerance: Tolerance { rtol, atol } }))
+        Ok(Some(Expected { source, tolerance: is_given.then_some(Tolerance { rtol, atol }) }))
     }
 }
 

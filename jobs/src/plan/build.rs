@@ -59,7 +59,11 @@ impl Plan {
     }
 
     /// With the task's values in its sources' names and its options.
-    fn program_of(&self, index: TaskIndex, backend: Backend) -> Result<Cow<'_, Program>, String> {
+    pub(super) fn program_of(
+        &self,
+        index: TaskIndex,
+        backend: Backend,
+    ) -> Result<Cow<'_, Program>, String> {
         let program =
             self.program(backend).ok_or_else(|| format!("the job has no program for {backend}"))?;
         let Some(variety) = &program.variety else { return Ok(Cow::Borrowed(program)) };
@@ -93,12 +97,8 @@ impl Plan {
         let program =
             self.program_of(index, backend).map_err(|why| TaskError::new(ErrorKind::Build, why))?;
         let mut text = String::new();
-        for name in &self.defines {
-            let _ = match self.sweep.named(name, index) {
-                None => Ok(()),
-                Some(Value::Bool(flag)) => writeln!(text, "#define {name} {}", u8::from(flag)),
-                Some(value) => writeln!(text, "#define {name} {value}"),
-            };
+        for (name, value) in self.defines(index) {
+            let _ = writeln!(text, "#define {name} {value}");
         }
         for source in &program.sources {
             let name = source.name.replace('\\', "/");
@@ -137,7 +137,7 @@ pub(super) fn computes_in_fp16(program: &Program) -> bool {
     mentions("cl_khr_fp16") && !conversions.into_iter().any(mentions)
 }
 
-fn digest(parts: &impl Serialize) -> Digest {
+pub(super) fn digest(parts: &impl Serialize) -> Digest {
     let mut hasher = Hasher::default();
     rmp_serde::encode::write(&mut hasher, parts).expect("plain data, written to a hasher");
     hasher.finish()

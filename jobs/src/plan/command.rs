@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Plan;
+use super::sweep::At;
 use crate::job::CommandInput;
 use crate::limits::MAX_INPUTS;
 use crate::task::TaskIndex;
@@ -46,10 +47,10 @@ impl Plan {
 
     /// What a text becomes at the points of the sweep, those that `where` leaves out among them.
     pub(crate) fn fillings(&self, text: &str) -> Result<BTreeSet<String>, String> {
-        let tasks = self.sweep.tasks_across(template::names(text));
-        if tasks.len() > MAX_INPUTS {
+        let (count, points) = self.sweep.across(self.sweep.free_axes(template::names(text)));
+        if count > MAX_INPUTS as u64 {
             return Err(format!("a name with `{{name}}` is limited to {MAX_INPUTS} values"));
         }
-        Ok(tasks.map(|task| self.fill_in(text, task)).collect())
+        Ok(points.map(|point| self.sweep.fill_in(text, At::Positions(&point))).collect())
     }
 }

@@ -25,7 +25,15 @@ pub(super) struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     pub(super) fn new(job: &'a Job, sweep: &'a Sweep, faults: Vec<Fault>) -> Self {
         let (buffers, layouts) = (&job.buffers, vec![None; job.buffers.len()]);
-        let (counters, costly_calls, read_axes, expanding, expression_bytes) = Default::default();
+        let (
+            counters,
+            costly_calls,
+            read_axes,
+            expanding,
+            expression_bytes,
+            named_buffers,
+            reads_task,
+        ) = Default::default();
         let names = Names {
             sweep,
             buffers,
@@ -35,6 +43,9 @@ impl<'a> Compiler<'a> {
             costly_calls,
             read_axes,
             derived: &job.derived,
+            named_buffers,
+            reads_task,
+            metrics: None,
             expanding,
             expression_bytes,
         };
@@ -165,7 +176,7 @@ pub(crate) fn constant(formula: &Formula, spec: &JobSpec) -> Result<Value, Strin
 /// A compiled formula that knows its place in the job.
 #[derive(Debug)]
 pub(super) struct Term {
-    expr: Expr<Slot>,
+    pub(super) expr: Expr<Slot>,
     path: Arc<str>,
 }
 

@@ -8,9 +8,12 @@ mod build;
 mod command;
 mod compiler;
 mod derived;
+mod figures;
 pub(crate) mod options;
+mod reference;
 mod scope;
 mod slot;
+mod space;
 mod steps;
 mod sweep;
 mod task;
@@ -28,11 +31,15 @@ pub use self::build::Build;
 pub use self::command::Invocation;
 pub(crate) use self::compiler::constant;
 use self::compiler::{Compiler, Term};
+use self::figures::Figures;
+pub(crate) use self::reference::in_reference;
+use self::reference::{Reference, StepsRead};
 use self::slot::Slot;
+pub use self::space::{Filtered, Subspace};
 pub use self::steps::LaunchStep;
 use self::steps::Step;
 use self::sweep::Sweep;
-pub use self::task::{Expected, Initial, Task, TaskBuffer};
+pub use self::task::{Expected, Initial, Source, Task, TaskBuffer};
 pub use self::trial::Memory;
 pub use self::walk::{Grid, Launch, Runner, Span};
 use crate::device::Backend;
@@ -68,6 +75,11 @@ pub struct Plan {
     programs: BTreeMap<Backend, Arc<Program>>,
     command: Option<Arc<Command>>,
     needs: Needs,
+    steps_read: StepsRead,
+    reference: Option<Box<Reference>>,
+    figures: Figures,
+    /// The axes within whose values tasks compete with each other.
+    problem_axes: Vec<usize>,
 }
 
 /// What a job asks of a lane without saying so.
@@ -92,23 +104,9 @@ impl Plan {
             return Err(vec![Fault::new("", message)]);
         }
         let mut faults = Vec::new();
-        let mut sweep = Sweep::new(job, &mut faults);
-        sweep.derived = derived::of_points(job, &sweep, &mut faults);
-        if !faults.is_empty() && !job.derived.is_empty() {
-            // Each use of a faulty name would repeat its fault.
-            return Err(faults);
-        }
-        build::check_defines(job, &sweep, &mut faults);
-        let in_program = build::names_in_program(job);
-        sweep.defining = sweep.free_axes(in_program.iter().copied());
-        let in_texts = BTreeSet::from_iter(in_program.into_iter().chain(names_in_texts(job)));
-        let shown = Vec::from_iter(
-            job.derived.keys().filter(|name| in_texts.contains(name.as_str())).cloned(),
-        );
-        faults.extend(shown.iter().filter(|name| !sweep.derived.contains_key(*name)).map(|name| {
-            let message = "a macro or a `{name}` can depend only on params and axes";
-            Fault::new(format!("derived.{name}"), message)
-        }));
+        let (sweep, in_texts) = sweep_of(job, &mut faults)?;
+        let shown =
+            job.derived.keys().filter(|name| in_texts.contains(name.as_str())).cloned().collect();
         let mut compiler = Compiler::new(job, &sweep, faults);
         let (buffers, buffer_order) = buffers::compile(&mut compiler);
         // `where` only chooses among the points, so what it reads makes no task differ.
@@ -117,12 +115,21 @@ impl Plan {
             .filter
             .as_deref()
             .map(|text| compiler.term(&text.into(), Type::Bool, "where".into()));
-        compiler.names.read_axes.replace(read_by_buffers);
+        StepsRead::take(&compiler.names);
         let steps::Compiled { steps, swaps, launches } = steps::compile(&mut compiler);
+        let steps_read = StepsRead::take(&compiler.names);
+        let figures = Figures::compile(&mut compiler);
+        space::check(job, filter.as_ref(), &mut compiler);
         if !compiler.faults.is_empty() {
             return Err(compiler.faults);
         }
-        let mut read_axes = compiler.names.read_axes.take();
+        let reference = Reference::of(job, buffers.iter().filter_map(|buffer| buffer.answer))?;
+        let problem_axes = match job.search.as_ref().and_then(|search| search.by.as_ref()) {
+            Some(by) => Vec::from_iter(sweep.axes_behind(by.iter().map(String::as_str))),
+            None => buffers::problem_axes(job, &buffers, &buffer_order, &sweep),
+        };
+        let mut read_axes = &read_by_buffers | &steps_read.axes;
+        read_axes.extend(compiler.names.read_axes.take());
         read_axes.extend(sweep.axes_behind(in_texts.into_iter()));
         let slots = filter.iter().flat_map(Term::slots);
         Ok(Self {
@@ -146,6 +153,10 @@ impl Plan {
                 .collect(),
             command: job.command.clone(),
             needs: needs(job),
+            steps_read,
+            reference,
+            figures,
+            problem_axes,
         })
     }
 
@@ -167,9 +178,41 @@ impl Plan {
         self.sweep.axis_names().collect()
     }
 
+    pub(crate) fn varying_axes(&self) -> impl Iterator<Item = &str> {
+        self.sweep.axes.iter().filter(|axis| axis.count > 1).map(|axis| &*axis.name)
+    }
+
     /// Whether an expression of a buffer or a step reads the axis.
     pub(crate) fn reads_axis(&self, name: &str) -> bool {
         self.sweep.axis(name).is_some_and(|axis| self.read_axes.contains(&axis))
+    }
+
+    /// A search's `by`, or else the axes that size or choose the problem. Sorted.
+    pub fn problem_axes(&self) -> Vec<&str> {
+        self.problem_axes.iter().map(|axis| &*self.sweep.axes[*axis].name).collect()
+    }
+
+    /// Equal for tasks that solve the same problem.
+    pub fn problem(&self, index: TaskIndex) -> Vec<u32> {
+        self.problem_axes.iter().map(|axis| self.sweep.position(*axis, index)).collect()
+    }
+
+    /// False for a trial that is yet to be proposed.
+    pub fn knows(&self, index: TaskIndex) -> bool {
+        self.sweep.knows(index)
+    }
+
+    /// The macros of a task's program, with their values.
+    pub fn defines(&self, index: TaskIndex) -> impl Iterator<Item = (&str, Value)> {
+        self.defines.iter().filter_map(move |name| match self.sweep.named(name, index)? {
+            Value::Bool(flag) => Some((&**name, Value::Int(flag.into()))),
+            value => Some((&**name, value)),
+        })
+    }
+
+    /// The place of a task's value on one of [`Self::axis_names`].
+    pub fn position(&self, axis: usize, index: TaskIndex) -> u32 {
+        self.sweep.position(axis, index)
     }
 
     /// The params and axes of a task, sorted by name.
@@ -190,6 +233,34 @@ impl Plan {
     pub fn task(&self, index: TaskIndex) -> Result<Option<Task<'_>>, TaskError> {
         Ok(Task::new(self, index)?)
     }
+}
+
+/// With the names that macros and texts show.
+fn sweep_of<'j>(
+    job: &'j Job,
+    faults: &mut Vec<Fault>,
+) -> Result<(Sweep, BTreeSet<&'j str>), Vec<Fault>> {
+    let mut sweep = Sweep::new(job, faults);
+    sweep.derived = derived::of_points(job, &sweep, faults);
+    if !faults.is_empty() && !job.derived.is_empty() {
+        // Each use of a faulty name would repeat its fault.
+        return Err(std::mem::take(faults));
+    }
+    build::check_defines(job, &sweep, faults);
+    let in_program = build::names_in_program(job);
+    sweep.defining = sweep.free_axes(in_program.iter().copied());
+    let in_texts = BTreeSet::from_iter(in_program.into_iter().chain(names_in_texts(job)));
+    for name in job
+        .derived
+        .keys()
+        .filter(|name| in_texts.contains(name.as_str()) && !sweep.derived.contains_key(*name))
+    {
+        faults.push(Fault::new(
+            format!("derived.{name}"),
+            "a macro or a `{name}` can depend only on params and axes",
+        ));
+    }
+    Ok((sweep, in_texts))
 }
 
 /// The names between braces in a job's files and in its command.
@@ -219,12 +290,14 @@ fn needs(job: &Job) -> Needs {
             read.chain(buffer.dtype).any(|dtype| wanted.contains(&dtype))
         })
     };
-    let compiled = job.cuda.as_ref().filter(|program| program.binary.is_none());
+    let of_reference = job.reference.iter().flat_map(|reference| &reference.cuda);
+    let mut compiled =
+        job.cuda.iter().chain(of_reference).filter(|program| program.binary.is_none());
     Needs {
         fp64: holds(&[DType::F64, DType::C128]),
         fp16: holds(&[DType::F16]) && job.opencl.as_deref().is_some_and(build::computes_in_fp16),
         images: job.buffers.iter().any(|buffer| buffer.image.get().is_some()),
-        nvcc: compiled.is_some_and(|program| program.compiler == spec::Compiler::Nvcc),
+        nvcc: compiled.any(|program| program.compiler == spec::Compiler::Nvcc),
     }
 }
 

@@ -28,6 +28,11 @@ pub(super) struct Names<'a> {
     /// The axes that expressions have named so far.
     pub(super) read_axes: RefCell<BTreeSet<usize>>,
     pub(super) derived: &'a BTreeMap<String, Formula>,
+    /// Set for the expressions that follow a task's steps, which know its time too.
+    pub(super) metrics: Option<&'a BTreeMap<String, Formula>>,
+    /// The buffers that have been named so far.
+    pub(super) named_buffers: RefCell<BTreeSet<usize>>,
+    pub(super) reads_task: Cell<bool>,
     /// The derived values that are being expanded, the outermost first.
     pub(super) expanding: RefCell<Vec<String>>,
     /// The text that has been compiled so far.
@@ -46,7 +51,9 @@ impl Names<'_> {
     }
 
     pub(super) fn find_buffer(&self, name: &str) -> Option<usize> {
-        self.buffers.binary_search_by(|buffer| buffer.name.as_str().cmp(name)).ok()
+        let found = self.buffers.binary_search_by(|buffer| buffer.name.as_str().cmp(name)).ok();
+        self.named_buffers.borrow_mut().extend(found);
+        found
     }
 
     pub(super) fn buffer(&self, name: &str) -> Result<usize, String> {
@@ -70,7 +77,9 @@ impl Scope for Names<'_> {
                 None => Binding::Slot(Slot::Buffer(buffer, fact), kind),
             });
         }
-        if let Some(depth) = self.counters.iter().position(|counter| *counter == name) {
+        if name == "seconds" && self.metrics.is_some() {
+            Some(Binding::Slot(Slot::Seconds, Type::Number))
+        } else if let Some(depth) = self.counters.iter().position(|counter| *counter == name) {
             Some(Binding::Slot(Slot::Counter(depth), Type::Number))
         } else if let Some(value) = self.sweep.params.get(name) {
             Some(Binding::Constant(value.clone()))
@@ -78,13 +87,14 @@ impl Scope for Names<'_> {
             self.read_axes.borrow_mut().insert(axis);
             Some(Binding::Slot(Slot::Axis(axis), self.sweep.kind(axis)))
         } else {
+            self.reads_task.update(|it| it || name == "task");
             (name == "task").then_some(Binding::Slot(Slot::Task, Type::Number))
         }
     }
 
     /// It is compiled where it is used, so that it can read the counters and shapes of that place.
     fn expand(&self, name: &str) -> Option<Result<Expr<Slot>, String>> {
-        let formula = self.derived.get(name)?;
+        let formula = self.derived.get(name).or_else(|| self.metrics?.get(name))?;
         if self.expanding.borrow().iter().any(|outer| outer == name) {
             return Some(Err(format!("`{name}` depends on itself")));
         } else if self.expanding.borrow().len() == MAX_DERIVED_DEPTH {

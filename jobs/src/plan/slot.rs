@@ -10,6 +10,8 @@ pub(super) enum Slot {
     /// By the depth of its loop.
     Counter(usize),
     Buffer(usize, Fact),
+    /// The time of the task's kernels.
+    Seconds,
 }
 
 impl Slot {

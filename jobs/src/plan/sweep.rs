@@ -1,15 +1,18 @@
 //! The numbering of tasks: from an index to the value of each axis, by division alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use parking_lot::Mutex;
 
 use super::slot::Slot;
 use crate::document::suggest;
 use crate::expr::{CONSTANTS, Env, Expr, Type, Value};
 use crate::fault::Fault;
-use crate::job::{Axis, Contents, Job};
-use crate::limits::MAX_TASKS;
+use crate::job::{Axis, Contents, Job, Search};
+use crate::limits::{MAX_TASKS, MAX_TRIALS};
 use crate::task::TaskIndex;
 use crate::template;
+use crate::trials::Trials;
 
 #[derive(Debug)]
 pub(super) struct Sweep {
@@ -17,22 +20,42 @@ pub(super) struct Sweep {
     /// The derived values that depend on nothing but the point.
     pub(super) derived: BTreeMap<String, Expr<Slot>>,
     /// Sorted by name.
-    axes: Vec<PlacedAxis>,
+    pub(super) axes: Vec<PlacedAxis>,
     /// The axes that change the program, with one for each zipped group.
     pub(super) defining: Vec<usize>,
     points: u32,
-    targets: u32,
+    pub(super) targets: u32,
+    /// Of a search, whose tasks are numbered as they are proposed.
+    pub(super) trials: Option<Trials>,
+    /// For each program of a search, the first task that was seen with it.
+    variants: Mutex<HashMap<Vec<u32>, TaskIndex>>,
 }
 
 #[derive(Debug)]
-struct PlacedAxis {
-    name: String,
-    values: Axis,
+pub(super) struct PlacedAxis {
+    pub(super) name: String,
+    pub(super) values: Axis,
+    /// The axis that it moves in step with, which is itself unless it is zipped.
+    pub(super) leader: usize,
     kind: Type,
     /// The tasks from one value to the next. Zipped axes share theirs.
-    stride: u32,
+    pub(super) stride: u32,
     /// At least 1, also while the axis still waits for its files.
-    count: u32,
+    pub(super) count: u32,
+}
+
+/// A point of the sweep.
+#[derive(Clone, Copy)]
+pub(super) enum At<'a> {
+    Task(TaskIndex),
+    /// One for each axis.
+    Positions(&'a [u32]),
+}
+
+impl From<TaskIndex> for At<'_> {
+    fn from(task: TaskIndex) -> Self {
+        Self::Task(task)
+    }
 }
 
 impl Sweep {
@@ -46,20 +69,38 @@ impl Sweep {
             strides.insert(name, tasks);
             tasks = tasks.saturating_mul(axis.count().max(1));
         }
-        if tasks > MAX_TASKS.into() {
-            faults.push(Fault::new("sweep", format!("a job is limited to {MAX_TASKS} tasks")));
+        if let Some(search) = &job.search {
+            tasks = count_trials(job, search, &leaders, faults).saturating_mul(targets.into());
+            if tasks > MAX_TRIALS.into() {
+                faults.push(Fault::new(
+                    "search",
+                    format!("a job is limited to {MAX_TRIALS} trials in all"),
+                ));
+            }
+        } else if tasks > MAX_TASKS.into() {
+            faults.push(Fault::new(
+                "sweep",
+                format!(
+                    "a job is limited to {MAX_TASKS} tasks; `[search]` can take a larger space"
+                ),
+            ));
         }
         let narrow = |wide: u64| u32::try_from(wide).unwrap_or(u32::MAX);
         let axes = job.axes.iter().map(|(name, values)| PlacedAxis {
             name: name.clone(),
             values: values.clone(),
+            leader: job
+                .axes
+                .keys()
+                .position(|it| it == *leaders.get(name).unwrap_or(&name))
+                .unwrap_or(0),
             kind: kind(values),
             stride: narrow(strides[leaders.get(name).unwrap_or(&name)]),
             count: narrow(values.count().max(1)),
         });
         let unresolved = job.axes.values().any(|axis| axis.count() == 0);
         let points = if unresolved { 0 } else { narrow(tasks) / targets };
-        let (derived, defining) = Default::default();
+        let (derived, defining, variants) = Default::default();
         Self {
             params: job.params.clone(),
             derived,
@@ -67,18 +108,13 @@ impl Sweep {
             defining,
             points,
             targets,
+            trials: job.trials().cloned(),
+            variants,
         }
     }
 
     pub(super) fn of_params(params: BTreeMap<String, Value>) -> Self {
-        Self {
-            params,
-            derived: BTreeMap::new(),
-            axes: Vec::new(),
-            defining: Vec::new(),
-            points: 1,
-            targets: 1,
-        }
+        Self::new(&Job { params, ..Job::default() }, &mut Vec::new())
     }
 
     pub(super) fn points(&self) -> u32 {
@@ -111,11 +147,24 @@ impl Sweep {
         self.axes[axis].kind
     }
 
-    pub(super) fn position(&self, axis: usize, index: TaskIndex) -> u32 {
-        index / self.axes[axis].stride % self.axes[axis].count
+    pub(super) fn position<'a>(&self, axis: usize, at: impl Into<At<'a>>) -> u32 {
+        let PlacedAxis { stride, count, .. } = self.axes[axis];
+        let position = match (at.into(), &self.trials) {
+            (At::Positions(positions), _) => positions[axis],
+            (At::Task(task), None) => task / stride,
+            (At::Task(task), Some(trials)) => {
+                trials.positions(task).and_then(|it| it.get(axis).copied()).unwrap_or(0)
+            }
+        };
+        position % count
     }
 
-    pub(super) fn value(&self, axis: usize, index: TaskIndex) -> Value {
+    /// False for a trial that is yet to be proposed.
+    pub(super) fn knows(&self, task: TaskIndex) -> bool {
+        self.trials.as_ref().is_none_or(|trials| trials.positions(task).is_some())
+    }
+
+    pub(super) fn value<'a>(&self, axis: usize, index: impl Into<At<'a>>) -> Value {
         match &self.axes[axis].values {
             Axis::List(values) if values.is_empty() => "".into(),
             values => values.get(self.position(axis, index)),
@@ -123,19 +172,38 @@ impl Sweep {
     }
 
     /// The value of a param, an axis or a derived name.
-    pub(super) fn named(&self, name: &str, index: TaskIndex) -> Option<Value> {
+    pub(super) fn named<'a>(&self, name: &str, index: impl Into<At<'a>> + Copy) -> Option<Value> {
         let of_axis = || Some(self.value(self.axis(name)?, index));
         self.params.get(name).cloned().or_else(of_axis).or_else(|| self.derive(name, index)?.ok())
     }
 
-    pub(super) fn derive(&self, name: &str, index: TaskIndex) -> Option<Result<Value, String>> {
-        Some(self.derived.get(name)?.eval(&mut Axes(self, index)))
+    pub(super) fn derive<'a>(
+        &self,
+        name: &str,
+        index: impl Into<At<'a>>,
+    ) -> Option<Result<Value, String>> {
+        Some(self.derived.get(name)?.eval(&mut Axes(self, index.into())))
     }
 
-    pub(super) fn fill_in(&self, text: &str, index: TaskIndex) -> String {
-        template::fill_in(text, &|name| match name {
-            "task" => Some(Value::Int(index.into())),
-            _ => self.named(name, index),
+    pub(super) fn fill_in<'a>(&self, text: &str, at: impl Into<At<'a>> + Copy) -> String {
+        template::fill_in(text, &|name| match (name, at.into()) {
+            ("task", At::Task(task)) => Some(Value::Int(task.into())),
+            ("task", At::Positions(positions)) => {
+                let leaders = self
+                    .axes
+                    .iter()
+                    .zip(positions)
+                    .enumerate()
+                    .filter(|(at, (axis, _))| axis.leader == *at);
+                Some(Value::Int(
+                    leaders
+                        .map(|(_, (axis, position))| {
+                            i128::from(axis.stride) * i128::from(*position)
+                        })
+                        .sum(),
+                ))
+            }
+            _ => self.named(name, at),
         })
     }
 
@@ -151,32 +219,31 @@ impl Sweep {
 
     /// As [`Self::axes_behind`], less those that never change, and with one for each zipped group.
     pub(super) fn free_axes<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<usize> {
-        let mut axes = Vec::from_iter(
-            self.axes_behind(names).into_iter().filter(|it| self.axes[*it].count > 1),
+        let leaders = BTreeSet::from_iter(
+            self.axes_behind(names).into_iter().map(|axis| self.axes[axis].leader),
         );
-        axes.sort_by_key(|axis| self.axes[*axis].stride);
-        axes.dedup_by_key(|axis| self.axes[*axis].stride);
-        axes
+        leaders.into_iter().filter(|axis| self.axes[*axis].count > 1).collect()
     }
 
-    /// A task for each combination of the values of these names.
-    pub(super) fn tasks_across<'a>(
-        &self,
-        names: impl Iterator<Item = &'a str>,
-    ) -> impl ExactSizeIterator<Item = TaskIndex> {
-        let axes = Vec::from_iter(self.free_axes(names).into_iter().map(|axis| &self.axes[axis]));
-        (0..axes.iter().map(|axis| axis.count).product()).map(move |mut number| {
-            let place = |axis: &&PlacedAxis| {
-                let position = number % axis.count;
-                number /= axis.count;
-                position * axis.stride
-            };
-            axes.iter().map(place).sum()
-        })
+    /// The positions of a point for each combination of these axes, and how many there are.
+    pub(super) fn across(&self, axes: Vec<usize>) -> (u64, impl Iterator<Item = Vec<u32>>) {
+        let count = axes
+            .iter()
+            .fold(1_u64, |count, axis| count.saturating_mul(self.axes[*axis].count.into()));
+        let point = move |mut number: u64| {
+            let mut positions = vec![0; self.axes.len()];
+            for &axis in axes.iter().rev() {
+                let count = u64::from(self.axes[axis].count);
+                (positions[axis], number) = ((number % count) as u32, number / count);
+            }
+            Vec::from_iter(self.axes.iter().map(|axis| positions[axis.leader]))
+        };
+        (count, (0..count).map(point))
     }
 
     pub(super) fn values(&self, index: TaskIndex) -> Vec<(&str, Value)> {
-        let named = |name| Some((name, self.named(name, index)?));
+        let is_known = |name| self.knows(index) || self.params.contains_key(name);
+        let named = |name| Some((name, self.named(name, index).filter(|_| is_known(name))?));
         let mut values: Vec<_> = self.names().filter_map(named).collect();
         values.sort_unstable_by_key(|(name, _)| *name);
         values
@@ -184,16 +251,50 @@ impl Sweep {
 
     /// The first task that has the same values as this one on the axes that change the program.
     pub(super) fn variant(&self, index: TaskIndex) -> TaskIndex {
-        self.defining.iter().map(|axis| self.position(*axis, index) * self.axes[*axis].stride).sum()
+        let positions = self.defining.iter().map(|axis| self.position(*axis, index));
+        match self.trials {
+            None => positions
+                .zip(&self.defining)
+                .map(|(position, axis)| position * self.axes[*axis].stride)
+                .sum(),
+            Some(_) => *self.variants.lock().entry(positions.collect()).or_insert(index),
+        }
     }
 }
 
-struct Axes<'a>(&'a Sweep, TaskIndex);
+pub(super) struct Axes<'a>(pub &'a Sweep, pub At<'a>);
 
 impl Env<Slot> for Axes<'_> {
     fn get(&self, slot: Slot) -> Value {
         self.0.value(slot.axis().expect("a point's values read only axes"), self.1)
     }
+}
+
+/// Of one target.
+fn count_trials(
+    job: &Job,
+    search: &Search,
+    leaders: &BTreeMap<&String, &String>,
+    faults: &mut Vec<Fault>,
+) -> u64 {
+    let bits: f64 = job.axes.values().map(|axis| (axis.count().max(1) as f64).log2()).sum();
+    if bits > 120.0 || job.axes.values().any(|axis| axis.count() > MAX_TASKS.into()) {
+        faults.push(Fault::new(
+            "sweep",
+            format!("a search is limited to 2^120 points, and {MAX_TASKS} values on an axis"),
+        ));
+    }
+    let by = BTreeSet::from_iter(
+        search.by.iter().flatten().map(|name| *leaders.get(name).unwrap_or(&name)),
+    );
+    by.into_iter().fold(search.budget.into(), |trials: u64, name| match job.axes.get(name) {
+        Some(axis) => trials.saturating_mul(axis.count().max(1)),
+        None => {
+            let suggestion = suggest(name, job.axes.keys().map(String::as_str));
+            faults.push(Fault::new("search.by", format!("unknown axis `{name}`{suggestion}")));
+            trials
+        }
+    })
 }
 
 fn kind(axis: &Axis) -> Type {

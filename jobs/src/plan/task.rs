@@ -45,8 +45,23 @@ pub enum Initial<'p> {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Expected<'p> {
-    pub input: &'p Input,
-    pub tolerance: Tolerance,
+    pub source: Source<'p>,
+    /// `None` where it is to follow the dtype and the scale of the right values.
+    pub tolerance: Option<Tolerance>,
+}
+
+/// Where the right values are.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'p> {
+    Input(&'p Input),
+    /// In the buffer of this name, once the reference has run.
+    Reference(usize),
+}
+
+impl<'p> Expected<'p> {
+    pub fn input(&self) -> Option<&'p Input> {
+        if let Source::Input(input) = self.source { Some(input) } else { None }
+    }
 }
 
 impl<'p> Task<'p> {
@@ -66,6 +81,13 @@ impl<'p> Task<'p> {
     /// As far as `where` and the layouts.
     pub(super) fn shaped(plan: &'p Plan, index: TaskIndex) -> Result<Option<Self>, Failure> {
         static PENDING: Layout = Layout::new(DType::U8, Vec::new());
+        if !plan.sweep.knows(index) {
+            return Err(Failure::new(
+                ErrorKind::Expression,
+                "search",
+                "the trial has not been proposed",
+            ));
+        }
         let mut task = Self { plan, index, buffers: Vec::new(), holders: Vec::new() };
         // `where` goes first if it can, since it may be there to guard the shapes.
         if !plan.filter_reads_buffers && !task.passes()? {
@@ -137,7 +159,7 @@ impl<'p> Task<'p> {
         self.buffers.iter().flat_map(|buffer| {
             let contents =
                 if let Initial::Input(input) = buffer.initial { Some(input) } else { None };
-            contents.into_iter().chain(buffer.expect.map(|expected| expected.input))
+            contents.into_iter().chain(buffer.expect.and_then(|expected| expected.input()))
         })
     }
 
@@ -165,7 +187,7 @@ impl Env<Slot> for Point<'_> {
             Slot::Task => Value::Int(self.index.into()),
             Slot::Axis(axis) => self.sweep.value(axis, self.index),
             Slot::Buffer(buffer, fact) => fact.of(&self.buffers[buffer].layout),
-            Slot::Counter(_) => unreachable!("counters are in scope only inside steps"),
+            Slot::Counter(_) | Slot::Seconds => unreachable!("these are in scope only on a device"),
         }
     }
 }

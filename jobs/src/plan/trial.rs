@@ -1,10 +1,9 @@
 //! What a few sample tasks tell of a job before it runs: its memory, and errors in its expressions.
 
-use std::ops::Range;
-
+use super::reference::in_reference;
 use super::steps::{Action, Step};
-use super::walk::{Stop, Walker};
-use super::{Failure, Launch, Plan, Runner, Span, Task};
+use super::walk::{Onlooker, Stop, Walker};
+use super::{Failure, Plan, Task};
 use crate::device::Backend;
 use crate::fault::Fault;
 use crate::limits::{MAX_FAULTS, MAX_TASK_BYTES};
@@ -81,14 +80,23 @@ impl Plan {
     pub(crate) fn certain_faults(&self) -> Vec<Fault> {
         let mut each = self.ends().into_iter().map(|index| self.faults_of(index));
         let first = each.next().unwrap_or_default();
-        if first.is_empty() || each.all(|faults| !faults.is_empty()) { first } else { Vec::new() }
+        let own = if first.is_empty() || each.all(|faults| !faults.is_empty()) {
+            first
+        } else {
+            Vec::new()
+        };
+        match self.reference() {
+            Some(reference) if own.is_empty() => in_reference(reference.certain_faults()),
+            _ => own,
+        }
     }
 
     /// The first task and the last that `where` keeps, if they are near the ends.
     fn ends(&self) -> Vec<TaskIndex> {
         let tasks = (0..self.points()).map(|point| self.sweep.task_at(point));
         let kept = |index: &TaskIndex| {
-            self.filter.is_none() || !matches!(Task::shaped(self, *index), Ok(None))
+            self.sweep.knows(*index)
+                && (self.filter.is_none() || !matches!(Task::shaped(self, *index), Ok(None)))
         };
         let first = tasks.clone().take(SAMPLES as usize).find(kept);
         let last = tasks.rev().take(SAMPLES as usize).find(kept);
@@ -103,7 +111,7 @@ impl Plan {
             Ok(Some(task)) => {
                 for backend in Backend::FOR_KERNELS {
                     if self.program(backend).is_some() {
-                        let idle = &mut Idle;
+                        let idle: &mut Idle = &mut Onlooker(|_, _, _| Err(NeedsDevice));
                         let walker = Walker::new(&task, backend, idle);
                         Trial { task: &task, walker, failures: &mut failures }.steps(&self.steps);
                     }
@@ -181,32 +189,12 @@ impl Trial<'_, '_> {
 }
 
 /// A runner with no device.
-struct Idle;
+type Idle = Onlooker<fn(usize, u64, &mut [u8]) -> Result<(), NeedsDevice>>;
 
 struct NeedsDevice;
 
 impl From<TaskError> for NeedsDevice {
     fn from(_: TaskError) -> Self {
         Self
-    }
-}
-
-impl Runner for Idle {
-    type Error = NeedsDevice;
-
-    fn launch(&mut self, _: &Launch) -> Result<(), NeedsDevice> {
-        Ok(())
-    }
-
-    fn set(&mut self, _: usize, _: Range<u64>, _: &[u8]) -> Result<(), NeedsDevice> {
-        Ok(())
-    }
-
-    fn copy(&mut self, _: usize, _: usize, _: Span) -> Result<(), NeedsDevice> {
-        Ok(())
-    }
-
-    fn read(&mut self, _: usize, _: u64, _: &mut [u8]) -> Result<(), NeedsDevice> {
-        Err(NeedsDevice)
     }
 }

@@ -73,16 +73,22 @@ impl Task<'_> {
     /// Runs the steps from the start, in constant memory.
     pub fn walk<R: Runner>(&self, backend: Backend, runner: &mut R) -> Result<(), R::Error> {
         let mut walker = Walker::new(self, backend, runner);
-        walker.steps(&self.plan.steps).map_err(|stop| match stop {
-            Stop::Failed(failure) => TaskError::from(failure).into(),
-            Stop::Runner(error) => error,
-        })
+        walker.steps(&self.plan.steps).map_err(Stop::into_error)
     }
 }
 
 pub(super) enum Stop<E> {
     Failed(Failure),
     Runner(E),
+}
+
+impl<E: From<TaskError>> Stop<E> {
+    pub(super) fn into_error(self) -> E {
+        match self {
+            Self::Failed(failure) => TaskError::from(failure).into(),
+            Self::Runner(error) => error,
+        }
+    }
 }
 
 pub(super) struct Walker<'a, R: Runner> {
@@ -96,13 +102,29 @@ pub(super) struct Walker<'a, R: Runner> {
     pointers: Vec<Pointer>,
     /// The runner's error from within an expression, which can carry only text.
     read_error: Option<R::Error>,
+    pub(super) seconds: f64,
 }
 
 impl<'a, R: Runner> Walker<'a, R> {
     pub(super) fn new(task: &'a Task<'a>, backend: Backend, runner: &'a mut R) -> Self {
         task.holders.iter().enumerate().for_each(|(buffer, holder)| holder.set(buffer));
+        Self::after_the_steps(task, backend, runner)
+    }
+
+    /// The buffers keep the names that the last walk has left them.
+    pub(super) fn after_the_steps(task: &'a Task<'a>, backend: Backend, runner: &'a mut R) -> Self {
         let (counters, args, values, pointers) = Default::default();
-        Self { task, backend, runner, counters, args, values, pointers, read_error: None }
+        Self {
+            task,
+            backend,
+            runner,
+            counters,
+            args,
+            values,
+            pointers,
+            read_error: None,
+            seconds: 0.0,
+        }
     }
 
     /// Evaluates a step's terms. If reading the device failed, that error is the one that counts.
@@ -383,6 +405,7 @@ impl<R: Runner> Packer for Walker<'_, R> {
 impl<R: Runner> Env<Slot> for Walker<'_, R> {
     fn get(&self, slot: Slot) -> Value {
         match slot {
+            Slot::Seconds => Value::Float(self.seconds),
             Slot::Counter(depth) => Value::Int(self.counters[depth]),
             Slot::Buffer(name, fact) => fact.of(self.layout(name)),
             Slot::Task | Slot::Axis(_) => self.task.point().get(slot),
@@ -412,5 +435,28 @@ impl<R: Runner> Env<Slot> for Walker<'_, R> {
                 Value::List([real, imaginary].map(Value::Float).into())
             }
         })
+    }
+}
+
+/// A runner that runs nothing, and reads through a function.
+pub(super) struct Onlooker<F>(pub F);
+
+impl<E: From<TaskError>, F: FnMut(usize, u64, &mut [u8]) -> Result<(), E>> Runner for Onlooker<F> {
+    type Error = E;
+
+    fn launch(&mut self, _: &Launch) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn set(&mut self, _: usize, _: Range<u64>, _: &[u8]) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn copy(&mut self, _: usize, _: usize, _: Span) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn read(&mut self, buffer: usize, offset: u64, into: &mut [u8]) -> Result<(), E> {
+        self.0(buffer, offset, into)
     }
 }

@@ -10,7 +10,8 @@ use crate::expr::Value;
 use crate::fault::Fault;
 use crate::job::{Axis, Choices, Contents, Input, Job};
 use crate::limits::{MAX_FAULTS, MAX_INPUTS};
-use crate::spec::{BufferSpec, JobSpec, Upstream};
+use crate::spec::{Answer, BufferSpec, ExpectSpec, JobSpec, Upstream};
+use crate::task::JobId;
 
 /// The data files that a job names: the path of the key, its value, and whether it may be a glob.
 pub(super) fn references(spec: &JobSpec) -> impl Iterator<Item = (String, &str, bool)> {
@@ -82,9 +83,14 @@ impl Loader<'_> {
             Some((key, Err(message))) => self.fault(position, key, message),
             None => {}
         }
-        if let Some(file) = &spec.expect
-            && let Err(message) = self.expect(position, file)
-        {
+        let expected = match &spec.expect {
+            Some(ExpectSpec::File(file)) => self.expect(position, file),
+            Some(ExpectSpec::Answer(Answer { job: Some(id), output, .. })) => {
+                self.expect_job(position, *id, output.as_deref())
+            }
+            _ => Ok(()),
+        };
+        if let Err(message) = expected {
             self.fault(position, "expect", message);
         }
     }
@@ -107,6 +113,33 @@ impl Loader<'_> {
         if let Some(expect) = &mut self.job.buffers[position].expect {
             (expect.input, expect.choices) = found;
         }
+        Ok(())
+    }
+
+    /// Points are matched on the names that vary in the other job and that this one has too.
+    fn expect_job(
+        &mut self,
+        position: usize,
+        id: JobId,
+        output: Option<&str>,
+    ) -> Result<(), String> {
+        let output = output.unwrap_or(&self.job.buffers[position].name).to_owned();
+        let (outputs, other) = (self.files.outputs(id, &output)?, self.files.plan(id)?);
+        self.take_room(outputs.len())?;
+        let shared = other
+            .varying_axes()
+            .filter(|name| self.spec.is_value(name) || self.job.axes.contains_key(*name));
+        let template = Vec::from_iter(shared.map(|name| format!("{name} = {{{name}}}"))).join(", ");
+        let by_point =
+            outputs.into_iter().rev().map(|(task, input)| (other.fill_in(&template, task), input));
+        let choices = Choices::new(&template, by_point.collect());
+        if choices.items.is_empty() {
+            return Err(format!("job {id} has no output `{output}`"));
+        }
+        self.job.buffers[position]
+            .expect
+            .iter_mut()
+            .for_each(|it| it.choices = Some(choices.clone().into()));
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 
 use crate::array::Format;
 use crate::fault::Fault;
-use crate::job::{Axis, Buffer, Contents, Expect, Job};
+use crate::job::{Against, Axis, Buffer, Contents, Expect, Job};
 use crate::limits::{MAX_NAME_BYTES, MAX_NAMES};
-use crate::spec::{BufferSpec, JobSpec};
+use crate::spec::{Answer, BufferSpec, JobSpec};
 
 pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
     for (name, buffer) in &spec.buffers {
@@ -14,6 +14,22 @@ pub(super) fn outline(spec: &JobSpec, job: &mut Job, faults: &mut Vec<Fault>) {
         check_name(name, &mut fault);
         check_keys(buffer, &mut fault);
         check_layout(buffer, &mut fault);
+        match buffer.answer() {
+            Some(Answer { reference: Some(_), job: None, output: None })
+                if spec.reference.is_none() =>
+            {
+                fault(".expect", "the job has no `[reference]`");
+            }
+            None
+            | Some(
+                Answer { reference: Some(_), job: None, output: None }
+                | Answer { reference: None, job: Some(_), .. },
+            ) => {}
+            Some(_) => fault(
+                ".expect",
+                "expected `{ reference = BUFFER }` or `{ job = ID, output = NAME }`",
+            ),
+        }
         if makes_an_axis(buffer) && job.axes.insert(name.clone(), Axis::List([].into())).is_some() {
             fault("", "this buffer is an axis already; remove the one of its name from `sweep`");
         }
@@ -40,6 +56,11 @@ fn outline_one(name: &str, spec: &BufferSpec) -> Buffer {
         _ => Contents::Zeros,
     };
     let expect = spec.expect.as_ref().map(|_| Expect {
+        against: match spec.answer() {
+            Some(Answer { reference: Some(buffer), .. }) => Against::Reference(buffer.clone()),
+            Some(Answer { job: Some(job), .. }) => Against::Job(*job),
+            _ => Against::File,
+        },
         input: None,
         choices: None,
         rtol: spec.rtol.clone(),

@@ -97,6 +97,10 @@ fn check_kind(spec: &JobSpec, faults: &mut Vec<Fault>) {
         ("steps", !spec.steps.is_empty()),
         ("defines", !spec.defines.is_empty()),
         ("measure", spec.measure.is_some()),
+        ("reference", spec.reference.is_some()),
+        ("metrics", !spec.metrics.is_empty()),
+        ("search", spec.search.is_some()),
+        ("sanitize", spec.sanitize),
     ];
     let of_commands = [
         ("env", !spec.env.is_empty()),

@@ -125,13 +125,13 @@ impl<'a> Macros<'a> {
     }
 }
 
-fn is_word(c: char) -> bool {
+pub(super) fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
 /// A line as the preprocessor sees it: joined with its continuations, and without comments.
 #[derive(Default)]
-struct Line {
+pub(super) struct Line {
     /// Of its first part, from 0.
     number: usize,
     text: String,
@@ -139,7 +139,7 @@ struct Line {
 
 impl Line {
     /// The word after `#`, which is empty for a line of code, and the rest.
-    fn directive(&self) -> (&str, &str) {
+    pub(super) fn directive(&self) -> (&str, &str) {
         let Some(rest) = self.text.trim_start().strip_prefix('#') else { return ("", &self.text) };
         let rest = rest.trim_start();
         rest.split_at(rest.find(|c| !is_word(c)).unwrap_or(rest.len()))
@@ -165,7 +165,7 @@ fn is_one_block(lines: &[Line]) -> bool {
 }
 
 /// Those that are not blank.
-fn lines(text: &str) -> Vec<Line> {
+pub(super) fn lines(text: &str) -> Vec<Line> {
     #[derive(Clone, Copy, PartialEq)]
     enum Within {
         Code,

@@ -10,6 +10,9 @@ mod command;
 mod inputs;
 mod macros;
 mod names;
+mod reach;
+mod reference;
+mod search;
 mod templates;
 
 mod outline;
@@ -56,6 +59,8 @@ pub trait Files {
     /// An output of each succeeded task of a finished job, in task order.
     fn outputs(&mut self, job: JobId, output: &str) -> Result<Vec<(TaskIndex, Input)>, String>;
 
+    fn plan(&mut self, job: JobId) -> Result<Plan, String>;
+
     /// The same outputs as one array of shape `[tasks, …]`.
     fn gather(&mut self, job: JobId, output: &str) -> Result<Input, String>;
 }
@@ -72,6 +77,8 @@ pub struct Submission {
     syntax: Syntax,
     /// Where each backend's `code` stands, for build logs: a file's name and a line.
     code_places: Vec<(Backend, String, u32)>,
+    #[serde(default)]
+    reference_code_places: Vec<(Backend, String, u32)>,
 }
 
 /// Reads and checks a job, reporting all faults at once.
@@ -88,16 +95,29 @@ pub fn parse(
         let job = outline::outline(spec, faults);
         faults.extend(Plan::new(&job).err().into_iter().flatten());
     })?;
-    let inline = program::specs(&spec).filter(|(_, program)| program.code.is_some());
-    let code_places = inline.map(|(backend, _)| match syntax {
-        Syntax::Toml => {
-            let file = overrides.file.as_deref().map_or("job.toml", names::base);
-            (backend, file.to_owned(), document.first_line_of(&format!("{backend}.code")))
-        }
-        Syntax::Json => (backend, format!("{backend}.code"), 1),
-    });
-    let code_places = code_places.collect();
-    Ok(Submission { spec, pins, text: text.to_string(), syntax, code_places })
+    let places = |spec: &JobSpec, table: &str| {
+        let inline = program::specs(spec).filter(|(_, program)| program.code.is_some());
+        Vec::from_iter(inline.map(|(backend, _)| {
+            match (syntax, format!("{table}{backend}.code")) {
+                (Syntax::Toml, path) => {
+                    let file = overrides.file.as_deref().map_or("job.toml", names::base);
+                    (backend, file.to_owned(), document.first_line_of(&path))
+                }
+                (Syntax::Json, path) => (backend, path, 1),
+            }
+        }))
+    };
+    let code_places = places(&spec, "");
+    let reference_code_places =
+        reference::spec_of(&spec).map(|it| places(&it, "reference.")).unwrap_or_default();
+    Ok(Submission {
+        spec,
+        pins,
+        text: text.to_string(),
+        syntax,
+        code_places,
+        reference_code_places,
+    })
 }
 
 /// Reads what the job names, and tries the tasks at both ends of its sweep.
@@ -116,6 +136,7 @@ pub fn resolve_accepted(
     let (spec, mut faults) = (&submission.spec, Vec::new());
     let mut job = submission.outline_with_axes(files)?;
     program::load(submission, files, &mut job, &mut faults);
+    reference::load(submission, files, &mut job, &mut faults);
     arrays::load(spec, files, &mut job, &mut faults);
     inputs::load(spec, files, &mut job, &mut faults);
     if faults.is_empty() {
@@ -123,7 +144,11 @@ pub fn resolve_accepted(
             faults.extend(overrides::pin(&mut job, axis, value).err());
         }
     }
-    let plan = if faults.is_empty() { tried_plan(&job) } else { Err(faults) };
+    let plan = if faults.is_empty() {
+        search::complete(&mut job).and_then(|()| tried_plan(&job))
+    } else {
+        Err(faults)
+    };
     Ok((job, plan.map_err(|faults| submission.locate(faults))?))
 }
 
@@ -140,6 +165,11 @@ impl Submission {
         outline::outline(&self.spec, &mut Vec::new())
     }
 
+    fn of_reference(&self) -> Option<Self> {
+        let spec = reference::spec_of(&self.spec)?;
+        Some(Self { spec, code_places: self.reference_code_places.clone(), ..self.clone() })
+    }
+
     fn outline_with_axes(&self, files: &mut impl Files) -> Result<Job, Vec<Fault>> {
         let (mut job, mut faults) = (self.outline(), Vec::new());
         templates::load_axes(&self.spec, files, &mut job, &mut faults);
@@ -151,9 +181,9 @@ impl Submission {
         outline::dependencies(&self.spec)
     }
 
-    /// Whether a buffer has `from`, so that [`resolve`] must wait for the dependencies.
+    /// Whether a buffer reads another job's outputs, so that [`resolve`] must wait for the dependencies.
     pub fn reads_jobs(&self) -> bool {
-        self.spec.buffers.values().any(|buffer| buffer.from.is_some())
+        self.spec.buffers.values().any(|buffer| buffer.jobs().next().is_some())
     }
 
     /// Gives faults the lines of their paths in the job's text.
@@ -213,6 +243,11 @@ impl Submission {
             }
         }
         wanted.extend(program::file_names(self, &job, files, &mut faults));
+        if let Some(reference) = self.of_reference() {
+            let mut own_faults = Vec::new();
+            wanted.extend(program::file_names(&reference, &job, files, &mut own_faults));
+            faults.extend(crate::plan::in_reference(own_faults));
+        }
         if faults.is_empty() { Ok(wanted.into_iter().collect()) } else { Err(self.locate(faults)) }
     }
 }

@@ -1,12 +1,13 @@
 //! The part of a [`Job`] that follows from its text alone, and the rules between top-level keys.
 
-use super::{arrays, buffers, command, names, program};
+use super::{arrays, buffers, command, names, program, reference, search};
 use crate::expr::Value;
 use crate::expr::placement::{Predicate, Score};
 use crate::fault::Fault;
 use crate::job::{Axis, Job, VERSION};
 use crate::limits::{
-    MAX_GRACE, MAX_MEASURED_RUNS, MAX_NAME_BYTES, MAX_NAMES, MAX_RETRIES, MAX_VALUE_BYTES,
+    MAX_GRACE, MAX_MEASURED_RUNS, MAX_METRICS, MAX_NAME_BYTES, MAX_NAMES, MAX_RETRIES,
+    MAX_VALUE_BYTES,
 };
 use crate::plan::constant;
 use crate::spec::{AxisSpec, Formula, JobSpec, Range};
@@ -36,6 +37,9 @@ pub(super) fn outline(spec: &JobSpec, faults: &mut Vec<Fault>) -> Job {
         skip_on: spec.skip_on.to_vec(),
         defines: spec.defines.to_vec(),
         measure: spec.measure,
+        metrics: spec.metrics.clone(),
+        search: spec.search.as_ref().map(|search| search::outline(spec, search, faults)),
+        sanitize: spec.sanitize,
         request: super::resources::request(spec, faults),
         steps: spec.steps.clone(),
         ..Job::default()
@@ -55,11 +59,12 @@ pub(super) fn outline(spec: &JobSpec, faults: &mut Vec<Fault>) -> Job {
     program::outline(spec, &mut job, faults);
     buffers::outline(spec, &mut job, faults);
     command::outline(spec, &mut job, faults);
+    reference::outline(spec, &mut job, faults);
     job
 }
 
 pub(super) fn dependencies(spec: &JobSpec) -> Vec<JobId> {
-    let read = spec.buffers.values().filter_map(|buffer| buffer.from.as_ref()?.job);
+    let read = spec.buffers.values().flat_map(|buffer| buffer.jobs());
     let mut jobs: Vec<_> = spec.after.iter().copied().chain(read).collect();
     jobs.sort_unstable();
     jobs.dedup();
@@ -126,14 +131,15 @@ fn check_settings(spec: &JobSpec, faults: &mut Vec<Fault>) {
         format_args!("the limit is 10 minutes"),
     );
     refuse(spec.retries > MAX_RETRIES, "retries", format_args!("the limit is {MAX_RETRIES}"));
+    refuse(spec.metrics.len() > MAX_METRICS, "metrics", format_args!("the limit is {MAX_METRICS}"));
     let stray = spec.min_targets.is_some() && spec.each.is_none();
     refuse(stray, "min_targets", format_args!("`min_targets` goes only with `each`"));
     refuse(spec.min_targets == Some(0), "min_targets", format_args!("the least is 1"));
     if let Some(measure) = spec.measure {
         let limit = format_args!("the limit is {MAX_MEASURED_RUNS}");
-        refuse(measure.runs == 0, "measure.runs", format_args!("the least is 1"));
-        refuse(measure.runs > MAX_MEASURED_RUNS, "measure.runs", limit);
-        refuse(measure.warmup > MAX_MEASURED_RUNS, "measure.warmup", limit);
+        refuse(measure.runs == Some(0), "measure.runs", format_args!("the least is 1"));
+        refuse(measure.runs > Some(MAX_MEASURED_RUNS), "measure.runs", limit);
+        refuse(measure.warmup > Some(MAX_MEASURED_RUNS), "measure.warmup", limit);
     }
     let require = spec.require.as_deref().and_then(|text| Predicate::compile(text).err());
     let prefer = spec.prefer.as_deref().and_then(|text| Score::compile(text).err());

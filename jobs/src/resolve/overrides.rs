@@ -20,6 +20,7 @@ pub struct Overrides {
     pub priority: Option<i32>,
     pub require: Option<String>,
     pub timeout: Option<String>,
+    pub sanitize: bool,
     /// By their keys in `[resources]`.
     pub resources: Vec<(&'static str, String)>,
     /// The name of the job's file, which gives the job's default name and stands in build logs.
@@ -37,6 +38,7 @@ impl Overrides {
             ("require", self.require.clone()),
             ("timeout", self.timeout.clone()),
             ("file", self.file.clone()),
+            ("sanitize", self.sanitize.then(|| "true".into())),
         ];
         lists
             .chain(singles.into_iter().filter_map(|(key, value)| Some((key, value?))))
@@ -58,6 +60,11 @@ impl Overrides {
                 "require" => overrides.require = Some(value.into()),
                 "timeout" => overrides.timeout = Some(value.into()),
                 "file" => overrides.file = Some(value.into()),
+                "sanitize" => {
+                    overrides.sanitize = value
+                        .parse()
+                        .map_err(|_| vec![Fault::new("--sanitize", "expected true or false")])?
+                }
                 "priority" => {
                     let fault = || Fault::new("--priority", format!("`{value}` is not an integer"));
                     overrides.priority = Some(value.parse().map_err(|_| vec![fault()])?);
@@ -77,6 +84,7 @@ impl Overrides {
         faults: &mut Vec<Fault>,
     ) -> Vec<(String, String)> {
         spec.queue = self.queue.clone().or(spec.queue.take());
+        spec.sanitize |= self.sanitize;
         spec.priority = self.priority.unwrap_or(spec.priority);
         spec.name = spec
             .name

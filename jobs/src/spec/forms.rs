@@ -14,7 +14,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IgnoredAny, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Formula, Range};
+use super::{Answer, Formula, Range};
 use crate::document::suggest;
 use crate::dtype::DType;
 use crate::expr::Value;
@@ -168,6 +168,26 @@ impl<'de> Deserialize<'de> for Headers {
             Form::List(files) => Self::Files(OneOrMany(files)),
             Form::Table(named) => Self::Named(named),
         })
+    }
+}
+
+/// A data file, or a table that names the reference or another job.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ExpectSpec {
+    File(String),
+    Answer(Answer),
+}
+
+impl<'de> Deserialize<'de> for ExpectSpec {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Form::deserialize(deserializer)? {
+            Form::Scalar(file) => Ok(Self::File(file)),
+            Form::Table(answer) => Ok(Self::Answer(answer)),
+            Form::List(IgnoredAny) => {
+                Err(de::Error::custom("expected a file, `{ reference = … }` or `{ job = … }`"))
+            }
+        }
     }
 }
 

@@ -16,7 +16,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::arg::{Arg, TensorMap};
-pub use self::forms::{AxisSpec, Formulas, Headers, ImageSpec, OneOrMany, Period, Size, TypeName};
+pub use self::forms::{
+    AxisSpec, ExpectSpec, Formulas, Headers, ImageSpec, OneOrMany, Period, Size, TypeName,
+};
 use crate::array::Column;
 use crate::array::Format;
 use crate::device::Backend;
@@ -78,6 +80,14 @@ pub struct JobSpec {
     pub defines: OneOrMany<String>,
     /// Repeat the steps and report their time on the device.
     pub measure: Option<Measure>,
+    /// Steps that give the right answer, for buffers to `expect`.
+    pub reference: Option<ReferenceSpec>,
+    /// Figures for each task to report: expressions that may also read `seconds` and device values.
+    pub metrics: BTreeMap<String, Formula>,
+    /// Try only the points that look best, going by the results so far.
+    pub search: Option<SearchSpec>,
+    /// Run under Oclgrind or NVIDIA's compute-sanitizer.
+    pub sanitize: bool,
     /// Files that were uploaded beforehand: each name with its `sha256:` digest.
     #[schemars(with = "BTreeMap<String, String>")]
     pub blobs: BTreeMap<String, Digest>,
@@ -151,19 +161,61 @@ pub enum Each {
     Device,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Measure {
-    /// Timed runs, each from the same initial buffers.
-    pub runs: u32,
-    /// Untimed runs before them.
-    pub warmup: u32,
+    /// Timed runs, each from the same initial buffers. By default, until their median is steady.
+    pub runs: Option<u32>,
+    /// Untimed runs before them. The default is 0 with `runs`, and else 1.
+    pub warmup: Option<u32>,
+    pub cache: Cache,
 }
 
-impl Default for Measure {
-    fn default() -> Self {
-        Self { runs: 1, warmup: 0 }
-    }
+/// What the device's cache holds when a timed run starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Cache {
+    #[default]
+    Cold,
+    Warm,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReferenceSpec {
+    /// The default is the job's own.
+    pub opencl: Option<ProgramSpec>,
+    /// The default is the job's own.
+    pub cuda: Option<ProgramSpec>,
+    /// They start from the same buffers as the job's own.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SearchSpec {
+    /// The trials of each search.
+    pub budget: Option<u32>,
+    /// No trial is proposed once the job has run for this long.
+    pub time: Option<Period>,
+    pub seed: u64,
+    /// There is one search for each value of these axes. The default is those that size the problem.
+    pub by: Option<OneOrMany<String>>,
+    /// An expression of `seconds`, metrics and device values. The default is `seconds`.
+    pub minimize: Option<String>,
+    pub maximize: Option<String>,
+}
+
+/// Where the right contents of a buffer come from, if not from a file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Answer {
+    /// This buffer, as the steps of `[reference]` leave it.
+    pub reference: Option<String>,
+    /// Another job, whose task at the same point counts.
+    pub job: Option<JobId>,
+    /// That job's output. The default is this buffer's own name.
+    pub output: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -248,11 +300,11 @@ pub struct BufferSpec {
     pub high: Option<Formula>,
     /// Keep the final contents.
     pub output: bool,
-    /// A data file that the final contents must match.
-    pub expect: Option<String>,
-    /// The relative tolerance for `expect`. The default is 0.
+    /// What the final contents must match.
+    pub expect: Option<ExpectSpec>,
+    /// The relative tolerance for `expect`. Against a file, the default is 0.
     pub rtol: Option<Formula>,
-    /// The absolute tolerance for `expect`. The default is 0.
+    /// The absolute tolerance for `expect`. Against a file, the default is 0.
     pub atol: Option<Formula>,
     /// On CUDA, a `__constant__` or `__device__` variable that also gets the initial contents.
     pub symbol: Option<String>,
@@ -263,9 +315,23 @@ pub struct BufferSpec {
 impl BufferSpec {
     /// The keys that name one file each, with their values.
     pub(crate) fn file_names(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        [("file", &self.file), ("expect", &self.expect)]
+        let expected =
+            if let Some(ExpectSpec::File(file)) = &self.expect { Some(file) } else { None };
+        [("file", self.file.as_ref()), ("expect", expected)]
             .into_iter()
-            .filter_map(|(key, file)| Some((key, file.as_ref()?)))
+            .filter_map(|(key, file)| Some((key, file?)))
+    }
+
+    pub(crate) fn answer(&self) -> Option<&Answer> {
+        if let Some(ExpectSpec::Answer(answer)) = &self.expect { Some(answer) } else { None }
+    }
+
+    /// The jobs whose outputs it starts from or expects.
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = JobId> {
+        self.from
+            .iter()
+            .filter_map(|from| from.job)
+            .chain(self.answer().and_then(|answer| answer.job))
     }
 }
 

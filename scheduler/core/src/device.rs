@@ -17,7 +17,7 @@ pub(super) const HORIZON: f64 = 0.2;
 const LONG_TASK: f64 = 1.0;
 
 /// Tasks that each need a build are held this far ahead, so that the agent can compile for them.
-const BUILDS_AHEAD: u64 = 16;
+pub(super) const BUILDS_AHEAD: u64 = 16;
 
 /// Bounds the work of walking a device's assignments when every job has one task.
 const MAX_ASSIGNMENTS: usize = 256;
@@ -151,6 +151,7 @@ impl FleetDevice {
         let load = self.load();
         let low = load.seconds < HORIZON / 2.0
             || (load.tasks == 1 && load.seconds < LONG_TASK)
+            || load.tasks <= last.estimate.width
             || (last.kind.many_builds && load.tasks <= BUILDS_AHEAD / 2);
         let safe =
             !self.stalled && load.trust_used <= 0.5 && self.assignments.len() < MAX_ASSIGNMENTS;
@@ -170,7 +171,11 @@ impl FleetDevice {
         let by_time = ((HORIZON - load.seconds) / estimate.pace) as u64;
         let by_builds = if kind.many_builds { BUILDS_AHEAD.saturating_sub(load.tasks) } else { 0 };
         let by_trust = ((1.0 - load.trust_used) * estimate.trusted_tasks() as f64) as u64;
-        by_time.max(by_builds).min(by_trust).max(1)
+        by_time
+            .max(by_builds)
+            .max((2 * estimate.width).saturating_sub(load.tasks))
+            .min(by_trust)
+            .max(1)
     }
 
     /// When a task began here, if it has.

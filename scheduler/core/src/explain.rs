@@ -82,6 +82,32 @@ impl Core {
         targets.into_iter().collect()
     }
 
+    /// The one of [`Self::targets`] that is likely to serve a job best.
+    pub fn best_target(&self, profile: &Profile) -> Option<Target> {
+        let (judge, survey) = (self.judge_of(profile, None), self.survey(self.clock));
+        let online = self
+            .devices
+            .iter()
+            .filter(|(id, it)| it.in_service && self.devices.host(*id).connection.is_some());
+        let lanes = online.flat_map(|(id, it)| {
+            it.info.backends.iter().map(move |backend| (id, &it.info, *backend))
+        });
+        let rated = lanes.filter_map(|(id, device, backend)| {
+            let rating =
+                judge.judge(survey.case(&self.devices.host(id).info, device, backend)).ok()?;
+            let is_welcome = rating.avoid.is_none() && rating.overflow.is_none();
+            let speed = self.devices.class(id).gflops();
+            Some((
+                (is_welcome, rating.preference, rating.weight(), speed, backend == Backend::Cuda),
+                device,
+                backend,
+            ))
+        });
+        let (_, device, backend) =
+            rated.reduce(|best, next| if next.0 > best.0 { next } else { best })?;
+        Some(Target { model: device.model.clone(), device: None, backend })
+    }
+
     /// Why a node that need not be connected could never give a task what it asks for.
     pub fn lacks_resources(
         &self,

@@ -10,7 +10,7 @@
 //!
 //! | modules | job |
 //! |---|---|
-//! | `jobs`, `agents`, `reports` | the events |
+//! | `jobs`, `growth`, `agents`, `reports` | the events |
 //! | `fleet`, `device`, `pending`, `backlog`, `fair_share`, `times` | the state |
 //! | `verdict`, `eligibility` | filter: the lanes that a job may use |
 //! | `placement`, `fastest`, `affinity` | score: the next tasks for a device with room |
@@ -42,6 +42,7 @@ mod failures;
 mod fair_share;
 mod fastest;
 mod fleet;
+mod growth;
 mod halt;
 mod ids;
 mod jobs;

@@ -59,6 +59,7 @@ pub(super) struct Needs {
     pub(super) fp16: bool,
     pub(super) images: bool,
     pub(super) nvcc: bool,
+    pub(super) sanitizer: bool,
     /// It starts in a `directory`.
     pub(super) own_account: bool,
     /// The least version of an agent that runs it in full, and the feature that calls for that.
@@ -90,8 +91,10 @@ impl Profile {
     pub fn planned(job: &Job, plan: &Plan, user: &str, admin: bool) -> Result<Self, Vec<Fault>> {
         let (memory, needs) = (plan.memory(), plan.needs());
         let many_builds = plan.has_variants();
-        let (program, size) =
-            (short(plan.program_key()) ^ mark_of(&job.request), problem_size(job, memory.most));
+        let (program, size) = (
+            short(plan.program_key()) ^ mark_of(&job.request) ^ (u64::from(job.sanitize) << 32),
+            problem_size(job, memory.most),
+        );
         let feature = job.newest_feature();
         Ok(Self {
             traits: Traits {
@@ -111,6 +114,7 @@ impl Profile {
                 fp16: needs.fp16,
                 images: needs.images,
                 nvcc: needs.nvcc,
+                sanitizer: job.sanitize,
                 own_account: job.command.as_ref().is_some_and(|it| it.directory.is_some()),
                 version: feature.version,
                 feature: feature.name.to_owned(),
@@ -164,7 +168,9 @@ fn problem_size(job: &Job, memory: u64) -> u64 {
         |amount: f64| hasher.update(&((2.0 * amount.log2()).round() as i16).to_le_bytes());
     add(memory as f64);
     add(f64::from(1 + u8::from(job.filter.is_some())));
-    add(job.measure.as_ref().map_or(1.0, |measure| measure.runs as f64 + measure.warmup as f64));
+    add(job.measure.as_ref().map_or(1.0, |measure| {
+        f64::from(measure.runs.unwrap_or(0)) + f64::from(measure.warmup.unwrap_or(0))
+    }));
     for value in job.params.values() {
         if let Value::Int(number) = value {
             add(number.unsigned_abs() as f64);

@@ -74,6 +74,9 @@ struct LaneTime {
     samples: u64,
     /// False while no task has run to its end here. A lane that fails at once is not a fast one.
     proven: bool,
+    /// How many tasks it last ran side by side.
+    #[serde(default)]
+    width: u16,
     /// Tasks are out to measure this lane.
     #[serde(skip)]
     on_trial: bool,
@@ -93,6 +96,8 @@ pub(super) struct Estimate {
     pub(super) build_seconds: f64,
     /// How many tasks were timed on this very model and backend.
     pub(super) samples: u64,
+    /// How many tasks the lane runs side by side. It is 0 where they take turns.
+    pub(super) width: u64,
     /// Some lane has timed this kind, so `seconds` is more than a ratio of peak speeds.
     pub(super) grounded: bool,
     /// Too little is known of this lane, and nothing is under way to change that.
@@ -102,7 +107,7 @@ pub(super) struct Estimate {
 impl Estimate {
     /// How many tasks may be handed out on the strength of this estimate.
     pub(super) fn trusted_tasks(&self) -> u64 {
-        self.samples.saturating_mul(4).clamp(1, 1 << 16)
+        self.samples.saturating_mul(4).clamp(1, 1 << 16).max(2 * self.width)
     }
 }
 
@@ -155,6 +160,7 @@ impl Times {
             pace: timed.map_or(seconds, |lane| lane.seconds),
             build_seconds,
             samples: timed.map_or(0, |lane| lane.samples),
+            width: timed.map_or(0, |lane| lane.width.into()),
             grounded: inferred.is_some(),
             untried: own.is_none_or(|lane| !lane.has_had_a_fair_trial() && !lane.on_trial),
         }
@@ -209,7 +215,9 @@ impl Times {
         if sample.tasks == 0 {
             return;
         }
-        self.lane_mut(kind, class, backend).add(&sample);
+        let lane = self.lane_mut(kind, class, backend);
+        lane.add(&sample);
+        lane.width = batch.records.last().map_or(lane.width, |record| record.timing.width);
         self.kinds.entry(kind).and_modify(|learned| learned.spent += sample.seconds);
         if sample.proven {
             self.latest.insert(kind.program, kind);
@@ -309,6 +317,7 @@ impl LaneTime {
             build_seconds: 0.0,
             samples: 0,
             proven: false,
+            width: 0,
             on_trial: false,
             failed_batches: 0,
         }

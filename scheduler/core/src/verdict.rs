@@ -229,6 +229,7 @@ impl Judge {
             ("fp16", needs.fp16, device.fp16),
             ("images", needs.images && backend == Backend::Opencl, device.images),
             ("nvcc", needs.nvcc && backend == Backend::Cuda, node.nvcc),
+            ("a sanitizer", needs.sanitizer, node.sanitizers.contains(&backend)),
             ("--as-submitter, which `directory` takes", needs.own_account, node.as_submitter),
         ];
         if let Some((feature, ..)) = features.into_iter().find(|&(_, needed, has)| needed && !has) {
@@ -325,6 +326,10 @@ impl fmt::Display for Refusal<'_> {
             Self::TooLarge(asked, has) => write!(f, "a task asks for {asked}, and there {has}"),
             Self::WrongKind(why) => f.write_str(why),
             Self::Lacks("nvcc") => write!(f, "the job needs nvcc, which the node lacks"),
+            Self::Lacks("a sanitizer") => write!(
+                f,
+                "the node has no sanitizer for this backend; install Oclgrind or compute-sanitizer, and restart its agent"
+            ),
             Self::Lacks(feature) => write!(f, "the job needs {feature}, which the device lacks"),
             Self::Memory { needs, has: Some(has) } if *needs == has.saturating_add(1) => {
                 write!(f, "a task needs more memory than the device's {}", ByteSize(*has))

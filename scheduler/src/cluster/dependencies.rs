@@ -9,7 +9,7 @@ use kernq_jobs::api::JobState;
 use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskSet};
 use tokio::time::sleep;
 
-use super::jobs::{LiveJob, all_tasks};
+use super::jobs::LiveJob;
 use super::stored::Waiting;
 use super::{Cluster, Refusal, Stage};
 
@@ -53,10 +53,15 @@ impl Cluster {
         Ok(())
     }
 
-    fn release(&self, key: JobKey, stage: Stage, tasks: TaskSet) {
-        if let Stage::Ready(job, profile) = stage {
-            let workload = Workload::new(*profile, tasks);
-            self.change(|state, now| state.release(key, job, workload, now));
+    fn release(self: &Arc<Self>, key: JobKey, stage: Stage, mut tasks: TaskSet) {
+        let Stage::Ready(job, profile) = stage else { return };
+        if let Some(trials) = job.trials() {
+            tasks &= TaskSet::from_iter(trials.news(&mut 0).iter().map(|trial| trial.task));
+        }
+        let workload = Workload::new(*profile, tasks);
+        self.change(|state, now| state.release(key, job.clone(), workload, now));
+        if job.search.is_some() {
+            self.start_search(key, job);
         }
     }
 
@@ -90,7 +95,7 @@ impl Cluster {
                 Err(refusal) => return Err(refusal.to_string()),
             }
         };
-        let tasks = all_tasks(accepted.contents.tasks);
+        let tasks = accepted.contents.to_run();
         let commit = self.store.resolve(key.id, accepted.contents, accepted.about.warnings);
         self.follow_commit(key, commit).await.map_err(|error| error.to_string())?;
         Ok((accepted.stage, tasks))

@@ -1,22 +1,24 @@
 //! A job's life, from its submission to its end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kernq_core::{Now, Terms, Workload};
 use kernq_jobs::api::JobState;
 use kernq_jobs::job::Job;
+use kernq_jobs::link::Order;
 use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskError, TaskSet};
 use kernq_store::{
     About, Commit, IdempotencyKey, JobRecord, NewJob, Outcome, Store, Submitted, Unfinished,
 };
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::amend::{terms_of, under};
 use super::attempts::Histories;
 use super::events::Event;
+use super::nodes::Link;
 use super::{Accepted, Cluster, Stage, State, StoredJob, detach};
 use crate::limits;
 
@@ -36,6 +38,10 @@ pub(super) struct LiveJob {
     pub agent_tokens: BTreeSet<u64>,
     pub histories: Histories,
     pub terms: Terms,
+    /// Rung when results are on disk.
+    pub has_advanced: Arc<Notify>,
+    /// How many of a search's trials each node has been told of.
+    pub trials_told: HashMap<String, usize>,
     arrived_at: Instant,
     announced_at: Instant,
     waiters: Vec<oneshot::Sender<Arc<JobRecord>>>,
@@ -72,10 +78,11 @@ impl Cluster {
         let mut live = LiveJob::new(key, &about, Arrival::Submitted);
         live.waiters.push(waiter);
         live.awaits = awaits;
-        let tasks = all_tasks(contents.tasks);
+        let tasks = contents.to_run();
 
         // If the commit fails, a kernel has cost only time. A command may have done more.
-        let is_kernel = matches!(&stage, Stage::Ready(job, _) if job.command.is_none());
+        let is_kernel =
+            matches!(&stage, Stage::Ready(job, _) if job.command.is_none() && job.search.is_none());
         let starts_early = is_kernel && live.awaits.is_empty();
 
         let (commit, held) = self.change(|state, now| {
@@ -154,10 +161,15 @@ impl Cluster {
         histories: Histories,
         arrival: Arrival,
     ) {
-        let Unfinished { job: record, body, remaining } = unfinished;
+        let Unfinished { job: record, body, remaining, trials } = unfinished;
         let key = record.key();
         let stage = body.decode::<StoredJob>().map_err(|error| error.to_string());
         let stage = stage.and_then(|stored| stored.into_stage(&record.about.user));
+        if let Ok(Stage::Ready(job, _)) = &stage
+            && let Some(known) = job.trials()
+        {
+            known.add(trials);
+        }
         let mut live = LiveJob::new(key, &record.about, arrival);
         (live.awaits, live.histories) = (awaits, histories);
         let is_current = self.change(|state, now| {
@@ -247,7 +259,9 @@ impl Cluster {
 
     fn advanced(&self, key: JobKey) {
         let state = &mut *self.state.lock();
-        if state.live(key).is_some_and(|live| live.announced_at.elapsed() >= PROGRESS_EVERY) {
+        let Some(live) = state.live(key) else { return };
+        live.has_advanced.notify_one();
+        if live.announced_at.elapsed() >= PROGRESS_EVERY {
             self.announce(state, key);
         }
     }
@@ -300,7 +314,13 @@ impl Cluster {
         let live = self.state.lock().jobs.get(&id).and_then(|live| live.job.clone());
         match live {
             Some(job) => Ok(Some(job)),
-            None => Ok(self.store.body(id).await?.decode::<StoredJob>()?.into_job()),
+            None => {
+                let job = self.store.body(id).await?.decode::<StoredJob>()?.into_job();
+                if let Some(trials) = job.as_ref().and_then(|job| job.trials()) {
+                    trials.add(self.store.trials(id).await?);
+                }
+                Ok(job)
+            }
         }
     }
 
@@ -331,9 +351,19 @@ impl LiveJob {
             agent_tokens: BTreeSet::new(),
             histories: Histories::default(),
             terms: terms_of(about),
+            has_advanced: Arc::default(),
+            trials_told: HashMap::new(),
             arrived_at: now,
             announced_at: now,
             waiters: Vec::new(),
+        }
+    }
+
+    pub fn tell_of_trials(&mut self, node: &str, link: &Link) {
+        let Some(known) = self.job.as_ref().and_then(|job| job.trials()) else { return };
+        let trials = known.news(self.trials_told.entry(node.into()).or_default());
+        if !trials.is_empty() {
+            link.send(Order::Trials { job: self.key.id, trials });
         }
     }
 
@@ -384,12 +414,6 @@ impl State {
         self.core.on_removed(key.id, now);
         Some(live)
     }
-}
-
-pub(super) fn all_tasks(count: Option<u64>) -> TaskSet {
-    let mut tasks = TaskSet::new();
-    tasks.insert_range(0..count.map_or(0, |count| count as u32));
-    tasks
 }
 
 /// What a stored job has to wait for when it is taken up again.

@@ -16,6 +16,7 @@ mod logs;
 mod nodes;
 mod reports;
 mod restore;
+mod search;
 mod status;
 pub mod stored;
 mod timeline;
@@ -248,6 +249,8 @@ impl State {
         if let Some(job) = live.job.clone() {
             live.agent_tokens.insert(link.token);
             link.send(Order::Define { id: key.id, user: live.user.to_string(), job });
+            live.trials_told.remove(node);
+            live.tell_of_trials(node, link);
         }
     }
 
@@ -256,6 +259,11 @@ impl State {
         let Some(link) = self.nodes.get_mut(node).and_then(|node| node.link.as_mut()) else {
             return;
         };
+        if let Order::Run(work) | Order::Copy(work) = &order
+            && let Some(live) = self.jobs.get_mut(&work.job.id)
+        {
+            live.tell_of_trials(node, link);
+        }
         match &order {
             Order::Drop { job } => link.logs.forget(|id, _| id == job.id),
             Order::Stop { job, tasks, .. } => {

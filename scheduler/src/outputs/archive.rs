@@ -28,7 +28,8 @@ pub async fn archive(
     sink: &mut impl Sink,
 ) -> Result<()> {
     let (mut tar, all) = (Tar::new(job, sink), 0..=TaskIndex::MAX);
-    let mut tasks = store.tasks(job.id, TaskFilter::default()).await?;
+    let mut tasks =
+        store.tasks(job.id, TaskFilter { hides_skipped: true, ..TaskFilter::default() }).await?;
     let (mut checkpoints, mut earlier) = match attempt {
         None => (store.checkpoints(job.id, all).await?, Vec::new()),
         Some(_) => (Default::default(), store.attempts(job.id, all).await?),

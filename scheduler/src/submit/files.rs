@@ -10,7 +10,7 @@ use kernq_jobs::fault::Fault;
 use kernq_jobs::job::Input;
 use kernq_jobs::limits::{MAX_FAULTS, MAX_INPUTS, MAX_PROGRAM_BYTES};
 use kernq_jobs::task::{JobId, TaskIndex};
-use kernq_jobs::{Files, array};
+use kernq_jobs::{Files, Plan, array};
 use kernq_store::Content;
 use kernq_store::blobs::{Batch, Blobs, Owner};
 use kernq_store::objects::Spool;
@@ -262,6 +262,12 @@ impl Files for JobFiles<'_> {
     fn outputs(&mut self, job: JobId, output: &str) -> Result<Vec<(TaskIndex, Input)>, String> {
         let inputs = self.reader.runtime.block_on(self.each_output(job, output));
         inputs.map_err(|error| self.blame(error))
+    }
+
+    fn plan(&mut self, job: JobId) -> Result<Plan, String> {
+        let found = self.reader.runtime.block_on(self.reader.cluster.definition(job));
+        let found = found.map_err(|error| self.blame(error))?;
+        found.and_then(|it| Plan::new(&it).ok()).ok_or_else(|| format!("job {job} has no tasks"))
     }
 
     fn gather(&mut self, job: JobId, output: &str) -> Result<Input, String> {

@@ -17,7 +17,7 @@ use kernq_jobs::api::{JobState, Role, Token};
 use kernq_jobs::digest::{Digest, Hasher};
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::Job;
-use kernq_jobs::task::JobId;
+use kernq_jobs::task::{JobId, TaskSet};
 use kernq_jobs::{Overrides, Plan, Submission, Syntax};
 use kernq_store::{About, Body, Contents};
 use tokio::runtime::Handle;
@@ -152,7 +152,7 @@ impl Reader {
         let blobs = files.values().copied().collect();
         let waiting = Arc::new(Waiting { submission, files, timeout, user, is_admin });
         let body = Body::encode(&StoredJob::Waiting(waiting.clone()));
-        let contents = Contents { body, tasks: None, blobs };
+        let contents = Contents { body, tasks: None, left_out: TaskSet::new(), blobs };
         Ok(Accepted { about, contents, stage: Stage::Waiting(waiting), awaits })
     }
 
@@ -191,7 +191,7 @@ impl Reader {
         let located = |faults| Refusal::Faults(submission.locate(faults));
         job.timeout = Some(timeout);
         job.version = job.newest_feature().version;
-        if job.each.is_some() {
+        if job.each.is_some() || plan.objective_is_a_time() {
             plan = self.fix_targets(&mut job).and_then(|()| Plan::new(&job)).map_err(located)?;
         }
         let profile = Profile::planned(&job, &plan, &self.user, self.is_admin).map_err(located)?;
@@ -202,6 +202,7 @@ impl Reader {
         let contents = Contents {
             body: Body::encode(&StoredJob::Ready { job: job.clone(), is_admin: self.is_admin }),
             tasks: Some(plan.task_count().into()),
+            left_out: plan.filtered().tasks,
             blobs: job.blobs(),
         };
         Ok(Accepted { about, contents, stage: Stage::Ready(job, profile.into()), awaits })
@@ -219,14 +220,22 @@ impl Reader {
     }
 
     fn fix_targets(&self, job: &mut Job) -> Result<(), Vec<Fault>> {
-        let Some(each) = job.each else { return Ok(()) };
         let profile = Profile::new(job, &self.user, self.is_admin)?;
-        job.targets = self.cluster.ask(|core, _| core.targets(&profile, each));
+        job.targets = self.cluster.ask(|core, _| match job.each {
+            Some(each) => core.targets(&profile, each),
+            // A search can't compare the times of different models.
+            None => Vec::from_iter(core.best_target(&profile)),
+        });
         let (found, wanted) = (job.targets.len(), job.min_targets.max(1) as usize);
         if found >= wanted {
             return Ok(());
         }
         let why = self.cluster.ask(|core, now| core.explain_profile(&profile, now)).summary;
+        if job.each.is_none() {
+            let message =
+                format!("a search for a time runs on one model, and none is online for it ({why})");
+            return Err(vec![Fault::new("search", message)]);
+        }
         let message = format!(
             "the devices that are online give `each` {found} targets, and `min_targets` asks for \
              {wanted} ({why})"
@@ -245,6 +254,7 @@ impl Reader {
             labels: job.labels.clone(),
             warnings,
             after: submission.dependencies(),
+            is_search: job.search.is_some(),
             ..About::default()
         }
     }

@@ -33,14 +33,17 @@ pub fn of(job: &Job, plan: &Plan, files: &mut JobFiles) -> Vec<Fault> {
 }
 
 fn passes_zeros(expected: &Expected, files: &mut JobFiles) -> io::Result<bool> {
-    let layout = &expected.input.layout;
-    let mut file = files.open(expected.input.blob).map_err(io::Error::other)?;
-    file.seek(SeekFrom::Start(expected.input.offset))?;
+    let (Some(input), Some(tolerance)) = (expected.input(), expected.tolerance) else {
+        return Ok(false);
+    };
+    let layout = &input.layout;
+    let mut file = files.open(input.blob).map_err(io::Error::other)?;
+    file.seek(SeekFrom::Start(input.offset))?;
     let mut piece = [0; PIECE_BYTES as usize];
     for start in (0..layout.bytes()).step_by(piece.len()) {
         let piece = &mut piece[..PIECE_BYTES.min(layout.bytes() - start) as usize];
         file.read_exact(piece)?;
-        if !expected.tolerance.passes_zeros(layout.dtype, piece) {
+        if !tolerance.passes_zeros(layout.dtype, piece) {
             return Ok(false);
         }
     }

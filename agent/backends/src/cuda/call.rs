@@ -27,6 +27,8 @@ pub struct CallShape {
     pub shared_bytes: u32,
     cluster: Option<[u32; 3]>,
     cooperative: bool,
+    /// The groups, where they have to suit a cluster or be on the device at once.
+    bound_groups: Option<[u32; 3]>,
 }
 
 impl Call {
@@ -34,9 +36,16 @@ impl Call {
         let local = grid.local.unwrap_or([1; 3]);
         let narrow = |sides: [u64; 3]| sides.map(|side| side.try_into().unwrap_or(u32::MAX));
         let (cluster, cooperative) = (grid.cluster.map(narrow), grid.cooperative);
-        let shape =
-            CallShape { function, local: narrow(local), shared_bytes: 0, cluster, cooperative };
         let groups = narrow([0, 1, 2].map(|axis| grid.global[axis] / local[axis]));
+        let bound_groups = (cooperative || cluster.is_some()).then_some(groups);
+        let shape = CallShape {
+            function,
+            local: narrow(local),
+            shared_bytes: 0,
+            cluster,
+            cooperative,
+            bound_groups,
+        };
         Self { shape, groups, values: Vec::with_capacity(64), starts: Vec::with_capacity(8) }
     }
 
@@ -47,7 +56,7 @@ impl Call {
 
     /// It has no attributes, which only a newer call takes.
     pub fn is_plain(&self) -> bool {
-        self.shape.cluster.is_none() && !self.shape.cooperative
+        self.shape.bound_groups.is_none()
     }
 
     /// A pointer to each parameter.
@@ -114,7 +123,7 @@ impl Call {
                 (id, sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z });
             attribute
         };
-        let CallShape { function, local, shared_bytes, cluster, cooperative } = self.shape;
+        let CallShape { function, local, shared_bytes, cluster, cooperative, .. } = self.shape;
         let mut attributes = Vec::from_iter(
             cluster.map(|sides| attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, sides)),
         );

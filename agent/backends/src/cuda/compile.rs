@@ -40,6 +40,8 @@ const SIGNS_OF_MISSING_NAMES: [&str; 5] = [
     "host variables",
 ];
 
+const DEBUG_OPTIONS: [&str; 4] = ["-G", "--device-debug", "-lineinfo", "--generate-line-info"];
+
 pub struct Compilers {
     toolkit: Toolkit,
     gpu: Gpu,
@@ -47,6 +49,8 @@ pub struct Compilers {
     nvrtc: Option<Nvrtc>,
     nvcc: Option<Nvcc>,
     scanner: Scanner,
+    /// For a sanitizer, which then names the lines of the source.
+    pub wants_lines: bool,
     /// The sources that NVRTC has failed on, and whether nvcc has compiled one of their variants.
     for_nvcc: HashMap<Digest, bool>,
 }
@@ -60,6 +64,7 @@ impl Compilers {
             nvrtc: None,
             nvcc: None,
             scanner: Scanner::default(),
+            wants_lines: false,
             for_nvcc: HashMap::new(),
         }
     }
@@ -114,7 +119,10 @@ impl Compilers {
                 (name, self.scanner.reads(build, &headers))
             }
         };
-        Ok(Fingerprint { compiler: format!("sm_{} {compiler}", self.gpu.architecture), reads })
+        Ok(Fingerprint {
+            compiler: format!("sm_{} {compiler} {}", self.gpu.architecture, self.wants_lines),
+            reads,
+        })
     }
 
     /// Whether compiling may end with the driver's step from PTX to a cubin.
@@ -215,6 +223,8 @@ impl Compilers {
             options.extend(headers.map(|folder| format!("-I{}", folder.display())));
         }
         options.extend((!names_architecture(build)).then_some(target));
+        let has_lines = options.iter().any(|option| DEBUG_OPTIONS.contains(&option.as_str()));
+        options.extend((self.wants_lines && !has_lines).then(|| "-lineinfo".into()));
         Ok(options)
     }
 
@@ -229,8 +239,8 @@ impl Compilers {
         let mut options = self.options(build, &folder)?;
         if probes == Probes::Shapes {
             // The compilers refuse to be told this twice, or together with lesser forms of it.
-            let lesser = ["-G", "--device-debug", "-lineinfo", "--generate-line-info"];
-            options.retain(|option| !lesser.contains(&option.as_str()));
+
+            options.retain(|option| !DEBUG_OPTIONS.contains(&option.as_str()));
             options.extend(["-G".into(), "-w".into()]);
         }
         let name = build.program.sources.first().map_or("code", |source| &source.name);

@@ -82,3 +82,9 @@ impl Drop for Memory {
         }
     }
 }
+
+/// Host memory that the device can use at the same address. It is never freed.
+pub fn pinned<T>(count: usize) -> Result<*mut T> {
+    // SAFETY: the call only writes the address.
+    Ok(fetch(|memory| unsafe { sys::cuMemHostAlloc(memory, count * size_of::<T>(), 0) })?.cast())
+}

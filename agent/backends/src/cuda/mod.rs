@@ -1,7 +1,4 @@
 //! The CUDA backend, on the driver API.
-//!
-//! Each slot has a stream, so one task's transfers overlap another's kernels; an event keeps the
-//! kernels themselves in turn.
 
 #![allow(unsafe_code)]
 
@@ -9,14 +6,21 @@ mod call;
 mod compile;
 mod cubin;
 mod dwarf;
+mod graph;
+mod helpers;
 mod memory;
 mod module;
+mod moves;
 mod nvcc;
 pub mod nvml;
 mod nvrtc;
 mod probes;
+mod queue;
+mod stand_ins;
 mod standard;
-mod stream;
+mod timers;
+mod wait;
+
 mod target;
 mod tensor_map;
 mod textures;
@@ -36,27 +40,28 @@ use self::call::Call;
 use self::compile::Compilers;
 use self::memory::Memory;
 use self::module::Module;
-use self::stream::Stream;
+use self::moves::Move;
+use self::queue::Queue;
 use self::tensor_map::TensorMap;
 use self::toolkit::Toolkit;
 use crate::compiler::{Binary, Compiled, Fingerprint};
-use crate::context::{Argument, At, BuiltIn, DeviceContext, Limits, SLOTS};
+use crate::context::{Argument, At, BuiltIn, DeviceContext, Limits, Mode, STAGING_BYTES};
 use crate::error::{Error, Result};
+
+/// The most that any GPU runs at once.
+const CONCURRENT_KERNELS: usize = 128;
 
 pub struct Cuda {
     device: sys::CUdevice,
     limits: Limits,
     compilers: Compilers,
-    /// Empty until there is a context, which an executor that only compiles can do without.
-    streams: Vec<Stream>,
-    current: usize,
-    /// The slot whose kernels were issued last.
-    launched: usize,
+    /// `None` until there is a context, which an executor that only compiles can do without.
+    queue: Option<Queue>,
 }
 
 impl Cuda {
     /// The driver must be initialised.
-    pub fn open(device: sys::CUdevice, toolkit: Toolkit) -> Result<Self> {
+    pub fn open(device: sys::CUdevice, toolkit: Toolkit, is_sanitized: bool) -> Result<Self> {
         let attribute = |name| {
             // SAFETY: the call only writes the value.
             fetch(|value| unsafe { sys::cuDeviceGetAttribute(value, name, device) })
@@ -79,49 +84,46 @@ impl Cuda {
                 attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
                 attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
             ],
+            units: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            width: CONCURRENT_KERNELS,
+            merges_commands: true,
+            cache_bytes: 2 * attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            is_sanitized,
             ..Limits::default()
         };
         let architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
             + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         // SAFETY: the call only writes the version.
         let version = fetch(|version| unsafe { sys::cuDriverGetVersion(version) })?;
-        let compilers = Compilers::new(toolkit, architecture as i32, version / 1000);
-        Ok(Self { device, limits, compilers, streams: Vec::new(), current: 0, launched: 0 })
+        let mut compilers = Compilers::new(toolkit, architecture as i32, version / 1000);
+        compilers.wants_lines = is_sanitized;
+        Ok(Self { device, limits, compilers, queue: None })
     }
 
     fn activate(&mut self) -> Result<()> {
-        if self.streams.is_empty() {
+        if self.queue.is_none() {
             // SAFETY: the context is retained for as long as the process lives.
             let context = fetch(|out| unsafe { sys::cuDevicePrimaryCtxRetain(out, self.device) })?;
             // SAFETY: the context is live.
             check(unsafe { sys::cuCtxSetCurrent(context) })?;
-            self.streams = (0..SLOTS).map(|_| Stream::new()).collect::<Result<_>>()?;
+            self.queue = Some(Queue::new()?);
         }
         Ok(())
     }
 
-    /// The current stream, ready for a command that doesn't count as kernel time.
-    fn untimed(&mut self) -> Result<sys::CUstream> {
-        let stream = &mut self.streams[self.current];
-        stream.stop_timing()?;
-        Ok(stream.handle())
+    fn queue(&mut self) -> &mut Queue {
+        self.queue.as_mut().expect("commands follow `begin`")
     }
 
-    /// The current stream, ready for a launch.
-    fn timed(&mut self) -> Result<sys::CUstream> {
-        let before = std::mem::replace(&mut self.launched, self.current);
-        if before != self.current {
-            self.streams[self.current].follow(&self.streams[before])?;
-        }
-        let stream = &mut self.streams[self.current];
-        stream.start_timing()?;
-        Ok(stream.handle())
+    fn push(&mut self, it: Move) -> Result<()> {
+        self.queue().push(it);
+        Ok(())
     }
 
-    fn copy_addresses(&mut self, from: u64, to: u64, bytes: u64) -> Result<()> {
-        let stream = self.untimed()?;
-        // SAFETY: both ranges lie in device memory, which the host never reads directly.
-        check(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes as usize, stream) })
+    /// The address of a place in the current slot's staging memory.
+    fn staged(&mut self, range: &Range<usize>) -> u64 {
+        assert!(range.end <= STAGING_BYTES, "the range lies in staging memory");
+        self.queue().staging(None) as u64 + range.start as u64
     }
 }
 
@@ -136,6 +138,7 @@ impl DeviceContext for Cuda {
         let ptx = match kernel {
             BuiltIn::SelfTest => include_str!("self_test.ptx"),
             BuiltIn::Checksum => include_str!("checksum.ptx"),
+            BuiltIn::Random => return (include_str!("../random.h"), job::Program::default()),
         };
         ("", job::Program { binary: Some(ptx.into()), ..job::Program::default() })
     }
@@ -162,9 +165,10 @@ impl DeviceContext for Cuda {
     }
 
     fn reset(&mut self, module: &Module) -> Result<()> {
-        module.variables.iter().try_for_each(|variable| {
-            self.copy_addresses(variable.first_value.0, variable.address, variable.bytes)
-        })
+        module
+            .variables
+            .iter()
+            .try_for_each(|it| self.push(Move::copy(it.first_value.0, it.address, it.bytes)))
     }
 
     fn set_symbol(
@@ -174,33 +178,38 @@ impl DeviceContext for Cuda {
         from: At<Memory>,
         bytes: u64,
     ) -> Result<()> {
-        self.copy_addresses(from.0.0 + from.1, module.variable(name, bytes)?.address, bytes)
+        self.push(Move::copy(from.0.0 + from.1, module.variable(name, bytes)?.address, bytes))
     }
 
-    fn begin(&mut self, slot: usize) -> Result<()> {
-        self.current = slot;
-        self.activate()
+    fn begin(&mut self, slot: usize, mode: Mode) -> Result<()> {
+        self.activate()?;
+        self.queue().begin(slot, mode)
+    }
+
+    fn next_task(&mut self) -> Result<()> {
+        self.queue().next_task();
+        Ok(())
     }
 
     fn end(&mut self) -> Result<()> {
-        self.streams[self.current].stop_timing()
+        self.queue().direct().map(drop)
     }
 
-    fn wait(&mut self, slot: usize) -> Result<u64> {
-        self.streams[slot].wait()?;
-        self.streams[slot].drop_stand_ins();
-        self.streams[slot].take_kernel_ns()
+    fn wait(&mut self, slot: usize) -> Result<Vec<u64>> {
+        self.queue().wait(Some(slot))?;
+        self.queue().take_times(slot)
     }
 
     fn sync(&mut self) -> Result<()> {
-        let stream = self.untimed()?;
-        self.streams[self.current].wait()?;
+        let stream = self.queue().direct()?;
+        self.queue().wait(None)?;
         // SAFETY: the stream is live. It is idle, too, but only this call delivers `printf`.
         check(unsafe { sys::cuStreamSynchronize(stream) })
     }
 
     fn staging(&mut self, slot: usize) -> &mut [u8] {
-        self.streams[slot].staging()
+        // SAFETY: the allocation has this size and is never freed.
+        unsafe { std::slice::from_raw_parts_mut(self.queue().staging(Some(slot)), STAGING_BYTES) }
     }
 
     fn allocate(&mut self, bytes: u64) -> Result<Memory> {
@@ -220,49 +229,21 @@ impl DeviceContext for Cuda {
     }
 
     fn upload(&mut self, from: Range<usize>, (to, offset): At<Memory>) -> Result<()> {
-        let (stream, bytes) = (self.untimed()?, from.len());
-        let host = self.staging(self.current)[from].as_ptr().cast();
-        // SAFETY: the range lies in staging memory, which outlives the command.
-        check(unsafe { sys::cuMemcpyHtoDAsync_v2(to.0 + offset, host, bytes, stream) })
+        let host = self.staged(&from);
+        self.push(Move::copy(host, to.0 + offset, from.len() as u64))
     }
 
     fn download(&mut self, (from, offset): At<Memory>, to: Range<usize>) -> Result<()> {
-        let (stream, bytes) = (self.untimed()?, to.len());
-        let host = self.staging(self.current)[to].as_mut_ptr().cast();
-        // SAFETY: the range lies in staging memory, which outlives the command.
-        check(unsafe { sys::cuMemcpyDtoHAsync_v2(host, from.0 + offset, bytes, stream) })
+        let host = self.staged(&to);
+        self.push(Move::copy(from.0 + offset, host, to.len() as u64))
     }
 
     fn fill(&mut self, (to, offset): At<Memory>, element: &[u8], bytes: u64) -> Result<()> {
-        let (stream, address, size) = (self.untimed()?, to.0 + offset, bytes as usize);
-        let word =
-            |at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|i| element[(at + i) % element.len()]));
-        // SAFETY: each call stays within the `bytes` bytes to be filled.
-        unsafe {
-            if element.iter().all(|byte| *byte == element[0]) {
-                return check(sys::cuMemsetD8Async(address, element[0], size, stream));
-            }
-            match element.len() {
-                2 => {
-                    return check(sys::cuMemsetD16Async(address, word(0) as u16, size / 2, stream));
-                }
-                4 => return check(sys::cuMemsetD32Async(address, word(0), size / 4, stream)),
-                _ => (0..element.len()).step_by(4).try_for_each(|at| {
-                    check(sys::cuMemsetD32Async(address + at as u64, word(at), 1, stream))
-                })?,
-            }
-        }
-        // CUDA has no wider fill, so the first element is doubled until the buffer is full.
-        let mut filled = element.len() as u64;
-        while filled < bytes {
-            self.copy_addresses(address, address + filled, filled.min(bytes - filled))?;
-            filled *= 2;
-        }
-        Ok(())
+        self.push(Move::fill(to.0 + offset, element, bytes))
     }
 
     fn copy(&mut self, from: At<Memory>, to: At<Memory>, bytes: u64) -> Result<()> {
-        self.copy_addresses(from.0.0 + from.1, to.0.0 + to.1, bytes)
+        self.push(Move::copy(from.0.0 + from.1, to.0.0 + to.1, bytes))
     }
 
     fn launch<'a>(
@@ -270,6 +251,7 @@ impl DeviceContext for Cuda {
         module: &Module,
         kernel: usize,
         grid: Grid,
+        timer: Option<usize>,
         args: impl Iterator<Item = Argument<'a, Memory>>,
     ) -> Result<()> {
         let (mut call, mut surfaces) = (Call::new(module.function(kernel), grid), Vec::new());
@@ -282,8 +264,8 @@ impl DeviceContext for Cuda {
                     written,
                     ..
                 } => {
-                    let (address, stream) = (memory.0 + start, self.untimed()?);
-                    let texture = self.streams[self.current].texture(address, layout, image)?;
+                    let (address, stream) = (memory.0 + start, self.queue().direct()?);
+                    let texture = self.queue().stand_ins().texture(address, layout, image)?;
                     texture.copy(address, true, stream)?;
                     call.push(
                         &if written { texture.surface } else { texture.texture }.to_le_bytes(),
@@ -303,7 +285,10 @@ impl DeviceContext for Cuda {
                     let map = TensorMap::new(memory.0 + start, layout, sides, swizzle)?;
                     match by_pointer {
                         true => {
-                            call.push(&self.streams[self.current].constant(&map.0)?.to_le_bytes())
+                            let stream = self.queue().direct()?;
+                            call.push(
+                                &self.queue().stand_ins().constant(&map.0, stream)?.to_le_bytes(),
+                            );
                         }
                         false => call.push(&map.0),
                     }
@@ -313,10 +298,10 @@ impl DeviceContext for Cuda {
                 Argument::Local(bytes) => call.shape.shared_bytes += bytes as u32,
             }
         }
-        call.launch(self.timed()?)?;
+        self.queue().launch(module, call, timer)?;
         surfaces
             .into_iter()
-            .try_for_each(|(address, texture)| texture.copy(address, false, self.untimed()?))
+            .try_for_each(|(address, texture)| texture.copy(address, false, self.queue().direct()?))
     }
 }
 

@@ -1,5 +1,7 @@
 //! A cubin on the device, and the driver's own compiler for PTX.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
@@ -8,7 +10,9 @@ use cudarc::driver::sys::CUjit_option::*;
 use cudarc::driver::sys::{self, CUfunction, CUresult};
 use kernq_jobs::task::ErrorKind;
 
+use super::call::CallShape;
 use super::cubin::Cubin;
+use super::graph::Graph;
 use super::target::Output;
 use super::{Memory, check, describe, fetch, optional};
 use crate::compiler::signature::Param;
@@ -21,6 +25,9 @@ pub struct Module {
     handle: sys::CUmodule,
     functions: Vec<CUfunction>,
     pub variables: Vec<Variable>,
+    /// The launches that the driver has taken once, and so will take again.
+    pub accepted: RefCell<HashSet<CallShape>>,
+    pub graph: RefCell<Option<Graph>>,
 }
 
 /// A `__device__` or `__constant__` variable.
@@ -45,7 +52,8 @@ impl Module {
                 return Err(Error::task(ErrorKind::Build, message));
             }
         }
-        let mut module = Self { handle, functions: Vec::new(), variables: Vec::new() };
+        let (functions, variables, accepted, graph) = Default::default();
+        let mut module = Self { handle, functions, variables, accepted, graph };
         for kernel in &mut binary.kernels {
             module.add_function(kernel, shared_bytes)?;
         }
@@ -129,6 +137,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
+        self.graph.take();
         // SAFETY: the module is live, and no task that uses it is in flight.
         unsafe { sys::cuModuleUnload(self.handle) };
     }

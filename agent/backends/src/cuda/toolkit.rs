@@ -29,6 +29,11 @@ const NVRTC: [&str; 5] = [
     "bin/x*64/nvrtc64_*_0.dll",
 ];
 const NVCC: [&str; 2] = ["bin/nvcc", "bin/nvcc.exe"];
+const SANITIZER: [&str; 3] = [
+    "compute-sanitizer/compute-sanitizer",
+    "compute-sanitizer/compute-sanitizer.exe",
+    "bin/compute-sanitizer",
+];
 const HEADERS: [&str; 2] = ["include", "targets/*/include"];
 const SIBLING_HEADERS: [&str; 3] =
     ["../cuda_runtime/include", "../cuda_nvcc/include", "../cuda_cccl/include"];
@@ -39,6 +44,7 @@ pub struct Toolkit {
     /// In order of preference: those that the operator named come first.
     pub(super) nvrtc: Vec<Installation>,
     pub(super) nvcc: Vec<PathBuf>,
+    pub compute_sanitizer: Option<PathBuf>,
 }
 
 /// One copy of NVRTC and the headers that came with it.
@@ -65,7 +71,11 @@ impl Toolkit {
     pub fn folders(&self) -> Vec<PathBuf> {
         let libraries = self.nvrtc.iter().filter_map(|found| found.library.parent());
         let headers = self.nvrtc.iter().flat_map(|found| &found.headers).map(PathBuf::as_path);
-        let nvcc = self.nvcc.iter().filter_map(|nvcc| nvcc.ancestors().nth(2));
+        let nvcc = self
+            .nvcc
+            .iter()
+            .chain(&self.compute_sanitizer)
+            .filter_map(|nvcc| nvcc.ancestors().nth(2));
         // What a compiler needs of `/usr` is readable anyway, and the rest may hold secrets.
         let nvcc = nvcc.filter(|root| *root != Path::new("/usr"));
         libraries.chain(headers).chain(nvcc).map(Path::to_owned).collect()
@@ -81,6 +91,8 @@ impl Toolkit {
             }
             let nvcc = matches(root, &NVCC).next().filter(|nvcc| !toolkit.nvcc.contains(nvcc));
             toolkit.nvcc.extend(nvcc);
+            toolkit.compute_sanitizer =
+                toolkit.compute_sanitizer.or_else(|| matches(root, &SANITIZER).next());
         }
         toolkit
     }

@@ -13,6 +13,11 @@ use super::key::{Pci, Uuid};
 use super::report::Report;
 use super::view::{Position, View};
 
+const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+
+/// The name of its platform.
+pub const OCLGRIND: &str = "Oclgrind";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Locator {
     backend: Backend,
@@ -62,6 +67,10 @@ impl Locator {
         if threaded_pocl && backend == Backend::Opencl && env::var_os("POCL_DEVICES").is_none() {
             variables.insert("POCL_DEVICES".into(), "basic pthread".into());
         }
+        // By default, a GPU takes work from eight streams at once.
+        if backend == Backend::Cuda && env::var_os(CONNECTIONS).is_none() {
+            variables.insert(CONNECTIONS.into(), "32".into());
+        }
         Locator { key, ..Locator::only(backend, Some(view), variables) }
     }
 
@@ -83,6 +92,32 @@ impl Locator {
             files: view.map(|view| view.files.clone()).unwrap_or_default(),
             exclusive: false,
         }
+    }
+
+    /// Reaches the simulator, if it is installed beside its program.
+    pub fn oclgrind() -> Option<Locator> {
+        let program = dunce::canonicalize(which::which("oclgrind").ok()?).ok()?;
+        let folders = ["lib/oclgrind", "lib", "lib64"]
+            .map(|folder| program.with_file_name("..").join(folder));
+        let library = folders
+            .iter()
+            .find_map(|it| dunce::canonicalize(it.join("liboclgrind-rt-icd.so")).ok())?;
+        let variables = [
+            ("OCLGRIND_DATA_RACES", "1"),
+            ("OCLGRIND_MAX_ERRORS", "1000000"),
+            ("OCLGRIND_GLOBAL_MEM_SIZE", "2147483648"),
+        ];
+        Some(Locator {
+            driver: Some(Driver::named(&library)),
+            platform: OCLGRIND.into(),
+            identity: format!("{OCLGRIND} {}", library.display()),
+            files: Vec::from_iter(library.parent().map(PathBuf::from)),
+            ..Locator::only(
+                Backend::Opencl,
+                None,
+                variables.map(|(name, value)| (name.into(), value.into())).into(),
+            )
+        })
     }
 
     pub fn exclusive_if(self, exclusive: bool) -> Locator {

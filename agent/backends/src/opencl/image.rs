@@ -52,7 +52,7 @@ impl OpenCl {
                         &format!("the device lacks this format or size ({error})"),
                     )
                 })?;
-        let (queue, origin, size) = (self.queue.get(), [0; 3], region.as_ptr());
+        let (queue, origin, size) = (self.queue().get(), [0; 3], region.as_ptr());
         let (from, start, to, origin) =
             (array.handle(), start as usize, image.get(), origin.as_ptr());
         // SAFETY: the origin and the region have three sides, and the array has the image's size.

@@ -73,6 +73,7 @@ impl OpenCl {
         &mut self,
         kernel: &Kernel,
         grid: Grid,
+        timer: Option<usize>,
         args: impl Iterator<Item = Argument<'a, Memory>>,
     ) -> Result<()> {
         let mut passed = Vec::new();
@@ -108,7 +109,7 @@ impl OpenCl {
         let local = grid.local.map(|local| local.map(|side| side as usize));
         let local = local.as_ref().map_or(null(), |local| local.as_ptr());
         let (kernel, dimensions) = (kernel.get(), grid.dimensions as u32);
-        self.timed(|queue| {
+        self.timed(timer, |queue| {
             // SAFETY: the sizes and the offset have three sides, and every argument is set.
             unsafe {
                 queue.enqueue_nd_range_kernel(
@@ -172,7 +173,7 @@ impl OpenCl {
         match &arg.view {
             View::Copy { copy, shift, .. } => self.copy((copy, *shift), (memory, 0), memory.bytes),
             View::Image { image, region } => {
-                let (queue, origin, size) = (self.queue.get(), [0; 3], region.as_ptr());
+                let (queue, origin, size) = (self.queue().get(), [0; 3], region.as_ptr());
                 let (from, to, origin) = (image.get(), memory.handle(), origin.as_ptr());
                 // SAFETY: as when the image was filled from this buffer.
                 self.issued(unsafe {

@@ -1,4 +1,5 @@
-//! The OpenCL backend: one context and one in-order queue, using nothing newer than OpenCL 1.2.
+//! The OpenCL backend: one context, and an in-order queue for each task that runs beside others. It
+//! uses nothing newer than OpenCL 1.2.
 
 #![allow(unsafe_code)]
 
@@ -32,8 +33,10 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_in
 use self::memory::Memory;
 use crate::compiler::{Binary, Compiled, Fingerprint};
 use crate::context::{
-    Argument, At, BuiltIn, DeviceContext, Limits, SLOTS, STAGING_BYTES, TIMED_LAUNCHES,
+    Argument, At, BuiltIn, DeviceContext, Limits, Mode, SLOTS, STAGING_BYTES, TIMED_LAUNCHES,
+    add_time,
 };
+use crate::drivers::locator::OCLGRIND;
 use crate::error::{Error, Result};
 
 const POCL: &str = "Portable Computing Language";
@@ -41,11 +44,19 @@ const POCL: &str = "Portable Computing Language";
 /// How the versions of PoCL begin the name of the driver that runs kernels in the calling thread.
 const POCL_IN_THREAD: [&str; 2] = ["basic", "cpu-minimal"];
 
+const MOST_QUEUES: usize = 64;
+const MOST_CPU_CACHE: u64 = 64 << 20;
+const GPU_CACHE: u64 = 128 << 20;
+
 pub struct OpenCl {
     slots: Vec<Slot>,
     current: usize,
     samplers: HashMap<Sampler, opencl3::memory::Sampler>,
-    queue: CommandQueue,
+    /// The first is the only one, until tasks run side by side.
+    queues: Vec<CommandQueue>,
+    /// The current task's.
+    queue: usize,
+    width: usize,
     context: Context,
     device: Device,
     limits: Limits,
@@ -59,11 +70,12 @@ struct Slot {
     /// Mapped for good, which is how OpenCL gives out pinned memory.
     _pinned: Buffer<u8>,
     staging: *mut u8,
-    /// Those whose time is not in `kernel_ns` yet.
-    launches: VecDeque<Event>,
-    kernel_ns: u64,
-    /// The last command, unless that was a launch.
+    /// Those whose time is not on their timers yet.
+    launches: VecDeque<(Event, Option<usize>)>,
+    timers: Vec<u64>,
+    /// The current task's last command, unless that was a launch, and those of earlier tasks.
     transfer: Option<Event>,
+    transfers: Vec<Event>,
 }
 
 impl OpenCl {
@@ -79,7 +91,9 @@ impl OpenCl {
             slots,
             current: 0,
             samplers: HashMap::new(),
-            queue,
+            queues: vec![queue],
+            queue: 0,
+            width: 1,
             context,
             limits,
             device,
@@ -87,6 +101,9 @@ impl OpenCl {
             has_clock: true,
         };
         opened.has_clock = opened.clock_advances()?;
+        if !opened.has_clock {
+            opened.limits.width = 1;
+        }
         Ok(opened)
     }
 
@@ -104,26 +121,45 @@ impl OpenCl {
     /// Waits for a slot's oldest launches and adds up their times.
     fn time(&mut self, slot: usize, launches: usize) -> Result<()> {
         let slot = &mut self.slots[slot];
-        if let Some(last) = launches.checked_sub(1) {
-            slot.launches[last].wait().map_err(kernel_fault)?;
-        }
-        for launch in slot.launches.drain(..launches) {
-            let end = launch.profiling_command_end().map_err(kernel_fault)?;
-            slot.kernel_ns += end.saturating_sub(launch.profiling_command_start()?);
+        // The last is most often the last to end, and then the only one to wait for.
+        for (launch, timer) in slot.launches.drain(..launches).rev() {
+            launch.wait().map_err(kernel_fault)?;
+            if let Some(timer) = timer {
+                let end = launch.profiling_command_end().map_err(kernel_fault)?;
+                add_time(
+                    &mut slot.timers,
+                    timer,
+                    end.saturating_sub(launch.profiling_command_start()?),
+                );
+            }
         }
         Ok(())
     }
 
-    fn timed(&mut self, launch: impl FnOnce(&CommandQueue) -> Result<Event>) -> Result<()> {
+    fn queue(&self) -> &CommandQueue {
+        &self.queues[self.queue]
+    }
+
+    fn timed(
+        &mut self,
+        timer: Option<usize>,
+        launch: impl FnOnce(&CommandQueue) -> Result<Event>,
+    ) -> Result<()> {
         if !self.has_clock {
             self.sync()?;
             let began = Instant::now();
-            launch(&self.queue)?.wait().map_err(kernel_fault)?;
-            self.slots[self.current].kernel_ns += began.elapsed().as_nanos() as u64;
+            launch(self.queue())?.wait().map_err(kernel_fault)?;
+            timer.inspect(|timer| {
+                add_time(
+                    &mut self.slots[self.current].timers,
+                    *timer,
+                    began.elapsed().as_nanos() as u64,
+                )
+            });
             return Ok(());
         }
         let slot = &mut self.slots[self.current];
-        slot.launches.push_back(launch(&self.queue)?);
+        slot.launches.push_back((launch(&self.queues[self.queue])?, timer));
         slot.transfer = None;
         if slot.launches.len() >= TIMED_LAUNCHES {
             self.time(self.current, TIMED_LAUNCHES / 2)
@@ -148,8 +184,13 @@ fn is_in_thread(device: Device) -> bool {
 
 fn limits(device: Device) -> Result<Limits> {
     let sides = device.max_work_item_sizes()?;
-    let pocl_cpu = Platform::new(device.platform()?).name()? == POCL
-        && device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
+    let (platform, is_cpu) =
+        (Platform::new(device.platform()?).name()?, device.dev_type()? & CL_DEVICE_TYPE_CPU != 0);
+    let (pocl_cpu, units) =
+        (platform == POCL && is_cpu, u64::from(device.max_compute_units()?.max(1)));
+    // Some drivers of GPUs give only the size of a nearer cache.
+    let cache_bytes =
+        if is_cpu { (2 * device.global_mem_cache_size()?).min(MOST_CPU_CACHE) } else { GPU_CACHE };
     let in_thread = pocl_cpu && is_in_thread(device);
     Ok(Limits {
         memory: device.global_mem_size()?,
@@ -160,7 +201,12 @@ fn limits(device: Device) -> Result<Limits> {
         compiles_at_launch: pocl_cpu && !in_thread,
         in_thread,
         in_host_memory: pocl_cpu,
-        host_threads: pocl_cpu.then_some(device.max_compute_units()?.max(1).into()),
+        host_threads: pocl_cpu.then_some(units),
+        units,
+        width: if in_thread { 1 } else { MOST_QUEUES },
+        merges_commands: false,
+        cache_bytes: cache_bytes.min(device.max_mem_alloc_size()? / 4) & !127,
+        is_sanitized: platform == OCLGRIND,
     })
 }
 
@@ -176,7 +222,14 @@ impl Slot {
             pinned
         };
         let (staging, launches) = (staging.cast(), VecDeque::new());
-        Ok(Self { _pinned: pinned, staging, launches, kernel_ns: 0, transfer: None })
+        Ok(Self {
+            _pinned: pinned,
+            staging,
+            launches,
+            timers: Vec::new(),
+            transfer: None,
+            transfers: Vec::new(),
+        })
     }
 }
 
@@ -190,6 +243,7 @@ impl DeviceContext for OpenCl {
         let text = match kernel {
             BuiltIn::SelfTest => include_str!("self_test.cl"),
             BuiltIn::Checksum => include_str!("checksum.cl"),
+            BuiltIn::Random => include_str!("../random.h"),
         };
         (text, job::Program::default())
     }
@@ -228,30 +282,48 @@ impl DeviceContext for OpenCl {
         Ok(())
     }
 
-    fn begin(&mut self, slot: usize) -> Result<()> {
-        self.current = slot;
+    fn begin(&mut self, slot: usize, mode: Mode) -> Result<()> {
+        (self.current, self.queue, self.width) = (slot, 0, mode.width);
+        Ok(())
+    }
+
+    fn next_task(&mut self) -> Result<()> {
+        self.end()?;
+        let slot = &mut self.slots[self.current];
+        slot.transfers.extend(slot.transfer.take());
+        self.queue = (self.queue + 1) % self.width;
+        if self.queue == self.queues.len() {
+            // SAFETY: the device is the context's own.
+            self.queues.push(unsafe {
+                CommandQueue::create(&self.context, self.device.id(), CL_QUEUE_PROFILING_ENABLE)
+            }?);
+        }
         Ok(())
     }
 
     fn end(&mut self) -> Result<()> {
-        self.queue.flush().map_err(kernel_fault)
+        self.queue().flush().map_err(kernel_fault)
     }
 
-    fn wait(&mut self, slot: usize) -> Result<u64> {
-        if let Some(transfer) = self.slots[slot].transfer.take() {
-            transfer.wait().map_err(kernel_fault)?;
-        }
+    fn wait(&mut self, slot: usize) -> Result<Vec<u64>> {
+        let Slot { transfer, transfers, .. } = &mut self.slots[slot];
+        transfer
+            .take()
+            .into_iter()
+            .chain(transfers.drain(..))
+            .try_for_each(|it| it.wait())
+            .map_err(kernel_fault)?;
         self.time(slot, self.slots[slot].launches.len())?;
-        Ok(std::mem::take(&mut self.slots[slot].kernel_ns))
+        Ok(std::mem::take(&mut self.slots[slot].timers))
     }
 
     fn sync(&mut self) -> Result<()> {
-        self.queue.finish().map_err(kernel_fault)
+        self.queue().finish().map_err(kernel_fault)
     }
 
     fn wait_for_start(&mut self) -> Result<()> {
-        self.queue.flush()?;
-        if let Some(launch) = self.slots[self.current].launches.back() {
+        self.queue().flush()?;
+        if let Some((launch, _)) = self.slots[self.current].launches.back() {
             let mut pause = Duration::from_micros(20);
             // The states count down from queued to complete, and errors are below that.
             while launch.command_execution_status()?.0 > CL_RUNNING {
@@ -281,7 +353,7 @@ impl DeviceContext for OpenCl {
     }
 
     fn upload(&mut self, from: Range<usize>, (to, offset): At<Self::Memory>) -> Result<()> {
-        let (queue, host, bytes) = (self.queue.get(), self.staged(&from), from.len());
+        let (queue, host, bytes) = (self.queue().get(), self.staged(&from), from.len());
         let (to, offset) = (to.handle(), offset as usize);
         // SAFETY: the range lies in staging memory, which outlives the command.
         self.issued(unsafe {
@@ -290,7 +362,7 @@ impl DeviceContext for OpenCl {
     }
 
     fn download(&mut self, (from, offset): At<Self::Memory>, to: Range<usize>) -> Result<()> {
-        let (queue, host, bytes) = (self.queue.get(), self.staged(&to), to.len());
+        let (queue, host, bytes) = (self.queue().get(), self.staged(&to), to.len());
         let (from, offset) = (from.handle(), offset as usize);
         // SAFETY: the range lies in staging memory, which outlives the command.
         self.issued(unsafe {
@@ -303,7 +375,7 @@ impl DeviceContext for OpenCl {
         let mut wide = [0; 128];
         wide.chunks_exact_mut(element.len()).for_each(|part| part.copy_from_slice(element));
         let width = 1 << (offset | bytes).trailing_zeros().min(wide.len().ilog2());
-        let (queue, pattern, bytes) = (self.queue.get(), wide.as_ptr().cast(), bytes as usize);
+        let (queue, pattern, bytes) = (self.queue().get(), wide.as_ptr().cast(), bytes as usize);
         let (to, offset) = (to.handle(), offset as usize);
         // SAFETY: the pattern holds `width` bytes, which the driver copies before it returns.
         self.issued(unsafe {
@@ -316,7 +388,16 @@ impl DeviceContext for OpenCl {
         let [from, to, bytes] = [from.1, to.1, bytes].map(|value| value as usize);
         // SAFETY: both buffers are live, and the driver checks the ranges.
         self.issued(unsafe {
-            queue::enqueue_copy_buffer(self.queue.get(), source, target, from, to, bytes, 0, null())
+            queue::enqueue_copy_buffer(
+                self.queue().get(),
+                source,
+                target,
+                from,
+                to,
+                bytes,
+                0,
+                null(),
+            )
         })
     }
 
@@ -325,9 +406,10 @@ impl DeviceContext for OpenCl {
         program: &Self::Program,
         kernel: usize,
         grid: Grid,
+        timer: Option<usize>,
         args: impl Iterator<Item = Argument<'a, Self::Memory>>,
     ) -> Result<()> {
-        self.launch_kernel(&program.kernel(kernel), grid, args)
+        self.launch_kernel(&program.kernel(kernel), grid, timer, args)
     }
 }
 

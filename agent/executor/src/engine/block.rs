@@ -25,6 +25,7 @@ pub struct Block<M> {
     pub bytes: u64,
     /// The size of the first guard zone, and so the place where the array starts.
     pub start: u64,
+    end: u64,
     paint: Paint,
     /// It waits for an inspection.
     pub is_listed: Cell<bool>,
@@ -73,6 +74,13 @@ impl<M> Block<M> {
     ) -> Result<Self> {
         let padded = bytes.next_multiple_of(GRAIN);
         let room = driver.limits().allocation.saturating_sub(padded) / 2;
+        if driver.limits().is_sanitized {
+            // It knows only the ends of allocations.
+            return Ok(Self {
+                end: bytes,
+                ..Self::around(allocate(driver, bytes.max(1))?, bytes, 0, paint)
+            });
+        }
         let guard = (bytes / 16).clamp(SMALLEST_GUARD, LARGEST_GUARD).min(room);
         let start = guard - guard % SMALLEST_GUARD;
         let block = Self::around(allocate(driver, padded + 2 * start)?, bytes, start, paint);
@@ -87,7 +95,14 @@ impl<M> Block<M> {
     }
 
     pub fn around(memory: M, bytes: u64, start: u64, paint: Paint) -> Self {
-        Self { memory, bytes, start, paint, is_listed: Cell::new(false) }
+        Self {
+            memory,
+            bytes,
+            start,
+            end: bytes.next_multiple_of(GRAIN) + 2 * start,
+            paint,
+            is_listed: Cell::new(false),
+        }
     }
 
     /// A place in the array.
@@ -97,7 +112,7 @@ impl<M> Block<M> {
 
     /// The array and both zones.
     pub fn whole(&self) -> Range<u64> {
-        0..self.bytes.next_multiple_of(GRAIN) + 2 * self.start
+        0..self.end
     }
 
     pub fn zone(&self, side: Side) -> Range<u64> {

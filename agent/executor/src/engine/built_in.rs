@@ -31,5 +31,5 @@ pub fn launch<'a, D: DeviceContext<Memory: 'a>>(
     let global = [items, 1, 1];
     let local = Some(launch::pick_group(global, driver.limits(), kernel));
     let grid = Grid { dimensions: 1, global, local, ..Grid::default() };
-    driver.launch(&program.loaded, position, grid, args.into_iter())
+    driver.launch(&program.loaded, position, grid, None, args.into_iter())
 }

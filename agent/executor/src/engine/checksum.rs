@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use kernq_backends::context::{Argument, BuiltIn, DeviceContext, STAGING_BYTES};
+use kernq_backends::context::{Argument, At, BuiltIn, DeviceContext, STAGING_BYTES};
 use kernq_backends::error::{Error, Result};
 use kernq_jobs::dtype::{DType, Layout};
 
@@ -39,7 +39,7 @@ impl<D: DeviceContext> Engine<D> {
     pub(super) fn checksum(&mut self, slot: usize, block: &Block<D::Memory>) -> Result<u32> {
         let part = match &self.summer {
             Some(summer) if self.sums_on_device(block) => {
-                summer.run(&mut self.driver, slot, block)?;
+                summer.run(&mut self.driver, (&block.memory, 0), block.whole().end)?;
                 (&summer.sums, 0..SUMS_BYTES)
             }
             _ => (&block.memory, block.whole()),
@@ -50,28 +50,41 @@ impl<D: DeviceContext> Engine<D> {
         Ok(sum)
     }
 
+    /// Of the array alone, where that is quicker than fetching it.
+    pub(super) fn quick_checksum(
+        &mut self,
+        slot: usize,
+        block: &Block<D::Memory>,
+    ) -> Result<Option<u32>> {
+        let is_quick = self.sums_on_device(block) && block.bytes.is_multiple_of(PIECE_BYTES);
+        let Some(summer) = self.summer.as_ref().filter(|_| is_quick) else { return Ok(None) };
+        summer.run(&mut self.driver, block.at(0), block.bytes)?;
+        let mut sum = None;
+        let parts = [(&summer.sums, 0..SUMS_BYTES)].into_iter();
+        read_each(&mut self.driver, slot, parts, |_, contents| {
+            sum = Some(crc32fast::hash(contents))
+        })?;
+        Ok(sum)
+    }
+
     fn sums_on_device(&self, block: &Block<D::Memory>) -> bool {
         !self.driver.limits().in_host_memory && block.whole().end > STAGING_BYTES as u64
     }
 }
 
 impl<D: DeviceContext> Summer<D> {
-    fn run(&self, driver: &mut D, slot: usize, block: &Block<D::Memory>) -> Result<()> {
-        let bytes = block.whole().end;
+    fn run(&self, driver: &mut D, array: At<D::Memory>, bytes: u64) -> Result<()> {
         let [data, sums] = [bytes, SUMS_BYTES].map(|bytes| Layout::new(DType::U8, vec![bytes]));
         let pieces = bytes / PIECE_BYTES;
         let [pieces, each] = [pieces, pieces.div_ceil(ITEMS)].map(u64::to_le_bytes);
         let args = [
-            Argument::whole(&block.memory, &data),
+            Argument::Buffer { array, offset: 0, layout: &data, image: None, written: false },
             Argument::whole(&self.sums, &sums),
             Argument::Value(&pieces),
             Argument::Value(&each),
         ];
         // A failure here is no task's, and leaves results that can't be checked.
         built_in::launch(BuiltIn::Checksum, driver, &self.built, ITEMS, args)
-            .map_err(|error| Error::Broken(format!("an input can't be checked: {error}")))?;
-        // Waiting takes this launch out of the slot's kernel time.
-        driver.end()?;
-        driver.wait(slot).map(drop)
+            .map_err(|error| Error::Broken(format!("an input can't be checked: {error}")))
     }
 }

@@ -12,7 +12,7 @@ use kernq_jobs::plan::{Arg, Grid, Launch, Task};
 use kernq_jobs::task::ErrorKind;
 
 /// The most work-items in a group that the agent picks, and in a row of it if it has several.
-const PICKED_GROUP: u64 = 256;
+pub const PICKED_GROUP: u64 = 256;
 const PICKED_ROW: u64 = 32;
 
 pub fn find_kernel<'a>(binary: &'a Binary, name: &str) -> Result<(usize, &'a Kernel)> {

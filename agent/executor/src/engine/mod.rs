@@ -1,29 +1,32 @@
 //! Runs a job's tasks on a driver.
 //!
 //! An [`Engine`] is what stays warm between requests: the context, loaded programs and device
-//! memory. A [`Pipeline`] keeps a few tasks in flight on it. Each is issued by an `attempt`, which
+//! memory. A [`Pipeline`] keeps a few groups of tasks in flight on it. Each task is issued by an `attempt`, which
 //! sets up `buffers` and walks the steps, and ends with its `outputs`. A result's `release` waits
 //! for an `inspection` of the memory that its task has used.
 
+mod answers;
 mod block;
 mod built_in;
 mod checksum;
 mod contents;
 mod flight;
+mod grouping;
 mod inspection;
 mod launch;
 mod outputs;
 mod pipeline;
 mod pool;
 mod programs;
+mod samples;
 mod self_test;
 mod unchecked;
 
-use std::cell::Cell;
-use std::collections::HashSet;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kernq_backends::context::DeviceContext;
 use kernq_backends::error::{Error, Result};
@@ -32,10 +35,13 @@ use kernq_jobs::job::Job;
 use kernq_jobs::plan::{Plan, plan_of};
 use kernq_jobs::task::{JobId, TaskError, TaskIndex, TaskSet};
 
+use self::answers::Answers;
 use self::checksum::Summer;
+use self::grouping::Habit;
 use self::inspection::Used;
 pub use self::pipeline::Pipeline;
 use self::pool::Pool;
+use self::programs::Built;
 use self::programs::Programs;
 use self::unchecked::History;
 use super::builds::Builds;
@@ -82,8 +88,11 @@ pub struct Defined {
     /// An error here fails each of its tasks.
     pub plan: std::result::Result<Plan, TaskError>,
     pub program_key: Digest,
-    /// How long its last task took.
-    pace: Cell<Option<Duration>>,
+
+    habit: Cell<Option<Habit>>,
+    answers: Answers,
+    /// For each problem, the fastest task so far and its time.
+    leaders: RefCell<HashMap<Vec<u32>, (TaskIndex, u64)>>,
     pub history: History,
 }
 
@@ -91,7 +100,8 @@ impl Defined {
     pub fn new(id: JobId, job: Arc<Job>) -> Self {
         let plan = plan_of(&job);
         let program_key = plan.as_ref().map_or(Digest([0; 32]), Plan::program_key);
-        Self { id, job, plan, program_key, pace: Cell::new(None), history: History::default() }
+        let (habit, answers, leaders, history) = Default::default();
+        Self { id, job, plan, program_key, habit, answers, leaders, history }
     }
 }
 
@@ -101,6 +111,10 @@ pub struct Engine<D: DeviceContext> {
     pool: Pool<D::Memory>,
     used: Used<D::Memory>,
     summer: Option<Summer<D>>,
+    /// The kernel that makes `random` contents.
+    drawer: Option<Rc<Built<D>>>,
+    /// Filling it empties the device's cache.
+    ballast: Option<D::Memory>,
     /// A task has begun on it.
     is_awake: bool,
     /// The most memory that it may use, where that is not all.
@@ -116,6 +130,8 @@ impl<D: DeviceContext> Engine<D> {
             programs: Programs::default(),
             used: Used::default(),
             summer: None,
+            ballast: None,
+            drawer: None,
             driver,
             is_awake: false,
         }
@@ -129,6 +145,7 @@ impl<D: DeviceContext> Engine<D> {
     pub fn tidy(&mut self) {
         self.programs.forget_failures();
         self.pool.shrink();
+        self.ballast = None;
     }
 
     /// A program that doesn't build is reported when its tasks run.
@@ -140,7 +157,7 @@ impl<D: DeviceContext> Engine<D> {
                 && variants.insert(plan.variant(index))
                 && let Ok(build) = plan.build(index, D::BACKEND)
             {
-                host.page.set_in_flight(index, index);
+                host.page.set_in_flight(index, index, false);
                 host.page.set_phase(Phase::Building);
                 if let Err(broken @ Error::Broken(_)) =
                     programs::compile(&mut self.driver, host, &build)

@@ -1,10 +1,9 @@
 //! Device memory that outlives tasks: free blocks for reuse, and inputs that stay resident.
 
-use lru::LruCache;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use kernq_backends::context::SLOTS;
+use lru::LruCache;
 
 use super::block::{Block, Paint};
 use super::contents::Key;
@@ -66,9 +65,9 @@ impl<M> Pool<M> {
         self.free.entry(block.bytes).or_default().push(block);
     }
 
-    /// Whether more is free than a full pipeline of such tasks could use.
-    pub fn is_bloated(&self, task_bytes: u64) -> bool {
-        self.free.len() > SPARE_SIZES || self.free_bytes > SPARE_BYTES + SLOTS as u64 * task_bytes
+    /// Whether more is free than a full pipeline could use.
+    pub fn is_bloated(&self, bytes_in_flight: u64) -> bool {
+        self.free.len() > SPARE_SIZES || self.free_bytes > SPARE_BYTES + bytes_in_flight
     }
 
     pub fn shrink(&mut self) {

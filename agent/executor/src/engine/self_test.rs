@@ -1,6 +1,6 @@
 //! A small kernel with a known answer, which tells a bad device from a bad job.
 
-use kernq_backends::context::{Argument, BuiltIn, DeviceContext};
+use kernq_backends::context::{Argument, BuiltIn, DeviceContext, Mode};
 use kernq_backends::error::{Error, Result};
 use kernq_jobs::dtype::{DType, Layout};
 
@@ -26,7 +26,7 @@ impl<D: DeviceContext> Engine<D> {
     fn run_self_test(&mut self, host: &Host, input: &[u32]) -> Result<Vec<u32>> {
         let (built, driver) = (self.build_in(host, BuiltIn::SelfTest)?, &mut self.driver);
         let (layout, bytes) = (&Layout::new(DType::U32, vec![ELEMENTS.into()]), size_of_val(input));
-        driver.begin(0)?;
+        driver.begin(0, Mode::PLAIN)?;
         let memory = &driver.allocate(bytes as u64)?;
         driver.staging(0)[..bytes].copy_from_slice(bytemuck::cast_slice(input));
         driver.upload(0..bytes, (memory, 0))?;

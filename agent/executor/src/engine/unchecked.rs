@@ -69,10 +69,12 @@ impl Unchecked {
         std::mem::replace(self, Self::new()).results
     }
 
-    /// An inspection would first have to wait for `in_the_way` tasks.
-    pub fn is_due(&self, history: &History, in_the_way: usize) -> bool {
+    /// An inspection would first have to wait for `in_the_way` tasks. First tasks `are_costly` if they
+    /// could have run side by side.
+    pub fn is_due(&self, history: &History, in_the_way: usize, are_costly: bool) -> bool {
         let (passed, cost) = (history.passed.get(), history.cost.get());
-        let first_tasks = if cost < QUICK { FIRST_TASKS } else { FEWEST_FIRST_TASKS };
+        let first_tasks =
+            if cost < QUICK && !are_costly { FIRST_TASKS } else { FEWEST_FIRST_TASKS };
         let risked = if passed < first_tasks { 0 } else { passed * RISKED_PER_PASSED };
         let is_worth_it = || {
             (in_the_way == 0 || self.results.len() >= WORTH_A_PAUSE)

@@ -132,6 +132,7 @@ impl Attempt<'_> {
         let mut kept = Gathered::new(self.task, folder, &self.context.services.cache.folders.work);
         record.outputs = kept.keep(names, false);
         let mut extra = Extra {
+            findings: None,
             checkpoint: if is_torn { Vec::new() } else { kept.keep(saved, true) },
             peaks: Some(peaks),
             stopped: None,

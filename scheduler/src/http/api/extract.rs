@@ -41,6 +41,10 @@ impl Limit {
         }
     }
 
+    pub fn items(self) -> usize {
+        self.0
+    }
+
     pub fn is_reached(self, items: usize) -> bool {
         items >= self.0
     }

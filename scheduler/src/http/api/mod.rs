@@ -14,8 +14,10 @@ mod jobs;
 mod logs;
 mod outputs;
 mod policy;
+mod ranking;
 mod refusal;
 mod service;
+mod sorting;
 mod submit;
 mod task_view;
 mod tasks;
@@ -74,7 +76,8 @@ fn declared_routes() -> OpenApiRouter<Leader> {
         .routes(routes!(tasks::list_tasks))
         .routes(routes!(tasks::get_task))
         .routes(routes!(logs::get_log))
-        .routes(routes!(tasks::get_best))
+        .routes(routes!(ranking::get_best))
+        .routes(routes!(ranking::compare_jobs))
         .routes(routes!(outputs::get_output))
         .routes(routes!(outputs::get_stacked_output))
         .routes(routes!(outputs::get_outputs))

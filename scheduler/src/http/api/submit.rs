@@ -7,6 +7,7 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use kernq_jobs::api::{Explanation, IDEMPOTENCY_KEY, JobCheck, JobStatus, WaitQuery};
+use kernq_jobs::plan::Plan;
 use kernq_jobs::{Overrides, Syntax};
 use kernq_store::IdempotencyKey;
 
@@ -22,7 +23,7 @@ use crate::submit::Upload;
 #[into_params(parameter_in = Query)]
 #[expect(dead_code, reason = "it exists for the description")]
 struct SubmitQuery {
-    /// `NAME=VALUE`: sets a param, or pins an axis.
+    /// `NAME=VALUE`: sets a param, or narrows an axis.
     set: Option<Vec<String>>,
     /// `KEY=VALUE`: adds a label.
     label: Option<Vec<String>>,
@@ -39,12 +40,14 @@ struct SubmitQuery {
     cpus: Option<u32>,
     memory: Option<String>,
     disk: Option<String>,
+    /// Runs its kernels under a sanitizer.
+    sanitize: Option<bool>,
     /// The name of the job's file, whose stem names a job that has no `name`.
     file: Option<String>,
 }
 
 impl SubmitQuery {
-    const KEYS: [&str; 13] = [
+    const KEYS: [&str; 14] = [
         "set",
         "label",
         "from",
@@ -57,6 +60,7 @@ impl SubmitQuery {
         "cpus",
         "memory",
         "disk",
+        "sanitize",
         "file",
     ];
 }
@@ -121,7 +125,12 @@ pub async fn check_job(caller: Caller, request: Request) -> Result<Json<JobCheck
     let (upload, _) = read(&caller, request).await?;
     let accepted = caller.submissions.accept(&caller.cluster, &caller.token, upload).await?;
     let (about, tasks) = (accepted.about, accepted.contents.tasks);
-    Ok(Json(JobCheck { name: about.name, tasks, warnings: about.warnings }))
+    let count = move || match accepted.stage {
+        Stage::Ready(job, _) => Plan::new(&job).ok()?.kept_points(),
+        Stage::Waiting(_) => None,
+    };
+    let points = caller.submissions.limiter.run(&caller.token.user, count).await?;
+    Ok(Json(JobCheck { name: about.name, tasks, points, warnings: about.warnings }))
 }
 
 /// Say where a job could run, without submitting it

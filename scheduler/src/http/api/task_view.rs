@@ -1,13 +1,14 @@
 //! Tasks as the API shows them: what is stored, with what the core knows.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kernq_core::Running;
 use kernq_jobs::Plan;
-use kernq_jobs::api::{Attempt, AttemptState, Params, Task};
+use kernq_jobs::api::{Attempt, AttemptState, KernelTime, Params, Task, TaskTiming};
 use kernq_jobs::job::Job;
-use kernq_jobs::results::Output;
+use kernq_jobs::results::{Findings, Output};
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet, TaskState};
 use kernq_store::StoredTask;
 
@@ -25,7 +26,8 @@ pub struct View<'a> {
     /// `None` for kernels, which keep no attempts.
     past: Option<Past>,
     caller: &'a Caller,
-    plan: Option<Plan>,
+    pub job: Option<Arc<Job>>,
+    pub plan: Option<Plan>,
     running: BTreeMap<TaskIndex, Running>,
 }
 
@@ -43,10 +45,10 @@ impl<'a> View<'a> {
         let job = caller.cluster.definition(id).await?;
         let past = job.as_ref().and_then(|job| job.command.as_ref()).map(|_| Past::default());
         let devices = job.as_ref().map_or(1, |job| job.request.devices as usize);
-        let plan = job.map(|job| plan_of(&job)).transpose()?;
+        let plan = job.as_deref().map(plan_of).transpose()?;
         let progress = caller.cluster.ask(|core, now| core.progress(id, now)).unwrap_or_default();
         let running = progress.running.into_iter().map(|running| (running.task, running)).collect();
-        Ok(Self { id, devices, past, caller, plan, running })
+        Ok(Self { id, devices, past, caller, job, plan, running })
     }
 
     pub fn running_tasks(&self) -> TaskSet {
@@ -97,6 +99,11 @@ impl<'a> View<'a> {
             timing: None,
             outputs: BTreeMap::new(),
             error: self.caller.readable(stored.error),
+            max_error: None,
+            metrics: BTreeMap::new(),
+            objective: None,
+            kernels: Vec::new(),
+            standing: None,
             checkpoint: BTreeMap::new(),
             history: Vec::new(),
         };
@@ -111,7 +118,9 @@ impl<'a> View<'a> {
             task.backend = Some(run.origin.lane.backend);
             task.started_at = Timestamp::from_microsecond(run.started_us).ok();
             task.finished_at = task.started_at.and_then(|start| start.checked_add(took).ok());
-            task.timing = Some(run.timing.into());
+            let findings = run.findings.map(|it| *it).unwrap_or_default();
+            task.timing = Some(TaskTiming::new(run.timing, findings.measured.as_ref()));
+            self.add_findings(&mut task, findings);
             task.outputs = run.outputs.iter().map(|it| (it.name.clone(), it.into())).collect();
         } else if let (TaskState::Running, Some(on)) = (task.state, self.running.get(&task.index)) {
             task.attempts = 1;
@@ -121,6 +130,21 @@ impl<'a> View<'a> {
             task.backend = Some(on.backend);
         }
         task
+    }
+
+    fn add_findings(&self, task: &mut Task, findings: Findings) {
+        (task.max_error, task.objective) = (findings.max_error, findings.objective);
+        task.metrics =
+            findings.metrics.into_iter().map(|(name, value)| (name, Some(value))).collect();
+        let Some((plan, measured)) = self.plan.as_ref().zip(findings.measured) else { return };
+        let timed = plan.launches().iter().zip(measured.kernels_ns).filter(|(_, ns)| *ns > 0);
+        task.kernels = timed
+            .map(|(step, ns)| KernelTime {
+                step: step.path.clone(),
+                kernel: plan.fill_in(&step.kernel, task.index),
+                seconds: ns as f64 / 1e9,
+            })
+            .collect();
     }
 }
 

@@ -1,10 +1,7 @@
 //! The routes that read a job's tasks.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-
 use axum::Json;
-use kernq_jobs::api::{Best, Page, Task, TasksQuery};
+use kernq_jobs::api::{Page, Task, TasksQuery};
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
 use kernq_store::{Run, StoredTask, TaskFilter, TaskReader};
 use serde_json::value::{RawValue, to_raw_value};
@@ -12,12 +9,13 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::access::Caller;
 use super::extract::{Limit, Path, Query, numeric_cursor};
 use super::refusal::Result;
+use super::sorting;
 use super::task_view::View;
 use crate::cluster::Cluster;
 use crate::limits;
 use crate::outputs::{self};
 
-/// List a job's tasks, by number
+/// List a job's tasks
 #[utoipa::path(
     get, path = "/v1/jobs/{id}/tasks", tag = "tasks",
     security(("token" = ["admin", "user", "viewer"])),
@@ -30,11 +28,20 @@ pub async fn list_tasks(
     Query(query): Query<TasksQuery>,
 ) -> Result<Json<Page<Box<RawValue>>>> {
     let limit = Limit::new(query.limit)?;
+    let mut view = View::of(&caller, id).await?;
+    let filter = TaskFilter {
+        from: 0,
+        state: query.state,
+        hides_skipped: query.skipped == Some(false),
+        running: view.running_tasks(),
+    };
+    if let Some(sort) = &query.sort {
+        let reader = caller.cluster.store.tasks(id, filter).await?;
+        return sorting::page(&view, reader, sort, query.cursor.as_deref(), limit).await.map(Json);
+    }
     let after = numeric_cursor(query.cursor.as_deref())?;
     let from = after.map_or(0, |after| after.saturating_add(1).try_into().unwrap_or(u32::MAX));
-    let mut view = View::of(&caller, id).await?;
-    let filter = TaskFilter { from, state: query.state, running: view.running_tasks() };
-    let mut reader = caller.cluster.store.tasks(id, filter).await?;
+    let mut reader = caller.cluster.store.tasks(id, TaskFilter { from, ..filter }).await?;
     let (mut items, mut bytes, mut last) = (Vec::new(), 0, 0);
     while let Some(task) = reader.next().await? {
         if limit.is_reached(items.len()) || bytes > limits::PAGE_BYTES {
@@ -65,40 +72,14 @@ pub async fn get_task(
     view.show(task).await.map(Json)
 }
 
-/// Get the fastest task on each device model and backend
-///
-/// Tasks with no kernel time are left out: commands, and those that launched nothing.
-#[utoipa::path(
-    get, path = "/v1/jobs/{id}/best", tag = "tasks",
-    security(("token" = ["admin", "user", "viewer"])),
-    params(("id" = u64, Path)),
-    responses((status = 200, description = "The fastest first", body = Best)),
-)]
-pub async fn get_best(caller: Caller, Path(id): Path<JobId>) -> Result<Json<Best>> {
-    let view = View::of(&caller, id).await?;
-    let mut reader = outputs::succeeded(&caller.cluster.store, id).await?;
-    let mut best = BTreeMap::new();
-    while let Some(task) = reader.next().await? {
-        let Some(run) = task.run.as_ref().filter(|run| run.timing.kernel_ns > 0) else { continue };
-        let time = run.timing.kernel_ns;
-        match best.entry((run.origin.model.clone(), run.origin.lane.backend)) {
-            Entry::Vacant(first) => drop(first.insert((time, task))),
-            Entry::Occupied(mut held) if time < held.get().0 => drop(held.insert((time, task))),
-            Entry::Occupied(_) => {}
-        }
-    }
-    let mut best: Vec<_> = best.into_values().collect();
-    best.sort_by_key(|(time, _)| *time);
-    Ok(Json(Best { items: best.into_iter().map(|(_, task)| view.without_history(task)).collect() }))
-}
-
 pub async fn find(
     cluster: &Cluster,
     id: JobId,
     n: TaskIndex,
     running: TaskSet,
 ) -> outputs::Result<(TaskReader, StoredTask)> {
-    let mut reader = cluster.store.tasks(id, TaskFilter { from: n, state: None, running }).await?;
+    let mut reader =
+        cluster.store.tasks(id, TaskFilter { from: n, running, ..TaskFilter::default() }).await?;
     match reader.next().await? {
         Some(task) => Ok((reader, task)),
         None => Err(outputs::Error::Missing(format!(

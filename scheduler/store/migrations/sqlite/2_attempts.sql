@@ -19,6 +19,22 @@ CREATE TABLE checkpoints (
     PRIMARY KEY (job, task)
 );
 
+-- The points that searches have proposed.
+CREATE TABLE trials (
+    job BIGINT NOT NULL,
+    task BIGINT NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (job, task)
+);
+
+-- Sets of tasks that were skipped in one go, and have no rows in `batches`.
+CREATE TABLE left_out (
+    job BIGINT NOT NULL,
+    first_task BIGINT NOT NULL,
+    tasks BLOB NOT NULL,
+    PRIMARY KEY (job, first_task)
+);
+
 -- What was held in each hour since the Unix epoch. It outlives the jobs.
 CREATE TABLE spent (
     hour BIGINT NOT NULL,

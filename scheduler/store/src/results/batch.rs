@@ -9,6 +9,7 @@ use kernq_jobs::device::Lane;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::dtype::Layout;
 use kernq_jobs::resources::Peaks;
+use kernq_jobs::results::Findings;
 use kernq_jobs::task::{TaskError, TaskIndex, TaskSet, TaskState};
 use serde::{Deserialize, Serialize};
 
@@ -121,8 +122,10 @@ pub struct RunEntry {
     pub outputs: Vec<OutputEntry>,
     /// Its offset and length in the payload.
     pub log: (u64, u64),
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub peaks: Option<Box<Peaks>>,
+    #[serde(default)]
+    pub findings: Option<Box<Findings>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 /// The tables but for `store`, those that others refer to first. Each letter is the type of a
 /// column: integer, text or bytes.
-pub const TABLES: [(&str, &str); 14] = [
+pub const TABLES: [(&str, &str); 16] = [
     ("jobs", "itttibb"),
     ("submissions", "ibbb"),
     ("batches", "iiiiibbb"),
@@ -31,6 +31,8 @@ pub const TABLES: [(&str, &str); 14] = [
     ("admin_log", "iitt"),
     ("attempts", "iiibbb"),
     ("checkpoints", "iib"),
+    ("trials", "iib"),
+    ("left_out", "iib"),
     ("spent", "itttiii"),
 ];
 

@@ -143,6 +143,7 @@ impl Row {
             outputs: record.outputs.iter().map(|it| self.push_output(it, &batch.payload)).collect(),
             log: self.push_log(record.log.as_bytes()),
             peaks: record.extra.as_ref().and_then(|extra| extra.peaks).map(Box::new),
+            findings: record.findings().cloned().map(Box::new),
         };
         self.details.runs.push(entry);
     }

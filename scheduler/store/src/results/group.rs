@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use kernq_jobs::digest::Digest;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::link::Results;
 use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
@@ -16,6 +15,7 @@ use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 use super::batch::Tally;
 use super::draft::Draft;
 use super::job::{Amendment, Contents, NewJob, Outcome, Progress};
+use super::left_out;
 use super::write::Write;
 use crate::blobs::WHOLE_JOB;
 use crate::database::record::encode_record;
@@ -74,6 +74,7 @@ impl<'a> Group<'a> {
             Write::Record { results, counted, node } => self.record(results, counted, node),
             Write::Fail { job, tasks, error } => self.fail(*job, tasks.as_ref(), error),
             Write::Cancel(id) => self.cancel(*id),
+            Write::CloseSearch(job, unused) => self.close_search(*job, unused),
             Write::Amend(id, amendment) => self.amend(*id, amendment),
             Write::Retry(next) => Some(self.retry(next).await?),
             Write::Delete(id) => Some(self.delete(*id)?),
@@ -120,19 +121,19 @@ impl<'a> Group<'a> {
             key.as_ref().map(|key| key.fingerprint),
             contents.body.0.to_vec(),
         ]);
-        self.refer(*id, &contents.blobs);
+        self.add_contents(*id, contents);
         self.awaited = None;
-        self.put(Progress::submitted(*id, about.clone(), contents.tasks, at))
+        self.put(Progress::submitted(*id, about.clone(), Some(contents), at))
     }
 
     fn resolve(&mut self, id: JobId, contents: &Contents, warnings: &[Fault]) -> Option<Outcome> {
-        let (now, tasks) = (self.now, contents.tasks?);
+        let now = self.now;
         let progress = self.unfinished(id).filter(|progress| !progress.job.resolved)?;
         progress.job_mut().about.warnings = warnings.to_vec();
-        progress.resolve(tasks, now);
+        progress.resolve(contents, now)?;
         let update = sql("UPDATE submissions SET body = ? WHERE job = ?");
         self.statements.push(update.bind(contents.body.0.to_vec()).bind(id));
-        self.refer(id, &contents.blobs);
+        self.add_contents(id, contents);
         self.save(id)
     }
 
@@ -165,13 +166,22 @@ impl<'a> Group<'a> {
         let progress = self.current(job)?;
         match tasks.map(|tasks| tasks & &*progress.remaining) {
             Some(failed) if failed.is_empty() => return None,
-            Some(failed) if failed.len() < progress.remaining.len() => {
+            Some(failed)
+                if failed.len() < progress.remaining.len() || progress.job.about.is_search =>
+            {
                 let tally = Tally { failed, ..Tally::default() };
                 progress.count(&tally, Some(error.clone()), now);
                 self.drafts.entry(job).or_default().add_failed(&tally.failed, error);
             }
             _ => progress.abandon(error.clone(), now),
         }
+        self.save(job.id)
+    }
+
+    fn close_search(&mut self, job: JobKey, unused: &TaskSet) -> Option<Outcome> {
+        let now = self.now;
+        let skipped = self.current(job)?.close_search(unused, now);
+        self.statements.extend(left_out::insertion(job.id, &skipped));
         self.save(job.id)
     }
 
@@ -229,8 +239,9 @@ impl<'a> Group<'a> {
         })
     }
 
-    fn refer(&mut self, job: JobId, blobs: &[Digest]) {
-        self.references.extend(blobs.iter().map(|digest| row![job, *digest, WHOLE_JOB]));
+    fn add_contents(&mut self, job: JobId, contents: &Contents) {
+        self.references.extend(contents.blobs.iter().map(|digest| row![job, *digest, WHOLE_JOB]));
+        self.statements.extend(left_out::insertion(job, &contents.left_out));
     }
 
     /// This group's copy of a job that has not ended.

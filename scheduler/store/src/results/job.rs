@@ -9,6 +9,7 @@ use kernq_jobs::api::{JobState, TaskCounts};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::task::{JobId, JobKey, TaskError, TaskIndex, TaskSet, TaskState};
+use kernq_jobs::trials::Trial;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Tally;
@@ -31,6 +32,8 @@ pub struct About {
     pub timeout: Option<Duration>,
     pub is_held: bool,
     pub goes_first: bool,
+    /// Its tasks may fail without failing it.
+    pub is_search: bool,
 }
 
 /// A change to a job that has not ended. What is `None` stays as it is.
@@ -58,8 +61,16 @@ pub struct Contents {
     pub body: Body,
     /// `None` while the job waits for another's outputs.
     pub tasks: Option<u64>,
+    /// Those of its tasks that are skipped from the start.
+    pub left_out: TaskSet,
     /// Kept for as long as the job is, and open to the agents that run it.
     pub blobs: Vec<Digest>,
+}
+
+impl Contents {
+    pub fn to_run(&self) -> TaskSet {
+        first_tasks(self.tasks.unwrap_or(0)) - &self.left_out
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -148,6 +159,7 @@ pub struct Unfinished {
     pub job: Arc<JobRecord>,
     pub body: Body,
     pub remaining: TaskSet,
+    pub trials: Vec<Trial>,
 }
 
 /// A job and its tasks that have no result. Clones share both until they are changed.
@@ -165,7 +177,7 @@ pub(super) fn first_tasks(count: u64) -> TaskSet {
 }
 
 impl Progress {
-    pub fn submitted(id: JobId, about: About, tasks: Option<u64>, now: Timestamp) -> Self {
+    pub fn submitted(id: JobId, about: About, contents: Option<&Contents>, now: Timestamp) -> Self {
         let job = JobRecord {
             id,
             generation: 0,
@@ -181,9 +193,7 @@ impl Progress {
             ran_before: None,
         };
         let mut progress = Self { job: Arc::new(job), remaining: Arc::default() };
-        if let Some(tasks) = tasks {
-            progress.resolve(tasks, now);
-        }
+        contents.and_then(|contents| progress.resolve(contents, now));
         progress
     }
 
@@ -223,13 +233,30 @@ impl Progress {
         }
     }
 
-    pub fn resolve(&mut self, tasks: u64, now: Timestamp) {
-        self.remaining = Arc::new(first_tasks(tasks));
-        let total = self.remaining.len();
+    /// `None` if the tasks are still unknown.
+    pub fn resolve(&mut self, contents: &Contents, now: Timestamp) -> Option<()> {
+        let all = first_tasks(contents.tasks?);
+        let (total, skipped) = (all.len(), all.intersection_len(&contents.left_out));
+        self.remaining = Arc::new(all - &contents.left_out);
         let job = self.job_mut();
         job.resolved = true;
-        job.tasks = TaskCounts { total, pending: total, ..TaskCounts::default() };
+        job.tasks =
+            TaskCounts { total, pending: total - skipped, skipped, ..TaskCounts::default() };
         self.end_if_complete(now);
+        Some(())
+    }
+
+    /// Gives the tasks that it skips.
+    pub fn close_search(&mut self, unused: &TaskSet, now: Timestamp) -> TaskSet {
+        let mut unused = unused & &*self.remaining;
+        let end = (first_tasks(self.job.tasks.total) - &unused).max().map_or(0, |last| last + 1);
+        *Arc::make_mut(&mut self.remaining) -= &unused;
+        let tasks = &mut self.job_mut().tasks;
+        tasks.pending -= unused.len();
+        unused.remove_range(end..);
+        (tasks.total, tasks.skipped) = (end.into(), tasks.skipped + unused.len());
+        self.end_if_complete(now);
+        unused
     }
 
     /// Notes that it was running at `time`, and says whether that is news.
@@ -277,7 +304,10 @@ impl Progress {
         if self.remaining.is_empty() && self.job.tasks.cancelled > 0 {
             self.cancel(now);
         } else if self.remaining.is_empty() {
-            let succeeded = self.job.tasks.failed == 0 && self.job.tasks.succeeded > 0;
+            let job = self.job_mut();
+            let succeeded =
+                (job.tasks.failed == 0 || job.about.is_search) && job.tasks.succeeded > 0;
+            job.error.take_if(|_| succeeded);
             self.end(if succeeded { JobState::Succeeded } else { JobState::Failed }, now);
         }
     }

@@ -18,6 +18,7 @@ use super::job::{
     Amendment, Contents, IdempotencyKey, JobRecord, NewJob, Outcome, Progress, Submitted,
     Unfinished, first_tasks,
 };
+use super::left_out;
 use super::write::Write;
 use crate::database::Database;
 use crate::database::commit::Commit;
@@ -68,7 +69,7 @@ impl JobFilter {
 impl Store {
     pub fn submit(&self, job: NewJob) -> Commit<Submitted> {
         let (store, now) = (self.clone(), Timestamp::now());
-        let record = Progress::submitted(job.id, job.about.clone(), job.contents.tasks, now).job;
+        let record = Progress::submitted(job.id, job.about.clone(), Some(&job.contents), now).job;
         let (key, blobs) = (job.key.clone(), job.contents.blobs.clone());
         let commit = self.enqueue(Write::Submit(Box::new(job), now));
         Commit::new(async move {
@@ -142,9 +143,10 @@ impl Store {
             return Err(Error::Conflict(format!("job {id} has no failed or cancelled task")));
         }
         let (next, body) = (Progress::retried(&ended, remaining.clone()), self.body(id).await?);
+        let trials = self.trials(id).await?;
         let job = next.job.clone();
         self.enqueue(Write::Retry(next)).await?;
-        Ok(Unfinished { job, body, remaining })
+        Ok(Unfinished { job, body, remaining, trials })
     }
 
     /// Deletes a job that has ended, and frees its room.
@@ -220,10 +222,27 @@ impl Store {
         let mut unfinished = Vec::with_capacity(active.len());
         for page in active.chunks(PAGE_JOBS) {
             let mut bodies = self.bodies(page.iter().map(|it| it.job.id).collect()).await?;
-            unfinished.extend(page.iter().map(|Progress { job, remaining }| {
-                let body = bodies.remove(&job.id).unwrap_or_default();
-                Unfinished { job: job.clone(), body, remaining: TaskSet::clone(remaining) }
-            }));
+            for Progress { job, remaining } in page {
+                let mut body = bodies.remove(&job.id).unwrap_or_default();
+                let trials = match job.about.is_search {
+                    true => self.trials(job.id).await,
+                    false => Ok(Vec::new()),
+                };
+                let trials = match trials {
+                    // Without its body the job fails alone, as a damaged one should.
+                    Err(Error::Corrupt(_)) => {
+                        body = Body::default();
+                        Vec::new()
+                    }
+                    trials => trials?,
+                };
+                unfinished.push(Unfinished {
+                    job: job.clone(),
+                    body,
+                    remaining: TaskSet::clone(remaining),
+                    trials,
+                });
+            }
         }
         Ok(unfinished)
     }
@@ -332,6 +351,7 @@ async fn without_result(database: &Database, job: &JobRecord, generation: u32) -
     if job.tasks.ended() == 0 {
         return Ok(remaining);
     }
+    remaining -= left_out::of(database, job).await?;
     for from in (0..job.tasks.total).step_by(PAGE_TASKS as usize) {
         let query = sql("SELECT CAST(generation AS BIGINT), {tasks} FROM batches
                          WHERE job = ? AND first_task >= ? AND first_task < ?");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::resources::Peaks;
-use kernq_jobs::results::{Output, Place, Record, Timing};
+use kernq_jobs::results::{Findings, Output, Place, Record, Timing};
 use kernq_jobs::task::{JobId, TaskError, TaskIndex, TaskSet, TaskState};
 
 use super::batch::{
@@ -15,6 +15,7 @@ use super::batch::{
 };
 use super::damage::decode_part;
 use super::job::{JobRecord, Progress};
+use super::left_out;
 use crate::blobs::Owner;
 use crate::database::sql::sql;
 use crate::{Error, Result, Store};
@@ -27,8 +28,16 @@ pub struct TaskFilter {
     /// The lowest index.
     pub from: TaskIndex,
     pub state: Option<TaskState>,
+    pub hides_skipped: bool,
     /// Shown as running instead of pending.
     pub running: TaskSet,
+}
+
+impl TaskFilter {
+    fn wants(&self, state: TaskState) -> bool {
+        self.state
+            .map_or(!self.hides_skipped || state != TaskState::Skipped, |wanted| wanted == state)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +58,7 @@ pub struct Run {
     pub timing: Timing,
     pub outputs: Vec<Output>,
     pub peaks: Option<Box<Peaks>>,
+    pub findings: Option<Box<Findings>>,
     log: (u64, u64),
     payload: Arc<Payload>,
 }
@@ -66,7 +76,8 @@ impl Run {
             started_us,
             timing,
             outputs: record.outputs,
-            peaks: record.extra.and_then(|extra| extra.peaks).map(Box::new),
+            peaks: record.extra.as_ref().and_then(|extra| extra.peaks).map(Box::new),
+            findings: record.extra.and_then(|extra| extra.findings).map(Box::new),
             log,
             payload,
         }
@@ -91,6 +102,7 @@ struct Payload {
 pub struct TaskReader {
     store: Store,
     snapshot: Progress,
+    left_out: TaskSet,
     filter: TaskFilter,
     /// The lowest index that has not been looked at.
     position: u64,
@@ -101,9 +113,11 @@ pub struct TaskReader {
 
 impl Store {
     pub async fn tasks(&self, id: JobId, filter: TaskFilter) -> Result<TaskReader> {
+        let snapshot = self.progress(id).await?;
         Ok(TaskReader {
             store: self.clone(),
-            snapshot: self.progress(id).await?,
+            left_out: left_out::of(&self.0.database, &snapshot.job).await?,
+            snapshot,
             position: filter.from.into(),
             filter,
             ready: VecDeque::new(),
@@ -165,21 +179,31 @@ impl TaskReader {
             return Ok(None);
         }
         let position = self.position as TaskIndex;
-        let Some(state) = self.filter.state else { return Ok(Some(position)) };
-        let without_row = if state == TaskState::Running {
-            self.filter.running.range(position..).find(|it| self.snapshot.remaining.contains(*it))
-        } else {
-            let remaining = self.snapshot.remaining.range(position..).next();
-            remaining.filter(|_| state == self.snapshot.remaining_state())
-        };
-        if state_bit(state) == 0 {
+        let wants = |state| self.filter.wants(state);
+        if self.filter.state.is_none() && !self.filter.hides_skipped {
+            return Ok(Some(position));
+        }
+        let remaining = &self.snapshot.remaining;
+        let without_row = [
+            self.filter
+                .running
+                .range(position..)
+                .find(|it| remaining.contains(*it))
+                .filter(|_| wants(TaskState::Running)),
+            remaining.range(position..).next().filter(|_| wants(self.snapshot.remaining_state())),
+            self.left_out.range(position..).next().filter(|_| wants(TaskState::Skipped)),
+        ];
+        let without_row = without_row.into_iter().flatten().min();
+        let stored = Tally::default().by_state().map(|(state, _)| state);
+        let states: u32 = stored.into_iter().filter(|state| wants(*state)).map(state_bit).sum();
+        if states == 0 {
             return Ok(without_row);
         }
         let query = sql("SELECT first_task FROM batches
                          WHERE job = ? AND first_task BETWEEN ? AND ? AND (states & ?) <> 0
                          ORDER BY first_task LIMIT 1");
         let query = query.bind(self.job().id).bind(block_start(position));
-        let query = query.bind(without_row.unwrap_or(TaskIndex::MAX)).bind(state_bit(state));
+        let query = query.bind(without_row.unwrap_or(TaskIndex::MAX)).bind(states);
         let with_row = self.store.0.database.first::<(i64,)>(query).await?;
         let found = with_row.map(|(first,)| position.max(first as TaskIndex)).or(without_row);
         if found.is_none_or(|found| found > block_end(position)) {
@@ -214,9 +238,12 @@ impl TaskReader {
             let task = match ended.remove(&index) {
                 _ if remaining.contains(index) => self.without_result(index),
                 Some(task) => task,
+                None if self.left_out.contains(index) => {
+                    StoredTask { index, state: TaskState::Skipped, error: None, run: None }
+                }
                 None => return Err(self.lost(&format!("task {index}")).await),
             };
-            if self.filter.state.is_none_or(|state| state == task.state) {
+            if self.filter.wants(task.state) {
                 tasks.push_back(task);
             }
         }
@@ -322,10 +349,11 @@ fn to_run(
         origin: origins.get(entry.origin)?.clone(),
         attempts: entry.attempts,
         started_us: entry.started_us,
-        timing: Timing { build_ns, kernel_ns, kernel_range_ns, total_ns },
+        timing: Timing { build_ns, kernel_ns, kernel_range_ns, total_ns, width: 0 },
         outputs: entry.outputs.into_iter().map(output).collect::<Option<_>>()?,
         log: entry.log,
         peaks: entry.peaks,
+        findings: entry.findings,
         payload: payload.clone(),
     })
 }

@@ -120,9 +120,14 @@ impl Store {
             self.write(WhenFull::UseReserve, [delete]).await?;
         }
         let done = sql("DELETE FROM deleted_jobs WHERE id = ?").bind(id);
-        let rest = ["DELETE FROM attempts WHERE job = ?", "DELETE FROM checkpoints WHERE job = ?"];
-        let [attempts, checkpoints] = rest.map(|text| sql(text).bind(id));
-        self.write(WhenFull::UseReserve, [attempts, checkpoints, done]).await
+        let rest = [
+            "DELETE FROM attempts",
+            "DELETE FROM checkpoints",
+            "DELETE FROM trials",
+            "DELETE FROM left_out",
+        ];
+        let rest = rest.map(|text| sql(text).then(sql(" WHERE job = ?").bind(id)));
+        self.write(WhenFull::UseReserve, [&rest[..], &[done]].concat()).await
     }
 
     /// Gives SQLite's free pages back to the disk, a megabyte at a time. PostgreSQL sees to its own.

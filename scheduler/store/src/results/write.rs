@@ -36,6 +36,7 @@ pub enum Write {
         error: TaskError,
     },
     Cancel(JobId),
+    CloseSearch(JobKey, TaskSet),
     Amend(JobId, Amendment),
     Retry(Progress),
     Delete(JobId),
@@ -50,7 +51,10 @@ impl Write {
     pub fn when_full(&self) -> WhenFull {
         match self {
             Self::Submit(..) | Self::Retry(_) => WhenFull::Refuse,
-            Self::Resolve { .. } | Self::Record { .. } | Self::Fail { .. } => WhenFull::Wait,
+            Self::Resolve { .. }
+            | Self::Record { .. }
+            | Self::Fail { .. }
+            | Self::CloseSearch(..) => WhenFull::Wait,
             Self::Start(_)
             | Self::Cancel(_)
             | Self::Amend(..)

@@ -171,7 +171,12 @@ pub fn user(name: &str) -> Owner {
 }
 
 pub fn contents(id: JobId, tasks: Option<u64>) -> Contents {
-    Contents { body: Body::encode(&(id, tasks)), tasks, blobs: Vec::new() }
+    Contents {
+        body: Body::encode(&(id, tasks)),
+        tasks,
+        left_out: TaskSet::new(),
+        blobs: Vec::new(),
+    }
 }
 
 pub fn noise(bytes: usize) -> Vec<u8> {

@@ -7,13 +7,16 @@ use kernq_backends::compiler::signature::Kind;
 use kernq_backends::context::{Argument, DeviceContext, STAGING_BYTES};
 use kernq_backends::error::{Error, Result};
 use kernq_jobs::plan::{Arg, Grid, Launch, Plan, Pointer, Runner, Span, Task};
+use kernq_jobs::spec::Cache;
 use kernq_jobs::task::ErrorKind;
 
+use super::super::Engine;
+use super::super::flight::Clock;
 use super::Pipeline;
 use crate::engine::flight::Flight;
 use crate::engine::launch;
 use crate::engine::programs::Program;
-use crate::progress::Phase;
+use crate::progress::{Phase, REFERENCE_STEPS};
 
 /// Issuing blocks once a driver's queue is full, so a task with more steps than this settles.
 const UNBLOCKED_STEPS: u64 = 64;
@@ -35,8 +38,7 @@ pub struct Attempt<'r, 'a, D: DeviceContext> {
     pub(super) program: &'r Program<D>,
     /// No input is made resident.
     pub(super) frugal: bool,
-    /// How much of the slot's staging memory outstanding transfers may be using.
-    staged_bytes: usize,
+
     steps: u64,
     steps_since_launch: u64,
     last_step: Option<usize>,
@@ -58,7 +60,7 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
             task,
             program,
             frugal,
-            staged_bytes: 0,
+
             steps: 0,
             steps_since_launch: 0,
             last_step: None,
@@ -69,7 +71,23 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
         let task = self.task;
         self.pipeline.host.page.set_step(None);
         self.set_up_buffers()?;
+        self.empty_cache()?;
         task.walk(D::BACKEND, &mut self)
+    }
+
+    /// Where there is no room for the ballast, the task is measured without.
+    fn empty_cache(&mut self) -> Result<()> {
+        let is_cold =
+            self.pipeline.job.job.measure.is_some_and(|measure| measure.cache == Cache::Cold);
+        let Engine { driver, ballast, .. } = &mut *self.pipeline.engine;
+        let bytes = driver.limits().cache_bytes;
+        if is_cold && bytes > 0 && matches!(self.flight.clock, Clock::ByStep) {
+            *ballast = ballast.take().or_else(|| driver.allocate(bytes).ok());
+            // The driver may reorder moves that have nothing to do with each other.
+            driver.end()?;
+            ballast.iter().try_for_each(|memory| driver.fill((memory, 0), &[0], bytes))?;
+        }
+        Ok(())
     }
 
     pub(super) fn driver(&mut self) -> &mut D {
@@ -79,17 +97,17 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
     /// Waits for all that has been issued.
     pub(super) fn sync(&mut self) -> Result<()> {
         self.pipeline.drain()?;
-        self.staged_bytes = 0;
+        self.pipeline.open.staged_bytes = 0;
         self.driver().sync()
     }
 
     /// A part of the slot's staging memory that no transfer is using.
     pub(super) fn reserve(&mut self, bytes: usize) -> Result<Range<usize>> {
-        if self.staged_bytes + bytes > STAGING_BYTES {
+        if self.pipeline.open.staged_bytes + bytes > STAGING_BYTES {
             self.sync()?;
         }
-        self.staged_bytes += bytes;
-        Ok(self.staged_bytes - bytes..self.staged_bytes)
+        self.pipeline.open.staged_bytes += bytes;
+        Ok(self.pipeline.open.staged_bytes - bytes..self.pipeline.open.staged_bytes)
     }
 
     fn count_step(&mut self) -> Result<()> {
@@ -98,7 +116,11 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
         if self.steps_since_launch.is_multiple_of(QUEUED_STEPS) {
             self.sync()?;
         }
-        if self.steps == UNBLOCKED_STEPS { self.pipeline.drain() } else { Ok(()) }
+        if self.steps == UNBLOCKED_STEPS && self.pipeline.open.mode.width == 1 {
+            self.pipeline.drain()
+        } else {
+            Ok(())
+        }
     }
 
     fn launch_checked(&mut self, launch: &Launch) -> Result<()> {
@@ -142,9 +164,10 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
                 by_pointer: param.is_some_and(|param| matches!(param.kind, Kind::Pointer(_))),
             },
         });
+        let timer = self.flight.timer_for(launch);
         let driver = &mut self.pipeline.engine.driver;
-        driver.launch(&program.loaded, position, grid, arguments)?;
-        self.flight.launches += 1;
+        driver.launch(&program.loaded, position, grid, timer, arguments)?;
+        self.flight.count_launch(grid);
         self.steps_since_launch = 0;
         if compiles {
             let host = self.pipeline.host;
@@ -174,7 +197,13 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
     fn announce(&mut self, launch: &Launch) -> Result<()> {
         if self.pipeline.alone && self.last_step.replace(launch.number) != Some(launch.number) {
             self.sync()?;
-            self.pipeline.host.page.set_step(Some(launch.number));
+            // The reference's steps have numbers of their own.
+            let is_own = !matches!(self.flight.clock, Clock::None);
+            self.pipeline.host.page.set_step(Some(if is_own {
+                launch.number
+            } else {
+                REFERENCE_STEPS + launch.number
+            }));
         }
         Ok(())
     }

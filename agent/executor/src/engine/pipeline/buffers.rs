@@ -7,11 +7,15 @@
 use std::rc::Rc;
 
 use bytesize::ByteSize;
-use kernq_backends::context::{DeviceContext, STAGING_BYTES};
+use kernq_backends::context::{Argument, BuiltIn, DeviceContext, STAGING_BYTES};
 use kernq_backends::error::{Error, Result};
+use kernq_jobs::array::Random;
+use kernq_jobs::dtype::{DType, Layout};
 use kernq_jobs::plan::Initial;
 use kernq_jobs::task::ErrorKind;
 
+use super::super::built_in;
+use super::super::launch::PICKED_GROUP;
 use super::attempt::Attempt;
 use crate::engine::block::{Allocate, Block};
 use crate::engine::contents::{Contents, Key};
@@ -20,6 +24,9 @@ use crate::engine::pool::Resident;
 
 /// Below this size a copy costs next to nothing.
 const SHARED_BYTES: u64 = 256 << 10;
+
+/// From this size on, `random` contents repay a kernel of their own.
+const DRAWN_ON_DEVICE_BYTES: u64 = 4 << 20;
 
 impl<D: DeviceContext> Attempt<'_, '_, D> {
     pub(super) fn set_up_buffers(&mut self) -> Result<()> {
@@ -98,8 +105,9 @@ impl<D: DeviceContext> Attempt<'_, '_, D> {
         if let Some(resident) = self.resident(buffer, contents)? {
             self.flight.residents.push((buffer, Rc::clone(&resident)));
             self.flight.buffers.push(Holding::Shared(resident));
-            let is_trusted =
-                !self.pipeline.alone && !self.pipeline.job.history.writes_to_inputs.get();
+            let is_trusted = !self.driver().limits().is_sanitized
+                && !self.pipeline.alone
+                && !self.pipeline.job.history.writes_to_inputs.get();
             return if bytes >= SHARED_BYTES && is_trusted {
                 Ok(())
             } else {
@@ -157,7 +165,55 @@ impl<D: DeviceContext> Attempt<'_, '_, D> {
         Ok(resident)
     }
 
+    /// False if the device can't, as one without fp64 or without a compiler.
+    fn draw(&mut self, random: &Random, to: &Block<D::Memory>) -> Result<bool> {
+        let (Some(recipe), false) = (random.recipe(), self.driver().limits().is_sanitized) else {
+            return Ok(false);
+        };
+        let built = match self.pipeline.engine.drawer.clone() {
+            Some(built) => built,
+            None => {
+                self.pipeline.drain()?;
+                let (engine, host) = (&mut *self.pipeline.engine, self.pipeline.host);
+                match self.flight.while_building(host, || engine.build_in(host, BuiltIn::Random)) {
+                    Err(Error::Task(_)) => return Ok(false),
+                    built => Rc::clone(engine.drawer.insert(built?)),
+                }
+            }
+        };
+        if built.program.is_err() {
+            return Ok(false);
+        }
+        let (count, layout) =
+            (to.bytes / u64::from(recipe.size), &Layout::new(DType::U8, vec![to.bytes]));
+        let (sizes, bounds) =
+            ([recipe.kind, recipe.size].map(u32::to_le_bytes), recipe.bounds.map(u64::to_le_bytes));
+        let first = [count, recipe.seed].map(u64::to_le_bytes);
+        let values = first
+            .iter()
+            .map(|it| &it[..])
+            .chain(sizes.iter().map(|it| &it[..]))
+            .chain(bounds.iter().map(|it| &it[..]));
+        let out =
+            Argument::Buffer { array: to.at(0), offset: 0, layout, image: None, written: true };
+        let items = count.div_ceil(2).next_multiple_of(PICKED_GROUP);
+        built_in::launch(
+            BuiltIn::Random,
+            self.driver(),
+            &built,
+            items,
+            [out].into_iter().chain(values.map(Argument::Value)),
+        )?;
+        Ok(true)
+    }
+
     fn upload(&mut self, contents: Contents, to: &Block<D::Memory>) -> Result<()> {
+        if let Contents::Random { random, .. } = contents
+            && to.bytes >= DRAWN_ON_DEVICE_BYTES
+            && self.draw(random, to)?
+        {
+            return Ok(());
+        }
         let (mut reader, slot) = (contents.open(&self.pipeline.host.blobs)?, self.flight.slot);
         for offset in (0..to.bytes).step_by(STAGING_BYTES) {
             let piece = self.reserve((to.bytes - offset).min(STAGING_BYTES as u64) as usize)?;

@@ -1,48 +1,51 @@
-//! Keeps a few of a job's tasks in flight, and reports each as it ends.
+//! Keeps some of a job's tasks in flight, and reports each as it ends.
 //!
-//! Tasks end in the order in which they start. Before anything that could take long, the pipeline
-//! **settles**: it ends all earlier tasks, so that no result waits behind a later task.
-//! Results then wait only for their [`release`](super::release).
+//! A **group** is the tasks that share one of the driver's slots: most often one, but many where they are
+//! tiny or leave the device mostly empty. Tasks end in the order in which they start. Before anything
+//! that could take long, the pipeline **drains**: it ends all earlier tasks, so that no result waits
+//! behind a later task. Results then wait only for their [`release`].
 
 mod attempt;
 mod buffers;
+mod ending;
+mod measure;
+mod reference;
 mod release;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use kernq_backends::context::{DeviceContext, SLOTS};
+use kernq_backends::context::{DeviceContext, Mode, SLOTS, STAGING_BYTES};
 use kernq_backends::error::{Error, Result};
 use kernq_jobs::plan::{Plan, Task};
-use kernq_jobs::results::{MAX_LOG_BYTES, Record, Timing};
-use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex, TaskState};
+use kernq_jobs::results::Timing;
+use kernq_jobs::task::{ErrorKind, TaskError, TaskIndex};
 
 use self::attempt::Attempt;
-use super::flight::{Flight, Holding};
+use super::flight::{Clock, Flight};
+use super::grouping::Grouping;
 use super::inspection::Damage;
 use super::outputs::{self, Collected};
 use super::programs::Built;
 use super::unchecked::Unchecked;
 use super::{Defined, Engine, Host};
-use crate::printed::cap;
+use crate::engine::programs::Program;
 use crate::progress::Phase;
 use crate::protocol::Leftover;
 use crate::router::Tally;
-
-/// Tasks in flight can't be taken back, so together they are expected to take no longer than this.
-const AHEAD: Duration = Duration::from_millis(40);
 
 pub struct Pipeline<'a, D: DeviceContext> {
     engine: &'a mut Engine<D>,
     host: &'a Host<'a>,
     job: &'a Defined,
     alone: bool,
-    flights: VecDeque<(Task<'a>, Flight<D>)>,
+    /// Those that take no more tasks, the oldest first.
+    closed: VecDeque<Group<'a, D>>,
+    /// That of the driver's current slot.
+    open: Group<'a, D>,
     /// The last task to be claimed.
     newest: TaskIndex,
-    /// The driver's current one.
-    slot: usize,
     /// Up to here, time has been counted as some task's.
     last_end: Instant,
     /// The last task's variant and its program.
@@ -54,35 +57,60 @@ pub struct Pipeline<'a, D: DeviceContext> {
     pub leftover: Leftover,
 }
 
+struct Group<'a, D: DeviceContext> {
+    slot: usize,
+    mode: Mode,
+    /// Those that are issued and have not ended.
+    tasks: Vec<(Task<'a>, Flight<D>)>,
+    grouping: Grouping,
+    /// How many have begun, and how many more may.
+    begun: usize,
+    room: usize,
+    /// The nanoseconds that the slot's timers have given so far.
+    times: Vec<u64>,
+    /// How much of the slot's staging memory outstanding transfers may be using.
+    staged_bytes: usize,
+}
+
+impl<D: DeviceContext> Group<'_, D> {
+    /// It has no room.
+    fn empty(slot: usize) -> Self {
+        let (tasks, times, grouping) = (Vec::new(), Vec::new(), Grouping::SINGLE);
+        Self { slot, mode: Mode::PLAIN, tasks, grouping, begun: 0, room: 0, times, staged_bytes: 0 }
+    }
+}
+
 impl<'a, D: DeviceContext> Pipeline<'a, D> {
     pub fn new(engine: &'a mut Engine<D>, host: &'a Host, job: &'a Defined, alone: bool) -> Self {
         engine.programs.serve(&job.job);
-        let (flights, last_end, tally) = (VecDeque::new(), Instant::now(), Tally::default());
+        let (closed, built, tally, damage, leftover) = Default::default();
+        let (open, last_end, unchecked) = (Group::empty(0), Instant::now(), Unchecked::new());
         Self {
             engine,
             host,
             job,
             alone,
-            flights,
+            closed,
+            open,
             newest: 0,
-            slot: 0,
             last_end,
-            built: None,
+            built,
             tally,
-            unchecked: Unchecked::new(),
-            damage: Damage::default(),
-            leftover: Leftover::default(),
+            unchecked,
+            damage,
+            leftover,
         }
     }
 
     /// Waits for room, and tells the lane that this task is next. False if it must not start.
     pub fn claim(&mut self, index: TaskIndex) -> Result<bool> {
-        while self.flights.len() >= self.depth() {
-            self.end_oldest()?;
+        if self.open.room == 0 {
+            while self.closed.len() >= self.grouping().depth {
+                self.end_oldest()?;
+            }
         }
-        if !self.inspects_in_flight()
-            && self.unchecked.is_due(&self.job.history, self.flights.len())
-        {
+        let in_flight = self.in_flight();
+        if !self.inspects_in_flight() && self.inspection_is_due(in_flight) {
             self.drain()?;
             self.release_if_sound()?;
         }
@@ -93,7 +121,7 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
             || self.damage.is_found()
             || self.leftover.disk_full
             || self.leftover.is_tainted;
-        if stop && !self.flights.is_empty() {
+        if stop && self.in_flight() > 0 {
             self.newest = before;
             self.publish();
         }
@@ -107,9 +135,10 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
             // What is kept for other tasks may be all that stands in the way.
             self.drain()?;
             self.finish_run(&mut flight)?;
-            flight.runs_ns.clear();
+            flight.samples = Default::default();
             self.inspect()?;
             self.engine.pool.clear();
+            self.engine.ballast = None;
             issued = self.issue(plan, &task, &mut flight, true);
         }
         match issued {
@@ -117,14 +146,25 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
             Err(Error::DiskFull) => {
                 self.on_disk_full(index);
                 self.drain()?;
-                return self.finish_run(&mut flight).map(drop);
+                return self.finish_run(&mut flight);
             }
             issued => issued?,
         }
-        self.engine.driver.end()?;
-        let exclusive = flight.exclusive || !flight.staged;
-        self.flights.push_back((task, flight));
-        if exclusive { self.drain() } else { Ok(()) }
+        let is_exclusive = flight.exclusive || flight.staged.is_none();
+        let is_wider = flight.groups.saturating_mul(self.open.mode.width as u64)
+            > self.engine.driver.limits().units;
+        // The next task's outputs are likely to be as large.
+        let is_full =
+            self.open.staged_bytes / self.open.begun * (self.open.begun + 1) > STAGING_BYTES;
+        self.open.tasks.push((task, flight));
+        if is_exclusive {
+            self.open.room = 0;
+            self.drain()
+        } else if self.open.room == 0 || is_full || (self.open.mode.width > 1 && is_wider) {
+            self.close()
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails a task that has nothing to issue.
@@ -132,13 +172,24 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
         self.drain()?;
         let mut flight = self.begin_task(index)?;
         flight.error = Some(error);
-        let record = self.record(flight, Timing::default());
+        let record = self.record(flight, Timing::default(), None);
         self.send(record, Collected::default())
     }
 
+    /// A task that is being issued goes on in its slot.
     pub fn drain(&mut self) -> Result<()> {
-        while !self.flights.is_empty() {
+        if !self.open.tasks.is_empty() {
+            self.engine.driver.end()?;
+        }
+        while !self.closed.is_empty() {
             self.end_oldest()?;
+        }
+        if !self.open.tasks.is_empty() {
+            let stand_in = Group::empty(self.open.slot);
+            let mut open = std::mem::replace(&mut self.open, stand_in);
+            let ended = self.end_group(&mut open);
+            self.open = open;
+            ended?;
         }
         Ok(())
     }
@@ -146,6 +197,20 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
     /// The tasks that have ended since the last call.
     pub fn take_tally(&mut self) -> Tally {
         std::mem::take(&mut self.tally)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let next = Group::empty(self.open.slot);
+        self.closed.push_back(std::mem::replace(&mut self.open, next));
+        self.engine.driver.end()
+    }
+
+    fn end_oldest(&mut self) -> Result<()> {
+        self.closed.pop_front().map_or(Ok(()), |mut group| self.end_group(&mut group))
+    }
+
+    fn in_flight(&self) -> usize {
+        self.closed.iter().chain([&self.open]).map(|group| group.tasks.len()).sum()
     }
 
     fn on_disk_full(&mut self, index: TaskIndex) {
@@ -158,26 +223,60 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
         self.engine.driver.limits().in_host_memory
     }
 
-    fn depth(&self) -> usize {
-        let fitting = |pace: Duration| AHEAD.as_nanos() / pace.as_nanos().max(1);
-        self.job.pace.get().map_or(1, fitting).clamp(1, SLOTS as u128) as usize
+    fn inspection_is_due(&self, in_the_way: usize) -> bool {
+        self.unchecked.is_due(&self.job.history, in_the_way, self.open.grouping.width > 1)
+    }
+
+    /// Times that are to be compared with each other are taken one task at a time.
+    fn grouping(&self) -> Grouping {
+        let (job, limits) = (&self.job.job, self.engine.driver.limits());
+        let Some((habit, plan)) = self.job.habit.get().zip(self.job.plan.as_ref().ok()) else {
+            return Grouping::SINGLE;
+        };
+        let is_timed = job.measure.is_some()
+            || job.each.is_some()
+            || plan.has_variants()
+            || plan.figures_read_the_time();
+        match self.alone || is_timed || limits.is_sanitized {
+            true => Grouping::in_turn(habit),
+            false => Grouping::best(habit, limits, self.engine.share.unwrap_or(limits.memory)),
+        }
     }
 
     fn publish(&self) {
-        let oldest = self.flights.front().map_or(self.newest, |(_, flight)| flight.index);
-        self.host.page.set_in_flight(oldest, self.newest);
+        let oldest = self.closed.iter().chain([&self.open]).find(|group| !group.tasks.is_empty());
+        let is_grouped = oldest.is_some_and(|group| group.grouping.tasks > 1)
+            && self.in_flight() + usize::from(self.open.room > 0) > 1;
+        self.host.page.set_in_flight(
+            oldest.map_or(self.newest, |group| group.tasks[0].1.index),
+            self.newest,
+            is_grouped,
+        );
     }
 
     fn begin_task(&mut self, index: TaskIndex) -> Result<Flight<D>> {
-        let slot = (self.slot + 1) % SLOTS;
-        (self.slot, self.newest) = (slot, index);
+        self.newest = index;
+        let is_first = self.open.room == 0;
+        if is_first {
+            let (grouping, slot) = (self.grouping(), (self.open.slot + 1) % SLOTS);
+            let mode = Mode {
+                width: grouping.width,
+                is_precise: self.job.job.measure.is_some()
+                    && !self.engine.driver.limits().is_sanitized,
+            };
+            self.open = Group { mode, grouping, room: grouping.tasks, ..Group::empty(slot) };
+        }
+        let (slot, mode) = (self.open.slot, self.open.mode);
         let mut flight = Flight::new(index, slot);
+        flight.clock =
+            Clock::Timer(if self.open.grouping.shares_a_timer() { 0 } else { self.open.begun });
+        (self.open.begun, self.open.room) = (self.open.begun + 1, self.open.room - 1);
         let Engine { driver, is_awake, .. } = &mut *self.engine;
-        if std::mem::replace(is_awake, true) {
-            driver.begin(slot)?;
-        } else {
+        match (is_first, std::mem::replace(is_awake, true)) {
+            (false, _) => driver.next_task()?,
+            (true, true) => driver.begin(slot, mode)?,
             // A driver may make its context only now, which is no part of the task's running time.
-            flight.while_building(self.host, || driver.begin(slot))?;
+            (true, false) => flight.while_building(self.host, || driver.begin(slot, mode))?,
         }
         Ok(flight)
     }
@@ -197,18 +296,49 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
             flight.log.clone_from(&built.log);
         }
         let program = built.program.as_ref().map_err(Clone::clone)?;
-        let (measure, limits) = (self.job.job.measure.as_ref(), self.engine.driver.limits());
-        flight.prints = program.binary.prints;
+        self.make_room(plan, task, flight, program)?;
+        flight.answers = self.reference(plan, task, flight, frugal)?;
+        if let Some(measure) = self.job.job.measure {
+            return self.measure(measure, plan, task, flight, program, frugal);
+        }
+        Attempt::new(self, flight, plan, task, program, frugal).run()?;
+        let (job, bytes) = (&self.job.job, outputs::staged_bytes(&self.job.job, task));
+        // A task by itself can use again what its own uploads have used.
+        let start = if self.open.grouping.tasks == 1 {
+            0
+        } else {
+            self.open.staged_bytes.next_multiple_of(16)
+        };
+        if start as u64 + bytes <= STAGING_BYTES as u64 {
+            outputs::stage(&mut self.engine.driver, job, task, &flight.buffers, start)?;
+            (flight.staged, self.open.staged_bytes) = (Some(start), start + bytes as usize);
+        }
+        Ok(())
+    }
+
+    /// Ends the tasks that this one can't run beside, and frees the memory that it has no use for.
+    fn make_room(
+        &mut self,
+        plan: &Plan,
+        task: &Task,
+        flight: &mut Flight<D>,
+        program: &Program<D>,
+    ) -> Result<()> {
+        let limits = self.engine.driver.limits();
+        flight.prints = program.binary.prints || limits.is_sanitized;
         flight.exclusive = self.alone
             || limits.in_thread
-            || program.binary.prints
+            || flight.prints
             || program.binary.stateful
-            || measure.is_some()
+            || self.job.job.measure.is_some()
+            || plan.figures_read_the_device()
             || task.memory() > self.engine.share.unwrap_or(limits.memory) / (2 * SLOTS as u64);
+        let in_flight =
+            task.memory().saturating_mul(SLOTS.max(2 * self.open.grouping.tasks) as u64);
         if let Some(share) = self.engine.share {
             self.engine.pool.keep_within(share.saturating_sub(task.memory()));
         }
-        let bloated = self.engine.pool.is_bloated(task.memory());
+        let bloated = self.engine.pool.is_bloated(in_flight);
         if flight.exclusive || bloated {
             self.drain()?;
         }
@@ -216,19 +346,6 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
             self.inspect()?;
             self.engine.pool.shrink();
         }
-        let (warmup, runs) = measure.map_or((0, 1), |measure| (measure.warmup, measure.runs));
-        for run in 1..u64::from(warmup) + u64::from(runs) {
-            Attempt::new(self, flight, plan, task, program, frugal).run()?;
-            let kernel_ns = self.finish_run(flight)?;
-            flight.runs_ns.extend((run > warmup.into()).then_some(kernel_ns));
-            // A second run could undo what the first did to an input.
-            if run == 1 {
-                self.inspect()?;
-            }
-        }
-        Attempt::new(self, flight, plan, task, program, frugal).run()?;
-        flight.staged =
-            outputs::stage(&mut self.engine.driver, &self.job.job, task, &flight.buffers)?;
         Ok(())
     }
 
@@ -237,113 +354,24 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
         if let Some((_, built)) = self.built.as_ref().filter(|(last, _)| *last == variant) {
             return Ok(Rc::clone(built));
         }
-        let build = plan.build(flight.index, D::BACKEND)?;
-        let built = match self.engine.programs.get(build.key) {
-            Some(built) => built,
-            None => {
-                self.drain()?;
-                let Engine { driver, programs, .. } = &mut *self.engine;
-                flight.while_building(self.host, || programs.build(driver, self.host, &build))?
-            }
-        };
+        let built = self.build(plan, flight.index, flight)?;
         self.built = Some((variant, Rc::clone(&built)));
         Ok(built)
     }
 
-    /// Ends a run that another one will replace, and gives its time.
-    fn finish_run(&mut self, flight: &mut Flight<D>) -> Result<u64> {
-        self.engine.driver.end()?;
-        let (kernel_ns, _) = self.wait(flight)?;
-        self.give_back_memory(flight);
-        Ok(kernel_ns)
+    /// The time that it takes is the `payer`'s.
+    fn build(
+        &mut self,
+        plan: &Plan,
+        index: TaskIndex,
+        payer: &mut Flight<D>,
+    ) -> Result<Rc<Built<D>>> {
+        let build = plan.build(index, D::BACKEND)?;
+        if let Some(built) = self.engine.programs.get(build.key) {
+            return Ok(built);
+        }
+        self.drain()?;
+        let Engine { driver, programs, .. } = &mut *self.engine;
+        payer.while_building(self.host, || programs.build(driver, self.host, &build))
     }
-
-    /// The kernels' time, and what they printed.
-    fn wait(&mut self, flight: &Flight<D>) -> Result<(u64, String)> {
-        let kernel_ns = self.engine.driver.wait(flight.slot)?;
-        if !flight.prints {
-            return Ok((kernel_ns, String::new()));
-        }
-        self.engine.driver.sync()?;
-        Ok((kernel_ns, self.host.printed.take()?))
-    }
-
-    fn give_back_memory(&mut self, flight: &mut Flight<D>) {
-        let Engine { pool, used, .. } = &mut *self.engine;
-        // Backwards, so that the next run finds each block as the same buffer.
-        for (buffer, holding) in flight.buffers.drain(..).enumerate().rev() {
-            if let Holding::Own(block) = holding {
-                used.add_block(buffer, &block);
-                pool.give(block);
-            }
-        }
-        for (buffer, resident) in flight.residents.drain(..) {
-            used.add_resident(buffer, resident);
-        }
-    }
-
-    fn end_oldest(&mut self) -> Result<()> {
-        let Some((task, mut flight)) = self.flights.pop_front() else { return Ok(()) };
-        let (kernel_ns, printed) = self.wait(&flight)?;
-        flight.log += &printed;
-        let collected = match flight.error {
-            Some(_) => Ok(Collected::default()),
-            None => outputs::collect(&mut self.engine.driver, self.host, self.job, &task, &flight),
-        };
-        self.give_back_memory(&mut flight);
-        let collected = match collected {
-            Err(Error::Task(error)) => Collected { error: Some(error), ..Collected::default() },
-            Err(Error::DiskFull) => {
-                self.on_disk_full(flight.index);
-                self.publish();
-                return Ok(());
-            }
-            collected => collected?,
-        };
-        let mut timing = Timing { kernel_ns, ..Timing::default() };
-        if self.job.job.measure.is_some() && flight.error.is_none() {
-            flight.runs_ns.push(kernel_ns);
-            let (least, median, most) = spread(&mut flight.runs_ns);
-            (timing.kernel_ns, timing.kernel_range_ns) = (median, Some((least, most)));
-        }
-        let record = self.record(flight, timing);
-        if self.alone {
-            self.judge(&task, record, collected)?;
-        } else {
-            self.unchecked.push(record, collected);
-        }
-        if self.inspects_in_flight() && self.unchecked.is_due(&self.job.history, 0) {
-            self.release_if_sound()?;
-        }
-        self.publish();
-        Ok(())
-    }
-
-    /// Counts a task's time. Its outputs and its state are left to its release.
-    fn record(&mut self, flight: Flight<D>, mut timing: Timing) -> Record {
-        // Its kernels may have run while the task before it was being counted. Later tasks then get
-        // that much less, so that the totals still add up to the time that has passed.
-        let began = flight.started.max(self.last_end);
-        let least = flight.build_time + Duration::from_nanos(timing.kernel_ns);
-        let total = began.elapsed().max(least);
-        self.last_end = began + total;
-        self.job.pace.set(Some(total - flight.build_time));
-        timing.total_ns = total.as_nanos() as u64;
-        timing.build_ns = flight.build_time.as_nanos() as u64;
-        self.tally.tasks += 1;
-        self.tally.launches += flight.launches;
-        self.tally.kernel_ns += timing.kernel_ns;
-
-        let Flight { index, started_us, mut log, error, .. } = flight;
-        cap(&mut log, MAX_LOG_BYTES);
-        let (state, outputs) = (TaskState::Running, Vec::new());
-        Record { index, state, attempts: 1, started_us, timing, outputs, error, log, extra: None }
-    }
-}
-
-/// The least, the median and the most of at least one time.
-fn spread(times: &mut [u64]) -> (u64, u64, u64) {
-    times.sort_unstable();
-    let last = times.len() - 1;
-    (times[0], times[last / 2].midpoint(times[times.len() / 2]), times[last])
 }

@@ -31,7 +31,11 @@ impl<D: DeviceContext> Pipeline<'_, D> {
 
     /// See [`Engine::inspect`](super::Engine::inspect) for when it may be called.
     pub(super) fn inspect(&mut self) -> Result<()> {
-        self.engine.inspect(self.slot, &mut self.damage)
+        self.engine.inspect(self.open.slot, &mut self.damage)?;
+        if self.damage.is_found() {
+            self.job.answers.forget_runs();
+        }
+        Ok(())
     }
 
     pub(super) fn release_if_sound(&mut self) -> Result<()> {
@@ -65,7 +69,7 @@ impl<D: DeviceContext> Pipeline<'_, D> {
     }
 
     pub(super) fn send(&self, mut record: Record, collected: Collected) -> Result<()> {
-        let Collected { outputs, payload, files, error } = collected;
+        let Collected { outputs, payload, files, error, .. } = collected;
         for (position, file) in files {
             let path = self.host.output_path(self.job.id, record.index, position);
             file.persist(path).map_err(|failure| failure.error)?;
