@@ -88,7 +88,7 @@ $(PEERS)/installed:
 	scripts/setup test
 	python3 -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet 'ray==2.61.*' numpy pyopencl matplotlib
-	if command -v nvidia-smi; then $(PEERS)/bin/pip install --quiet cupy-cuda13x; fi
+	if command -v nvidia-smi; then $(PEERS)/bin/pip install --quiet cupy-cuda13x kernel_tuner torch; fi
 	touch $@
 
 $(TOOLS)/installed: python/pyproject.toml

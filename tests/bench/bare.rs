@@ -17,7 +17,7 @@ use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
 use crate::report::seconds;
-use crate::{gpu, sweeps};
+use crate::{sweeps, tuning};
 
 pub const FLAG: &str = "--bare";
 
@@ -37,7 +37,7 @@ pub fn child_main(program: &str) {
     let figure = match program {
         "saxpy-threaded" | "saxpy-in-thread" => opencl_saxpy_rate(),
         "churn" => opencl_churn_seconds(),
-        "saxpy-cuda" => cuda_saxpy_rate(),
+
         "tuning" => cuda_tuning_seconds(),
         _ => panic!("there is no bare program `{program}`"),
     };
@@ -107,33 +107,8 @@ fn opencl_churn_seconds() -> f64 {
     time
 }
 
-fn compile(source: &str) -> Ptx {
-    nvrtc::compile_ptx(format!("extern \"C\" {{\n{source}\n}}")).unwrap()
-}
-
 fn grid(groups: u32, local: u32) -> LaunchConfig {
     LaunchConfig { grid_dim: (groups, 1, 1), block_dim: (local, 1, 1), shared_mem_bytes: 0 }
-}
-
-fn cuda_saxpy_rate() -> f64 {
-    let context = CudaContext::new(0).unwrap();
-    // SAFETY: there is one stream, so no buffer needs events to order its uses.
-    unsafe { context.disable_event_tracking() };
-    let stream = context.default_stream();
-    let module = context.load_module(compile(include_str!("../../examples/saxpy/saxpy.cu")));
-    let kernel = module.unwrap().load_function("saxpy").unwrap();
-    let mut host = ramp();
-    let (x, mut y) = (stream.clone_htod(&host).unwrap(), stream.clone_htod(&host).unwrap());
-    let ones = stream.clone_htod(&[1f32; SIZE]).unwrap();
-    saxpy_rate(|a| {
-        stream.memcpy_dtod(&ones, &mut y).unwrap();
-        let (mut launch, size) = (stream.launch_builder(&kernel), SIZE as i32);
-        // SAFETY: the arguments are the kernel's.
-        unsafe { launch.arg(&a).arg(&x).arg(&mut y).arg(&size).launch(grid(4, 256)) }.unwrap();
-        stream.memcpy_dtoh(&y, &mut host).unwrap();
-        stream.synchronize().unwrap();
-        host[SIZE - 1]
-    })
 }
 
 /// Compiles each variant to a cubin and runs it, one after the other.
@@ -143,14 +118,15 @@ fn cuda_tuning_seconds() -> f64 {
     let (major, minor) = context.compute_capability().unwrap();
     let mut out = stream.alloc_zeros::<u32>(32).unwrap();
     seconds(|| {
-        for (depth, width) in gpu::variants() {
-            let source = format!("#define DEPTH {depth}\n#define WIDTH {width}\n{}", gpu::VARIANT);
+        for (depth, width) in tuning::variants() {
+            let source =
+                format!("#define DEPTH {depth}\n#define WIDTH {width}\n{}", tuning::VARIANT);
             let cubin = cubin(&source, &format!("-arch=sm_{major}{minor}"));
             let module = context.load_module(Ptx::from_binary(cubin)).unwrap();
             let kernel = module.load_function("variant").unwrap();
             // SAFETY: the argument is the kernel's.
             unsafe { stream.launch_builder(&kernel).arg(&mut out).launch(grid(1, 32)) }.unwrap();
-            assert_eq!(stream.clone_dtoh(&out).unwrap()[0], gpu::variant_answer(depth, width));
+            assert_eq!(stream.clone_dtoh(&out).unwrap()[0], tuning::variant_answer(depth, width));
         }
     })
 }

@@ -3,9 +3,7 @@
 use kernq_tests::{Cluster, Site, Target};
 
 use crate::report::{Report, median, seconds};
-use crate::{bare, peers, rig, sweeps};
-
-pub const VARIANT: &str = include_str!("variant.cu");
+use crate::{peers, rig, sweeps};
 
 /// The share of a job's whole time, by the wall clock, for which its kernels ran, by their own.
 pub fn busy(report: &mut Report) {
@@ -62,45 +60,6 @@ pub fn resident_input(report: &mut Report) {
     let uploads = times.iter().filter(|time| **time > 0.015).count();
     report.figure("tasks of 2,000 long enough to have uploaded 1 GiB", uploads as f64, "");
     report.figure("median task", median(times) * 1e3, "ms");
-}
-
-/// Depth and width.
-pub fn variants() -> impl Iterator<Item = (u32, u32)> {
-    (20..40).flat_map(|depth| (20..30).map(move |width| (depth, width)))
-}
-
-/// What `variant.cu` leaves in element 0.
-pub fn variant_answer(depth: u32, width: u32) -> u32 {
-    let mut part: Vec<u32> = (0..width).collect();
-    for round in 0..depth {
-        for i in 0..part.len() {
-            part[i] = part[i].wrapping_mul(part[(i + 1) % part.len()] | 1).wrapping_add(round);
-        }
-    }
-    part.into_iter().fold(0, u32::wrapping_add)
-}
-
-pub fn tuning(report: &mut Report) {
-    let cluster = rig::cluster(Target::Cuda);
-    rig::timed(&cluster, Target::Cuda, &cluster.read("job.toml"));
-    let job = format!(
-        r#"
-        defines = ["DEPTH", "WIDTH"]
-        sweep.DEPTH = {{ start = 20, end = 40 }}
-        sweep.WIDTH = {{ start = 20, end = 30 }}
-        cuda.code = '''{VARIANT}'''
-        buffers.out = {{ dtype = "u32", shape = [32], output = true }}
-        steps = [{{ kernel = "variant", global = [32], local = [32], args = ["out"] }}]
-        "#
-    );
-    let (id, ours) = rig::timed(&cluster, Target::Cuda, &job);
-    cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
-    let answers = variants().map(|(depth, width)| variant_answer(depth, width));
-    assert!(cluster.npy("out/out.npy").values::<u32>().into_iter().step_by(32).eq(answers));
-    let in_turn = bare::measure("tuning");
-    report.figure("kernq, 200 variants", ours, "s");
-    report.figure("bare loop, compiling and running in turn", in_turn, "s");
-    report.figure("kernq is faster by", in_turn / ours, "times");
 }
 
 /// Work that suits the GPU beside work that suits the CPU, with run times learned from nothing.

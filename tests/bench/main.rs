@@ -4,6 +4,7 @@
 //! Arguments pick rows by name. With none, every row that this machine can run is measured.
 
 mod bare;
+mod floors;
 mod gpu;
 mod jobs;
 mod peers;
@@ -13,6 +14,7 @@ mod rig;
 mod stand_ins;
 mod sweeps;
 mod transfer;
+mod tuning;
 
 use kernq_tests::Target;
 
@@ -46,11 +48,18 @@ const SERVER_ROWS: [Row; 2] = [
     ("servers-sizing", stand_ins::sizing_on_postgres),
 ];
 
-const GPU_ROWS: [Row; 5] = [
+const GPU_ROWS: [Row; 12] = [
     ("gpu-sweep", |report| sweeps::saxpy(report, Target::Cuda)),
     ("gpu-busy", gpu::busy),
     ("gpu-input", gpu::resident_input),
-    ("gpu-tuning", gpu::tuning),
+    ("gpu-small", floors::small_results),
+    ("gpu-narrow", floors::narrow),
+    ("gpu-loop", floors::long_loop),
+    ("gpu-random", floors::random),
+    ("gpu-outputs", floors::large_outputs),
+    ("gpu-timing", tuning::timing),
+    ("gpu-tuning", tuning::tuning),
+    ("gpu-search", tuning::search),
     ("gpu-mixed", gpu::mixed_batch),
 ];
 

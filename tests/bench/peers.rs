@@ -1,9 +1,9 @@
-//! Ray's warm actors, measured by `ray_peer.py`.
+//! The peers that are programs of their own: Ray, a CUDA host program, a profiler and Kernel Tuner.
 
 use std::process::Command;
 use std::sync::OnceLock;
 
-use kernq_tests::{Outcome, Target, checkout};
+use kernq_tests::{Outcome, Site, Target, checkout};
 use serde_json::Value;
 
 /// Ray's figures for the device, measured once in a run.
@@ -11,12 +11,11 @@ pub fn ray(target: Target, figure: &str) -> f64 {
     static FIGURES: [OnceLock<Value>; 2] = [const { OnceLock::new() }; 2];
     let cuda = target == Target::Cuda;
     let figures = FIGURES[usize::from(cuda)].get_or_init(|| {
-        let python = std::env::var("KERNQ_BENCH_PYTHON").unwrap_or_else(|_| "python3".into());
         let mut command = Command::new("unshare");
         if !rustix::process::geteuid().is_root() {
             command.arg("--map-root-user");
         }
-        command.args(["--net", &python]).arg(checkout("tests/bench/ray_peer.py"));
+        command.args(["--net", &python()]).arg(checkout("tests/bench/ray_peer.py"));
         let printed = Outcome::of(command.arg(if cuda { "cuda" } else { "opencl" })).ok().stdout;
         // Ray prints warnings of its own before the figures.
         let figures: Value = serde_json::from_str(printed.lines().last().unwrap()).unwrap();
@@ -24,4 +23,37 @@ pub fn ray(target: Target, figure: &str) -> f64 {
         figures
     });
     figures[figure].as_f64().unwrap()
+}
+
+fn python() -> String {
+    std::env::var("KERNQ_BENCH_PYTHON").unwrap_or_else(|_| "python3".into())
+}
+
+/// A rate of `floors.cu`, which runs once.
+pub fn host_program(figure: &str) -> f64 {
+    static FIGURES: OnceLock<Value> = OnceLock::new();
+    let figures = FIGURES.get_or_init(|| {
+        let site = Site::new();
+        Outcome::of(
+            site.program("nvcc")
+                .args(["-O2", "-arch=native"])
+                .arg(checkout("tests/bench/floors.cu")),
+        )
+        .ok();
+        Outcome::of(site.program(site.path("a.out")).env("CUDA_DEVICE_MAX_CONNECTIONS", "32"))
+            .ok()
+            .json()
+    });
+    assert_eq!(figures["error"], 0);
+    figures[figure].as_f64().unwrap()
+}
+
+/// What `gpu_peers.py` prints. Its home is new, so it finds nothing compiled.
+pub fn on_gpu(args: &[&str]) -> Value {
+    let site = Site::new();
+    let printed =
+        Outcome::of(site.program(python()).arg(checkout("tests/bench/gpu_peers.py")).args(args))
+            .ok()
+            .stdout;
+    serde_json::from_str(printed.lines().last().unwrap()).unwrap()
 }

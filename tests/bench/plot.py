@@ -10,6 +10,9 @@ from matplotlib.figure import Figure
 PANELS = {
     "sweep": "saxpy sweep on a CPU, tasks/s",
     "gpu-sweep": "saxpy sweep through CUDA, tasks/s",
+    "gpu-narrow": "tasks of one block and 1.5 ms, tasks/s",
+    "gpu-loop": "a loop of tiny launches, launches/s",
+    "gpu-tuning": "200 variants, s (less is better)",
     "latency": "one small job on a CPU, ms (less is better)",
     "gpu-busy": "share of the time that the GPU is busy, %",
 }

@@ -58,7 +58,12 @@ pub fn saxpy(report: &mut Report, target: Target) {
         report.figure("bare loop, threaded driver", bare::measure("saxpy-threaded"), "tasks/s");
         report.figure("bare loop, in-thread driver", bare::measure("saxpy-in-thread"), "tasks/s");
     } else {
-        report.figure("bare loop, waiting for each task", bare::measure("saxpy-cuda"), "tasks/s");
+        report.figure(
+            "host program, waiting for each task",
+            peers::host_program("sweep_waiting"),
+            "tasks/s",
+        );
+        report.figure("host program, in batches", peers::host_program("sweep_batched"), "tasks/s");
     }
     report.figure("kernq over Ray", rate / ray, "times");
 }

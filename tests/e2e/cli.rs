@@ -98,8 +98,8 @@ fn users_text_stays_text() {
         format!("labels.a = \"\\u001b[2J\"\n{}", COUNT.replace("\"\"", "\"=1+1,\\\"\\u001b\""));
     let id = &cluster.submit(&job, &[]).to_string();
     cluster.kernq(&["wait", id]).ok();
-    for command in ["status", "tasks"] {
-        assert!(!cluster.kernq(&[command, id]).ok().says("\\u{1b}").stdout.contains('\u{1b}'));
+    for command in [&["status", id][..], &["tasks", id, "--all"]] {
+        assert!(!cluster.kernq(command).ok().says("\\u{1b}").stdout.contains('\u{1b}'));
     }
     cluster.kernq(&["tasks", id, "--csv"]).ok().says(r#","'=1+1,""\u{1b}""#).says(",-1,");
 }

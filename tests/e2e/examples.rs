@@ -149,6 +149,10 @@ fn matmul(target: Target) {
     let site = Site::new();
     site.copy_example("matmul");
     let job = site.read("job.toml").replace("high = 1 }", "high = 1, output = true }");
+    let job = job
+        .replace("expect =", "output = true, expect =")
+        .replace("budget = 300", "budget = 4")
+        .replace("n = 1000", "n = 500");
     let tasks = site.run(target, &job).ok().items();
     let succeeded: Vec<_> = tasks.iter().filter(|task| task["state"] == "succeeded").collect();
     assert!(succeeded.len() >= 3, "{tasks:?}");

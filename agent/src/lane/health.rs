@@ -28,15 +28,17 @@ pub fn ready_executor(context: &RunContext, tasks: &TaskSet) -> Option<Executor>
     if let Some(executor) = warm.or_else(|| start(context).ok()) {
         return Some(executor);
     }
-    if !examine(context) {
-        context.lose_taken();
-        return None;
-    }
-    let failed = |fault: &Fault| {
-        context.take(&first, None);
+    // What follows is slow. A task that could be recalled meanwhile would come back to it for ever.
+    let held = context.take(&first, None);
+    let second_try = examine(context).then(|| start(context));
+    if let Some(Err(fault)) = &second_try {
         context.on_unprepared(&io::Error::other(fault.to_string()));
-    };
-    start(context).inspect_err(failed).ok()
+    }
+    context.services.state.lock().end_run(context.lane, &held);
+    if second_try.is_none() {
+        context.lose_taken();
+    }
+    second_try?.ok()
 }
 
 /// Takes back an executor that has run its tasks to the end.

@@ -145,8 +145,8 @@ impl Core {
     fn is_stalled(&self, entry: &FleetDevice) -> bool {
         entry.assignments.front().is_some_and(|head| {
             let slack = if head.kind.many_builds { STALL_WHILE_BUILDING } else { STALL };
-            !entry.stalled
-                && self.now() - entry.since > head.setup + 2.0 * head.estimate.pace + slack
+            let round = head.estimate.pace * head.estimate.width.max(1) as f64;
+            !entry.stalled && self.now() - entry.since > head.setup + 2.0 * round + slack
         })
     }
 
@@ -176,5 +176,6 @@ fn is_overfull(entry: &FleetDevice) -> bool {
     let builds_ahead =
         entry.assignments.iter().any(|assignment| assignment.kind.many_builds) && load.tasks <= 32;
     let is_timed = entry.assignments.iter().all(|assignment| assignment.estimate.samples > 0);
-    is_timed && load.tasks > 2 && load.seconds > 5.0 * HORIZON && !builds_ahead
+    let width = entry.assignments.iter().fold(1, |most, it| it.estimate.width.max(most));
+    is_timed && load.tasks > 2 * width && load.seconds > 5.0 * HORIZON && !builds_ahead
 }

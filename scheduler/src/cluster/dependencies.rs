@@ -96,6 +96,7 @@ impl Cluster {
             }
         };
         let tasks = accepted.contents.to_run();
+        self.metrics.tasks_skipped.inc_by(accepted.contents.left_out.len());
         let commit = self.store.resolve(key.id, accepted.contents, accepted.about.warnings);
         self.follow_commit(key, commit).await.map_err(|error| error.to_string())?;
         Ok((accepted.stage, tasks))

@@ -113,6 +113,7 @@ impl Cluster {
         let submitted = commit.await;
         if let Ok(Submitted::New(record)) = &submitted {
             self.metrics.jobs_submitted.inc();
+            self.metrics.tasks_skipped.inc_by(record.tasks.skipped);
             // As a job with no tasks has.
             if record.state.has_ended() {
                 self.ended(record.clone());

@@ -60,7 +60,11 @@ const ROUTES: [(&str, &str); 47] = [
 
 fn call(client: &Client, route: &str, id: u64) -> reqwest::blocking::RequestBuilder {
     let (method, path) = route.split_once(' ').unwrap();
-    let path = path.replace("{id}", &id.to_string()).replace("{n}", "0").replace("{name}", "y");
+    let path = path
+        .replace("{new}", "{id}")
+        .replace("{id}", &id.to_string())
+        .replace("{n}", "0")
+        .replace("{name}", "y");
     client.request(method.parse().unwrap(), &path.replace("{digest}", "none"))
 }
 

@@ -68,7 +68,7 @@ fn a_file_that_cannot_be_read_is_a_fault_of_the_job() {
     write_npy(site.path("large.npy"), "<i4", &[2], &[1, 300]);
     for (keys, cause) in [
         ("file = 'ragged.csv'", "ragged.csv: row 2"),
-        ("file = 'photo.jpg'", ".npy"),
+        ("file = 'photo.jpg'", "not a readable picture"),
         ("file = 'bare.raw'", "`dtype`"),
         ("file = 'large.npy', dtype = 'u8'", "[1]: 300 does not fit u8"),
         ("file = 'absent.npy'", "absent.npy"),

@@ -148,7 +148,7 @@ fn images_of_the_wrong_type_and_samplers_are_explained() {
         site.run(Target::Cpu, &job)
     };
     fails(run("first", "'bytes'"), "argument", &["args[0]", "u8", "dtype = \"f32\""]);
-    fails(run("sampled", "'floats', { i64 = 18 }"), "argument", &["args[1]", "const sampler_t"]);
+    fails(run("sampled", "'floats', { i64 = 18 }"), "argument", &["args[1]", "{ sampler = "]);
     run("first", "{ buffer = 'bytes', cast = true }").ok();
     run("first", "'floats'").ok();
 }

@@ -178,6 +178,7 @@ impl Locator {
     fn fits(&self, view: &View) -> bool {
         match &self.key {
             Key::HostCpu => view.is_host_cpu(),
+            _ if view.platform == OCLGRIND => true,
             _ if view.is_host_cpu() => false,
             Key::Uuid(uuid) => view.uuid == Some(*uuid),
             Key::Luid(luid) => view.luid == Some(*luid),

@@ -101,7 +101,7 @@ fn a_file_takes_the_layout_of_what_it_is_like() {
     let plan = folder.plan(&format!("{BASE}buffers = {{ {buffers} }}"));
     let task = plan.task(0).unwrap().unwrap();
     assert_eq!(task.buffers()[0].layout.to_string(), "i32[2, 3]");
-    assert_eq!(task.buffers()[0].expect.unwrap().input.layout.to_string(), "i32[6]");
+    assert_eq!(task.buffers()[0].expect.unwrap().input().unwrap().layout.to_string(), "i32[6]");
 }
 
 #[test]

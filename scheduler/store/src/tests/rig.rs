@@ -10,7 +10,7 @@ use kernq_jobs::device::{Backend, Lane};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::link::Results;
 use kernq_jobs::results::{Batch, Output, Place, Record, Timing};
-use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskError, TaskIndex, TaskState};
+use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskError, TaskIndex, TaskSet, TaskState};
 use tempfile::TempDir;
 
 use crate::blobs::Owner;
@@ -215,7 +215,13 @@ pub fn ended(
             state,
             attempts: job.generation + 1,
             started_us: index.into(),
-            timing: Timing { build_ns: 1, kernel_ns: 2, kernel_range_ns: None, total_ns: 10 },
+            timing: Timing {
+                width: 0,
+                build_ns: 1,
+                kernel_ns: 2,
+                kernel_range_ns: None,
+                total_ns: 10,
+            },
             outputs: vec![Output {
                 name: "y".into(),
                 layout: None,

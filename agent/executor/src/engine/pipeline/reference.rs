@@ -63,6 +63,8 @@ impl<D: DeviceContext> Pipeline<'_, D> {
         flight.prints = program.binary.prints;
         Attempt::new(self, flight, plan, &task, program, frugal).run()?;
         self.wait_for_run(flight)?;
+        let printed = self.printed(flight)?;
+        flight.log += &printed;
         for expected in judged.buffers().iter().filter_map(|buffer| buffer.expect) {
             let Source::Reference(name) = expected.source else { continue };
             let (holder, mut file) =

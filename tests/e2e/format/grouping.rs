@@ -1,0 +1,141 @@
+//! Tasks that run in groups or side by side keep every promise of those that run alone.
+
+use kernq_tests::{Cluster, Site, Target, on_every_target, until};
+use serde_json::{Value, json};
+
+use super::{column, finish, output, succeed, with_code};
+
+on_every_target!(
+    a_crash_in_a_group_fails_alone,
+    a_hang_in_a_group_fails_alone,
+    a_stray_write_in_a_group_fails_alone,
+    a_cancel_does_not_wait_for_a_group,
+    a_long_loop_runs_each_launch_once_and_in_order,
+    large_random_contents_start_as_small_ones_do,
+);
+
+const TASKS: usize = 1500;
+const BAD: usize = 1111;
+
+/// Tiny tasks share a slot, and narrow ones that take longer run side by side.
+const ROUNDS: [u32; 2] = [1, 30_000];
+
+fn job(rounds: u32, tasks: usize, fault: &str) -> String {
+    let job = format!(
+        r#"
+        timeout = "3s"
+        sweep.k = {{ end = {tasks} }}
+        buffers.y = {{ dtype = "u32", shape = [32], fill = 9, output = true }}
+        steps = [{{ kernel = "walk", global = [32], local = [32], args = ["y", {{ u32 = "k" }}, {{ u32 = {rounds} }}] }}]
+    "#
+    );
+    let code = format!(
+        "KERNEL walk(GLOBAL volatile unsigned *y, unsigned k, unsigned rounds) {{
+        unsigned x = y[ID(0)] + k;
+        for (unsigned i = 0; i < rounds; i++) x = x * 1664525u + (x >> 7);
+        y[ID(0)] = x;
+        if (k == {BAD}) {{ {fault} }}
+    }}"
+    );
+    with_code(&job, &code)
+}
+
+#[track_caller]
+fn fails_alone(target: Target, fault: &str, kind: &str) {
+    let cluster = Cluster::with_agent(&[]);
+    for rounds in ROUNDS {
+        let id = finish(&cluster, target, &job(rounds, TASKS, fault), "failed");
+        let tasks = cluster.tasks(id);
+        let failed: Vec<Value> =
+            tasks.into_iter().filter(|task| task["state"] != "succeeded").collect();
+        assert_eq!(
+            (column(&failed, "/index"), column(&failed, "/error/kind")),
+            (json!([BAD]), json!([kind]))
+        );
+        cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
+        let got = output::<u32>(&cluster, "y");
+        // Redoing every long task would take minutes, so those far from the bad one are sampled.
+        for (row, k) in got
+            .chunks(32)
+            .zip((0..TASKS).filter(|k| *k != BAD))
+            .filter(|(_, k)| rounds == 1 || k % 16 == 0 || k.abs_diff(BAD) < 140)
+        {
+            let want = (0..rounds)
+                .fold(9 + k as u32, |x, _| x.wrapping_mul(1_664_525).wrapping_add(x >> 7));
+            assert_eq!(row, [want; 32], "task {k}");
+        }
+    }
+}
+
+fn a_crash_in_a_group_fails_alone(target: Target) {
+    fails_alone(target, "y[1L << 44] = 1;", "crash");
+}
+
+/// The loop ends by itself after some tens of seconds.
+fn a_hang_in_a_group_fails_alone(target: Target) {
+    let rounds = if target == Target::Cpu { "1L << 34" } else { "1L << 27" };
+    fails_alone(target, &format!("for (long i = 0; i < {rounds}; i++) y[ID(0)] += 1;"), "timeout");
+}
+
+fn a_stray_write_in_a_group_fails_alone(target: Target) {
+    fails_alone(target, "y[32 + ID(0)] = 1;", "out_of_bounds");
+}
+
+fn a_cancel_does_not_wait_for_a_group(target: Target) {
+    let cluster = Cluster::with_agent(&[]);
+    let id = cluster.submit(&job(30_000, 100_000_000, ""), &["--require", target.requirement()]);
+    until("groups run", || cluster.job(id)["tasks"]["succeeded"].as_u64() > Some(300));
+    cluster.kernq(&["cancel", &id.to_string()]).ok();
+    finish(&cluster, target, &job(1, 3, ""), "succeeded");
+}
+
+fn a_long_loop_runs_each_launch_once_and_in_order(target: Target) {
+    let job = r#"
+        sweep.n = [5000, 7001]
+        buffers.y = { dtype = "u32", shape = [1], output = true }
+        buffers.z = { like = "y", output = true }
+        [[steps]]
+        for = "i"
+        end = "n"
+        steps = [
+            { kernel = "fold", global = [1], args = ["y", "z", { u32 = "i < 3000 ? 1 : i" }] },
+            { swap = ["y", "z"] },
+        ]
+    "#;
+    let site = succeed(
+        target,
+        job,
+        "KERNEL fold(GLOBAL unsigned *y, GLOBAL unsigned *z, unsigned i) { *z = *y * 31 + i; }",
+    );
+    for (task, n) in [5000, 7001].into_iter().enumerate() {
+        let want = (0..n)
+            .fold(0_u32, |y, i| y.wrapping_mul(31).wrapping_add(if i < 3000 { 1 } else { i }));
+        assert_eq!(output::<u32>(&site, &format!("{task}/y")), [want]);
+    }
+}
+
+/// Small buffers are drawn by the host, and large ones by the device.
+fn large_random_contents_start_as_small_ones_do(target: Target) {
+    let kinds = [
+        ("f32", "-3.5", "0.7"),
+        ("f64", "1e-3", "1e9"),
+        ("f16", "-1", "1"),
+        ("bf16", "0", "5"),
+        ("u8", "3", "200"),
+        ("i32", "-7", "1000003"),
+        ("i64", "-5", "9000000000000"),
+        ("c64", "-1", "2"),
+    ];
+    let buffers = kinds.map(|(dtype, low, high)| format!("buffers.of_{dtype} = {{ dtype = '{dtype}', shape = ['n'], random = 7, low = {low}, high = {high}, output = true }}\n"));
+    let job = format!(
+        "sweep.n = [1001, 3000001]\nsteps = [{{ kernel = 'k', global = [1], args = [] }}]\n{}",
+        buffers.concat()
+    );
+    let site: Site = succeed(target, &job, "KERNEL k() {}");
+    for (dtype, ..) in kinds {
+        let [small, large] =
+            [0, 1].map(|task| site.npy(&format!("out/{task}/of_{dtype}.npy")).data);
+        assert!(small == large[..small.len()], "{dtype} differs");
+        assert!(large[large.len() - 64..] != large[..64] && large[large.len() - 64..] != [0; 64]);
+    }
+}
