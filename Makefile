@@ -3,8 +3,9 @@
 PEERS := target/peers
 TOOLS := target/python
 WINE := target/wine
+MATURIN := target/maturin
 
-.PHONY: demo test test-all test-servers test-windows for-wine chaos lint test-gpu bench deb windows macos
+.PHONY: demo test test-all test-servers test-windows for-wine chaos lint test-gpu bench deb wheel windows macos
 
 ## Render the Mandelbrot set on this machine's best device. A debug build is ready far sooner.
 demo:
@@ -66,6 +67,12 @@ deb:
 	cargo build --profile dist --locked -p kernq
 	scripts/deb
 
+## A manylinux wheel with the Python package and the program, in dist/. Zig links it for glibc 2.28.
+wheel:
+	python3 -m venv $(MATURIN)
+	$(MATURIN)/bin/pip install --quiet 'maturin[zig]>=1.9,<2'
+	. $(MATURIN)/bin/activate && maturin build --release --zig --compatibility manylinux_2_28 --out dist
+
 ## kernq.exe, in dist/.
 windows:
 	scripts/cross windows build --locked --profile dist --bin kernq
@@ -87,7 +94,7 @@ $(WINE):
 $(PEERS)/installed:
 	scripts/setup test
 	python3 -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet 'ray==2.61.*' numpy pyopencl matplotlib
+	$(PEERS)/bin/pip install --quiet 'ray==2.61.*' pyopencl matplotlib ./python
 	if command -v nvidia-smi; then $(PEERS)/bin/pip install --quiet cupy-cuda13x kernel_tuner torch; fi
 	touch $@
 

@@ -1,6 +1,8 @@
 //! The scheduler as an HTTP server: the upgrade to a WebSocket, and blobs in both directions.
 //! One client serves them all, so they share their TLS settings.
 
+use crate::neighbour::Neighbour;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -43,6 +45,7 @@ pub struct Client {
     /// Apart from downloads, because they stall while the scheduler's disk is full.
     pub uploads: Semaphore,
     pub downloads: Semaphore,
+    pub neighbour: Option<Box<dyn Neighbour>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,7 +67,11 @@ impl From<reqwest::Error> for RequestError {
 }
 
 impl Client {
-    pub fn new(settings: &AgentSettings, token: &str) -> anyhow::Result<Self> {
+    pub fn new(
+        settings: &AgentSettings,
+        token: &str,
+        neighbour: Option<Box<dyn Neighbour>>,
+    ) -> anyhow::Result<Self> {
         let schedulers = Trust::read(settings.local_cert.as_deref(), settings.ca.as_deref())
             .and_then(|trust| Schedulers::new(settings.server.clone(), trust))
             .map_err(anyhow::Error::msg)?;
@@ -83,6 +90,7 @@ impl Client {
             current: AtomicUsize::new(0),
             uploads: Semaphore::new(TRANSFERS),
             downloads: Semaphore::new(TRANSFERS),
+            neighbour,
         })
     }
 

@@ -8,6 +8,7 @@ mod cache;
 mod client;
 mod connection;
 mod lane;
+mod neighbour;
 mod node;
 mod run;
 mod state;
@@ -20,6 +21,7 @@ pub use kernq_os::withhold_inherited_files;
 
 pub use self::connection::Refused;
 use self::lane::command::supervisor;
+pub use self::neighbour::Neighbour;
 pub use self::node::node_name;
 pub use self::run::run;
 

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::client::Client;
 use crate::connection::{self, Connection};
 use crate::lane::{Lanes, Services, resend_journal};
+use crate::neighbour::Neighbour;
 use crate::node::{self, node_name};
 use crate::state::State;
 
@@ -37,13 +38,14 @@ const LOOK_AGAIN: Duration = Duration::from_millis(20);
 pub async fn run(
     settings: AgentSettings,
     token: String,
+    neighbour: Option<Box<dyn Neighbour>>,
     shutdown: CancellationToken,
     on_started: impl FnOnce() + Send + 'static,
 ) -> anyhow::Result<()> {
     let name = node_name(&settings)?;
     let options = kernq_discovery::Options::new(&name, &settings)?;
     let (state, client) =
-        (Arc::<Mutex<State>>::default(), Arc::new(Client::new(&settings, &token)?));
+        (Arc::<Mutex<State>>::default(), Arc::new(Client::new(&settings, &token, neighbour)?));
     let services = Arc::new(Services::new(&settings, state.clone(), client.clone())?);
     let leaves_at = settings.time_limit.and_then(|it| Instant::now().checked_add(working_time(it)));
     let node = node::describe(name, &settings, &services);

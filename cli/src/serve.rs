@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use kernq_agent::Neighbour;
 use kernq_config::{AgentSettings, ClientSettings, SchedulerSettings};
 use kernq_scheduler::Scheduler;
 use serde::Serialize;
@@ -39,7 +40,7 @@ pub fn agent(args: RoleArgs<AgentSettings>, flags: ClientSettings, on_ready: fn(
     let settings = AgentSettings { local_cert, ca, token_file, secrets, ..settings };
     // Lanes have threads of their own, so this one only serves the link.
     until_stopped(Builder::new_current_thread(), async |shutdown| {
-        kernq_agent::run(settings, token, shutdown, on_ready).await
+        kernq_agent::run(settings, token, None, shutdown, on_ready).await
     })
 }
 
@@ -70,7 +71,7 @@ pub fn up(
     }
     agent.data = agent.data.or(scheduler.data.as_ref().map(|folder| folder.join("agent")));
     until_stopped(scheduler_runtime(), async |shutdown| {
-        together(start_scheduler(&scheduler, on_ready).await?, agent, shutdown).await
+        together(start_scheduler(&scheduler, on_ready).await?, agent, None, shutdown).await
     })
 }
 
@@ -78,6 +79,7 @@ pub fn up(
 pub async fn together(
     scheduler: Scheduler,
     agent: AgentSettings,
+    neighbour: Option<Box<dyn Neighbour>>,
     shutdown: CancellationToken,
 ) -> Result<()> {
     let (url, local_cert) = scheduler.local_url();
@@ -88,7 +90,7 @@ pub async fn together(
     let serving = scheduler.serve(agent_stopped.clone().cancelled_owned());
     let working = async {
         let _guard = agent_stopped.drop_guard();
-        kernq_agent::run(settings, read_token(&token_file)?, shutdown, || ()).await
+        kernq_agent::run(settings, read_token(&token_file)?, neighbour, shutdown, || ()).await
     };
     tokio::try_join!(serving, working).map(drop)
 }

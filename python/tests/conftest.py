@@ -9,6 +9,8 @@ import pytest
 
 import kernq
 
+pytest_plugins = ["pytester"]
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -42,10 +44,11 @@ def serve(binary, data):
 
 
 @pytest.fixture(autouse=True)
-def new_user(monkeypatch, tmp_path):
+def new_user(monkeypatch, tmp_path, binary):
     for name in [name for name in os.environ if name.startswith(("KERNQ_", "XDG_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KERNQ_PROGRAM", str(binary))
     monkeypatch.chdir(tmp_path)
 
 

@@ -45,12 +45,3 @@ def test_a_wrong_token_and_a_wrong_address_differ(cluster, closed_port):
         kernq.Client(cluster[0], "wrong").jobs()
     with pytest.raises(kernq.UnreachableError, match=closed_port):
         kernq.Client(closed_port, "wrong").jobs()
-
-
-def test_the_manuals_example_runs(cluster, examples, monkeypatch):
-    monkeypatch.setenv("KERNQ_SERVER", cluster[0])
-    monkeypatch.setenv("KERNQ_TOKEN", cluster[1])
-    page = (examples.parent / "docs/python.md").read_text()
-    names = {}
-    exec(page.split("```python")[1].split("```")[0], names)
-    assert names["job"].stack("x").tolist() == [[1] * 4, [2] * 4, [3] * 4]

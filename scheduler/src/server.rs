@@ -14,6 +14,7 @@ use futures_util::future::BoxFuture;
 use kernq_config::{LOCAL_CERT_FILE, SchedulerSettings, private};
 use kernq_jobs::api::{NewToken, Role};
 use kernq_store::Store;
+use kernq_store::blobs::Blobs;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -34,6 +35,8 @@ pub struct Scheduler {
     listener: Listener,
     first_term: BoxFuture<'static, anyhow::Result<Term>>,
     is_first_start: bool,
+    /// `None` while it stands by.
+    pub blobs: Option<Blobs>,
 }
 
 impl Scheduler {
@@ -50,6 +53,7 @@ impl Scheduler {
         private::create_folder(&settings.data_folder())?;
         let listener = Listener::bind(&settings, &settings.data_folder())?;
         let is_first_start = store.as_ref().is_some_and(|store| store.tokens().is_empty());
+        let blobs = store.as_ref().map(Store::blobs);
         let first_term = match store {
             Some(store) => {
                 let term = begin_term(&settings, store).await?;
@@ -57,7 +61,7 @@ impl Scheduler {
             }
             None => await_term(settings.clone(), opening).boxed(),
         };
-        Ok(Self { settings, listener, first_term, is_first_start })
+        Ok(Self { settings, listener, first_term, is_first_start, blobs })
     }
 
     pub fn address(&self) -> SocketAddr {

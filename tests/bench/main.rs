@@ -26,7 +26,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Row = (&'static str, fn(&mut Report));
 
-const CPU_ROWS: [Row; 11] = [
+const CPU_ROWS: [Row; 12] = [
     ("sweep", |report| sweeps::saxpy(report, Target::Cpu)),
     ("sandbox", sweeps::sandbox_cost),
     ("latency", jobs::latency),
@@ -37,6 +37,7 @@ const CPU_ROWS: [Row; 11] = [
     ("transfer", transfer::two_gibibytes),
     ("stack", transfer::million_outputs),
     ("serverless", process::serverless),
+    ("python", peers::python_calls),
     ("idle", process::idle),
 ];
 

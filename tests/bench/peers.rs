@@ -1,5 +1,7 @@
 //! The peers that are programs of their own: Ray, a CUDA host program, a profiler and Kernel Tuner.
 
+use crate::report::Report;
+
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -56,4 +58,17 @@ pub fn on_gpu(args: &[&str]) -> Value {
             .ok()
             .stdout;
     serde_json::from_str(printed.lines().last().unwrap()).unwrap()
+}
+
+/// The package of this checkout, with the binary that is being measured.
+pub fn python_calls(report: &mut Report) {
+    let site = Site::new();
+    let mut command = site.program(python());
+    command
+        .env("PYTHONPATH", checkout("python/src"))
+        .env("KERNQ_PROGRAM", kernq_tests::built("kernq"));
+    let figures = Outcome::of(command.arg(checkout("tests/bench/python_calls.py"))).ok().json();
+    for (name, milliseconds) in figures.as_object().unwrap() {
+        report.figure(name, milliseconds.as_f64().unwrap(), "ms");
+    }
 }

@@ -1,6 +1,7 @@
 //! Fills a place in the input cache from the scheduler, however long that is away.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -46,6 +47,13 @@ pub async fn fetch(
     if good.is_some() && *good == stamp(&pinned.path) {
         return Ok(());
     }
+    if let Some(file) = client.neighbour.as_ref().and_then(|it| it.path(pinned.digest))
+        && link(&file, &pinned).is_ok()
+    {
+        *good = stamp(&pinned.path);
+        cache.inputs.reserve(&pinned, good.map_or(0, |(bytes, _)| bytes));
+        return Ok(());
+    }
     let _permit = client.downloads.acquire().await;
     let cached = pinned.clone();
     *good = spawn_blocking(move || cached.verify()).await.ok().flatten();
@@ -69,6 +77,11 @@ pub async fn fetch(
         backoff.pause().await;
     }
     Ok(())
+}
+
+fn link(file: &Path, pinned: &Pinned) -> io::Result<()> {
+    pinned.path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    std::fs::hard_link(file, &pinned.path)
 }
 
 /// What has arrived of a blob.

@@ -15,6 +15,8 @@ use self::builds::BuildCache;
 use self::folders::Folders;
 use self::inputs::InputCache;
 
+const PERSONAL_INPUT_BYTES: u64 = 64 << 20;
+
 pub struct Cache {
     pub folders: Folders,
     pub inputs: InputCache,
@@ -26,7 +28,10 @@ impl Cache {
         let bytes = settings.cache_bytes().map_err(anyhow::Error::msg)?;
         let folders = Folders::open(&settings.data_folder(), &settings.cache_folder())?;
         let build_bytes = bytes / 4;
-        let inputs = InputCache::open(folders.blobs.clone(), bytes - build_bytes)
+        // A personal agent links to its scheduler's files, and would only keep deleted ones alive.
+        let input_bytes =
+            if settings.is_personal { PERSONAL_INPUT_BYTES } else { bytes - build_bytes };
+        let inputs = InputCache::open(folders.blobs.clone(), input_bytes)
             .with_context(|| format!("can't read {}", folders.blobs.display()))?;
         Ok(Self { inputs, builds: BuildCache::new(folders.builds.clone(), build_bytes), folders })
     }

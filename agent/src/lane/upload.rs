@@ -68,6 +68,11 @@ pub async fn send(services: &Services, job: JobId, spooled: Spooled) -> Result<(
     let failed = |kind, why: String| {
         Failure::Task(spooled.task, TaskError::new(kind, format!("an output was not saved: {why}")))
     };
+    if let Some(neighbour) = services.client.neighbour.as_ref().filter(|_| !spooled.is_checkpoint)
+        && neighbour.adopt(job, &spooled.file, spooled.digest).await
+    {
+        return Ok(());
+    }
     let (mut backoff, mut denials) = (Backoff::default(), 0);
     loop {
         let _permit = services.client.uploads.acquire().await;

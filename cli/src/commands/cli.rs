@@ -134,6 +134,9 @@ pub enum Command {
     Migrate(storage::MigrateArgs),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Serve a throw-away cluster to the Python package
+    #[command(hide = true)]
+    PrivateCluster(super::serverless::LocalArgs),
     /// Write the manual pages into a folder
     #[command(hide = true)]
     Manual { folder: PathBuf },

@@ -79,6 +79,7 @@ pub fn run(cli: Cli) -> Result<Exit> {
         Command::Service(args) => crate::service::run(args, flags),
         Command::Init { folder } => init::init(&folder),
         Command::Completions { shell } => manual::completions(shell),
+        Command::PrivateCluster(args) => serverless::serve_parent(&args),
         Command::Manual { folder } => manual::pages(&folder),
         Command::Migrate(args) => storage::migrate(args),
         Command::Backup { to, data } => storage::backup(data, &to),

@@ -1,7 +1,6 @@
-"""Run OpenCL and CUDA kernel jobs on a kernq cluster, with NumPy arrays in and out.
+"""Run OpenCL and CUDA kernel jobs here or on a kernq cluster, with arrays in and out.
 
-job = kernq.Client().submit("job.toml", arrays={"x": x})
-y = job.wait().output("y")
+y = kernq.run("job.toml", arrays={"x": x}).output("y")
 """
 
 from kernq._client import Client
@@ -16,6 +15,7 @@ from kernq._errors import (
     UnreachableError,
 )
 from kernq._job import Job
+from kernq._serverless import local, run
 
 __all__ = [
     "Client",
@@ -28,4 +28,6 @@ __all__ = [
     "RefusedError",
     "UnauthorizedError",
     "UnreachableError",
+    "local",
+    "run",
 ]

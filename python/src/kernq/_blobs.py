@@ -2,17 +2,18 @@
 
 import hashlib
 import io
+import json
+import re
+import secrets
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import ArrayLike
-
+from kernq._arrays import PIECE_BYTES, ArrayPieces
 from kernq._errors import NotFoundError
 from kernq._http import Http
 
-PIECE_BYTES = 1 << 20
+JOINED_PIECES = 64
 
 # Together they keep a tar of small files within what the scheduler takes.
 SMALL_BYTES = 256 << 10
@@ -35,30 +36,56 @@ class FilePieces:
                 yield piece
 
 
-class ArrayPieces:
-    """An array as a `.npy` file, with no copy of it where it is in C order already."""
-
-    def __init__(self, array: ArrayLike) -> None:
-        if np.ma.is_masked(array):
-            raise TypeError("a buffer has no mask: give the array's `filled(value)`")
-        self._array = np.asarray(array, order="C")
-        if self._array.dtype.kind not in "biufc":
-            raise TypeError(f"a buffer holds numbers, not {self._array.dtype}")
-
-    def size(self) -> int:
-        return self._array.nbytes
-
-    def __iter__(self) -> Iterator[bytes]:
-        header = io.BytesIO()
-        npy = np.lib.format
-        npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(self._array))
-        yield header.getvalue()
-        data = self._array.reshape(-1).view(np.uint8)
-        for start in range(0, data.size, PIECE_BYTES):
-            yield data[start : start + PIECE_BYTES].tobytes()
+Pieces = FilePieces | ArrayPieces
 
 
-def upload(http: Http, files: Mapping[str, FilePieces | ArrayPieces]) -> dict[str, str]:
+class Form:
+    """A `multipart/form-data` body, which can be read once for each try at sending it."""
+
+    def __init__(self, job_name: str, job: bytes, blobs: Mapping[str, str]) -> None:
+        self._boundary = secrets.token_hex(16)
+        self._parts: list[bytes | Pieces] = []
+        self._add(f'name="job"; filename="{_quoted(job_name)}"', job)
+        if blobs:
+            self._add('name="blobs"', json.dumps(blobs).encode())
+
+    def add_file(self, name: str, pieces: Pieces) -> None:
+        self._add(f'name="{_quoted(name)}"', pieces)
+
+    def headers(self) -> dict[str, str]:
+        parts = (len(it) if isinstance(it, bytes) else it.size() for it in self._whole())
+        kind = f"multipart/form-data; boundary={self._boundary}"
+        return {"Content-Type": kind, "Content-Length": str(sum(parts))}
+
+    def __iter__(self) -> Iterator[bytes | memoryview]:
+        """Small pieces are joined, since each costs a packet."""
+        small: list[bytes | memoryview] = []
+        for part in self._whole():
+            for piece in [part] if isinstance(part, bytes) else part:
+                if len(piece) > SMALL_BYTES or len(small) > JOINED_PIECES:
+                    yield from (b"".join(small), piece)
+                    small = []
+                else:
+                    small.append(piece)
+        yield b"".join(small)
+
+    def _add(self, names: str, content: bytes | Pieces) -> None:
+        head = f"--{self._boundary}\r\nContent-Disposition: form-data; {names}\r\n\r\n"
+        self._parts += [head.encode(), content, b"\r\n"]
+
+    def _whole(self) -> list[bytes | Pieces]:
+        return [*self._parts, f"--{self._boundary}--\r\n".encode()]
+
+
+def fits_a_form(name: str) -> bool:
+    return name not in ("job", "blobs") and _quoted(name) == name
+
+
+def _quoted(name: str) -> str:
+    return re.sub(r'["\\\x00-\x1f]', "_", name)
+
+
+def upload(http: Http, files: Mapping[str, Pieces]) -> dict[str, str]:
     """Returns the digest of each file's blob. Small ones travel in batches."""
     digests: dict[str, str] = {}
     batch: dict[str, bytes] = {}
@@ -79,14 +106,14 @@ def upload(http: Http, files: Mapping[str, FilePieces | ArrayPieces]) -> dict[st
     return digests
 
 
-def _digest(pieces: Iterable[bytes]) -> str:
+def _digest(pieces: Iterable[bytes | memoryview]) -> str:
     sha256 = hashlib.sha256()
     for piece in pieces:
         sha256.update(piece)
     return f"sha256:{sha256.hexdigest()}"
 
 
-def _upload_one(http: Http, pieces: Iterable[bytes]) -> str:
+def _upload_one(http: Http, pieces: Iterable[bytes | memoryview]) -> str:
     digest = _digest(pieces)
     try:
         http.request("HEAD", f"/v1/blobs/{digest}")

@@ -8,6 +8,8 @@ from contextlib import closing
 from typing import Any
 
 import httpx
+import numpy as np
+from numpy.typing import NDArray
 
 from kernq import _errors
 from kernq._settings import Settings, is_loopback
@@ -30,6 +32,9 @@ LOCAL_NAME = "s0.kernq.invalid"
 
 
 class Http:
+    # Sending a file again costs less than asking whether it is there.
+    is_near = False
+
     def __init__(self, settings: Settings) -> None:
         self._servers = list(settings.servers)
         self._has_answered = False
@@ -56,21 +61,22 @@ class Http:
             page = self.get(path, limit=10_000, cursor=page["next"], **query)
             yield from page["items"]
 
-    def download(self, path: str) -> bytes:
+    def download(self, path: str) -> NDArray[np.uint8]:
         """An output, whole. After a cut or a restart, only the rest is fetched."""
-        pieces: list[bytes] = []
-        size = crc = furthest = fruitless = 0
+        content = bytearray()
+        crc = furthest = fruitless = 0
         options: dict[str, Any] = {}
         while True:
             try:
                 with closing(self.request("GET", path, stream=True, **options)) as response:
                     if "Kernq-Resume" not in response.headers:
-                        pieces, size, crc = [], 0, 0
+                        content, crc = bytearray(), 0
                     for piece in response.iter_bytes():
-                        pieces.append(piece)
-                        size, crc = size + len(piece), zlib.crc32(piece, crc)
-                return b"".join(pieces)
+                        content += piece
+                        crc = zlib.crc32(piece, crc)
+                return np.frombuffer(content, np.uint8)
             except httpx.TransportError as error:
+                size = len(content)
                 fruitless = 0 if size > furthest else fruitless + 1
                 furthest = max(furthest, size)
                 if fruitless > FRUITLESS_TRIES:
@@ -136,7 +142,7 @@ class Http:
         if response.is_success:
             return response
         response.read()
-        refusal = _refusal(response)
+        refusal = refusal_in(response)
         raise _NotLeadingError(str(refusal)) if response.status_code in (502, 503) else refusal
 
 
@@ -153,7 +159,7 @@ class _NotLeadingError(Exception):
     """A standby answered, or a scheduler whose store is away."""
 
 
-def _refusal(response: httpx.Response) -> _errors.RefusedError:
+def refusal_in(response: httpx.Response) -> _errors.RefusedError:
     status = response.status_code
     is_problem = response.headers.get("content-type", "").startswith("application/problem+json")
     problem = response.json() if is_problem and response.content else {}

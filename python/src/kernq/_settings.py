@@ -22,7 +22,7 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Settings:
-    servers: list[str]
+    servers: tuple[str, ...]
     token: str = field(repr=False)
     ca: StrPath | None
     # If set, only the scheduler with this `local.pem` gets the token.
@@ -46,7 +46,11 @@ def find(server: str | Sequence[str] | None, token: str | None, ca: StrPath | No
     if not (token.isascii() and token.isprintable()):
         raise UnauthorizedError("the token holds characters that no token has", 401)
     ca = ca or os.environ.get("KERNQ_CA") or saved.get("ca")
-    return Settings(servers, token, ca, local_cert)
+    return Settings(tuple(servers), token, ca, local_cert)
+
+
+def has_server() -> bool:
+    return bool(os.environ.get("KERNQ_SERVER", "").strip() or _saved_login().get("server"))
 
 
 def is_loopback(server: str) -> bool:

@@ -119,7 +119,11 @@ fn roots() -> Vec<PathBuf> {
     let (system, pythons) = if cfg!(windows) { windows_places() } else { unix_places() };
     roots.extend(system);
     let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
-    roots.extend(named.chain(pythons).flat_map(|python| matches(&python, &PIP_ROOTS)));
+    // pip puts this program beside its Python.
+    let own = env::current_exe().ok().and_then(prefix);
+    roots.extend(
+        own.into_iter().chain(named).chain(pythons).flat_map(|python| matches(&python, &PIP_ROOTS)),
+    );
     roots
 }
 

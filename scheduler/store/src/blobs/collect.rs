@@ -54,7 +54,8 @@ impl Blobs {
             let delete = sql("DELETE FROM job_blobs WHERE job = ? AND digest <= ?");
             self.write(WhenFull::UseReserve, [delete.bind(job).bind(last)]).await?;
             let digests = well_formed(rows);
-            try_join_all(digests.iter().map(|digest| self.remove(*digest, ago(GRACE)))).await?;
+            try_join_all(digests.iter().map(|digest| self.remove(*digest, ago(self.0.afterlife))))
+                .await?;
         }
     }
 

@@ -8,7 +8,9 @@ mod collect;
 mod read;
 
 use std::collections::HashMap;
+use std::fs;
 use std::io::{self, Write as _};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -29,6 +31,7 @@ use crate::database::sql::{Sql, sql};
 use crate::database::{Database, ago};
 use crate::folder::Folder;
 use crate::objects::Objects;
+use crate::objects::spool::Spooled;
 use crate::objects::spool::{BUFFER_BYTES, Spool};
 use crate::{Error, Result};
 
@@ -68,6 +71,8 @@ struct Shared {
     folder: Folder,
     store_id: String,
     writer: Box<dyn Writes>,
+    /// For how long an input outlasts the deletion of its last job, from when it was last asked for.
+    afterlife: Duration,
     /// By a digest's first byte: shared to add a blob, exclusive to remove one.
     locks: [RwLock<()>; 256],
     /// The files that were lately found to match their digest, with their time of change.
@@ -80,6 +85,7 @@ impl Blobs {
         objects: Objects,
         folder: Folder,
         store_id: String,
+        afterlife: Duration,
         writer: impl Writes + 'static,
     ) -> Self {
         let (locks, verified) = (std::array::from_fn(|_| RwLock::default()), Mutex::default());
@@ -88,6 +94,7 @@ impl Blobs {
             objects,
             folder,
             store_id,
+            afterlife,
             writer: Box::new(writer),
             locks,
             verified,
@@ -169,13 +176,35 @@ impl Blobs {
         {
             return Ok(blob);
         }
+        self.add(owner, blob, || spool.finish()).await
+    }
+
+    /// Where a blob would lie, unless that is in a bucket.
+    pub fn path(&self, digest: Digest) -> Option<PathBuf> {
+        self.0.objects.blob_path(digest)
+    }
+
+    /// Links to a file on the same disk, which must have this digest and never change.
+    pub async fn adopt(&self, owner: &Owner, file: &Path, digest: Digest) -> Result<Blob> {
+        let link = |to: &Path| fs::hard_link(file, to).and_then(|()| fs::File::open(to));
+        let linked = tempfile::Builder::new().make_in(self.0.objects.spools(), link)?;
+        let bytes = linked.as_file().metadata()?.len();
+        self.add(owner, Blob { digest, bytes }, || Ok(Spooled::File(linked))).await
+    }
+
+    async fn add(
+        &self,
+        owner: &Owner,
+        blob: Blob,
+        finish: impl FnOnce() -> io::Result<Spooled> + Send + 'static,
+    ) -> Result<Blob> {
         if self.0.writer.is_full() {
             return Err(Error::DiskFull);
         }
         // A task of its own keeps the lock until the commit, even if the client hangs up.
         let (blobs, listing) = (self.clone(), self.listing(owner, &blob));
         let added = tokio::spawn(async move {
-            let content = spawn_blocking(|| spool.finish()).await??;
+            let content = spawn_blocking(finish).await??;
             let _adding = blobs.lock(blob.digest).read().await;
             blobs.0.objects.put_blob(blob.digest, content).await?;
             blobs.note_written(blob.digest);

@@ -152,6 +152,7 @@ impl Opening {
             self.objects.clone(),
             self.folder.clone(),
             id.clone(),
+            if settings.serverless { Duration::ZERO } else { crate::blobs::GRACE },
             line.clone(),
         );
         let store = Store(Arc::new(Shared {

@@ -9,6 +9,9 @@ use crate::drivers::driver::{Api, Driver};
 /// The second is where NixOS keeps them.
 const VENDORS_FOLDERS: [&str; 2] = ["/etc/OpenCL/vendors", "/run/opengl-driver/etc/OpenCL/vendors"];
 
+/// The ICD loaders to try, in order.
+const LOADERS: &str = "OPENCL_DYLIB_PATH";
+
 pub fn opencl_drivers(named: Vec<Driver>) -> Vec<Driver> {
     let mut drivers = match chosen_vendors() {
         Some(chosen) if chosen.is_dir() => listed_in(&chosen),
@@ -27,6 +30,9 @@ pub fn opencl_drivers(named: Vec<Driver>) -> Vec<Driver> {
     if !is_registered && chosen_vendors().is_none() {
         drivers.push(Driver::guess(Api::Opencl, "libnvidia-opencl.so.1"));
     }
+    if chosen_vendors().is_none() && !drivers.iter().any(|it| it.library.contains("libpocl")) {
+        drivers.extend(from_pip("libpocl*.so").map(|library| Driver::named(&library)));
+    }
     drivers
 }
 
@@ -39,7 +45,20 @@ pub fn isolate(driver: &Driver, folder: &Path) -> io::Result<Vec<(OsString, OsSt
     file.push(".icd");
     fs::write(file, format!("{}\n", driver.library))?;
     // Older loaders from Khronos add no separator between the folder and the file.
-    Ok(vec![("OCL_ICD_VENDORS".into(), vendors.join("").into())])
+    let mut variables = vec![("OCL_ICD_VENDORS".into(), vendors.join("").into())];
+    if let Some(loader) = from_pip("libOpenCL*").filter(|_| variable(LOADERS).is_none()) {
+        variables.push((LOADERS.into(), format!("libOpenCL.so.1;{}", loader.display()).into()));
+    }
+    Ok(variables)
+}
+
+/// A library of the wheels of PyOpenCL and PoCL, in the environment where pip has put this program.
+fn from_pip(name: &str) -> Option<PathBuf> {
+    let prefix = glob::Pattern::escape(env::current_exe().ok()?.ancestors().nth(2)?.to_str()?);
+    glob::glob(&format!("{prefix}/lib/python3*/*-packages/pyopencl/.libs/{name}"))
+        .ok()?
+        .flatten()
+        .next()
 }
 
 /// Set where the user has picked the OpenCL drivers by hand.
