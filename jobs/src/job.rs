@@ -73,6 +73,8 @@ pub struct Job {
     pub metrics: BTreeMap<String, Formula>,
     pub search: Option<Search>,
     pub sanitize: bool,
+    /// Small inputs that travel in the job itself, and are no blobs.
+    pub enclosed: BTreeMap<Digest, Bytes>,
     pub request: Request,
     pub opencl: Option<Arc<Program>>,
     pub cuda: Option<Arc<Program>>,

@@ -9,7 +9,7 @@ import pytest
 
 import kernq
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["browsing", "pytester"]
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -32,15 +32,30 @@ def private_cluster(binary, tmp_path):
 
 
 def serve(binary, data):
-    command = [binary, "up", "--data", data / "state", "--listen", "127.0.0.1:0"]
-    with open(data / "log", "w") as log, subprocess.Popen(command, stderr=log) as process:
-        try:
-            while not (found := re.search(r"listening on (\S+)\n", (data / "log").read_text())):
-                with pytest.raises(subprocess.TimeoutExpired):
-                    process.wait(0.05)
-            yield found[1], (data / "state/admin.token").read_text().strip()
-        finally:
-            process.terminate()
+    with Service(binary, data) as service:
+        yield service.url, service.token
+
+
+class Service:
+    """`kernq up`, which can be frozen and started anew at the same address."""
+
+    def __init__(self, binary, data, *flags):
+        self.data, self.address = data, "127.0.0.1:0"
+        self.command = [binary, "up", "--data", data / "state", *flags, "--listen"]
+
+    def __enter__(self):
+        with open(self.data / "log", "w") as log:
+            self.process = subprocess.Popen([*self.command, self.address], stderr=log)
+        while not (found := re.search(r"listening on (\S+)\n", (self.data / "log").read_text())):
+            with pytest.raises(subprocess.TimeoutExpired):
+                self.process.wait(0.05)
+        self.url, self.address = found[1], found[1].partition("//")[2]
+        self.token = (self.data / "state/admin.token").read_text().strip()
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
 
 
 @pytest.fixture(autouse=True)

@@ -1,44 +1,9 @@
 """The dashboard, in headless Chromium against a real cluster."""
 
-import shutil
-
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsing import RAMP, text_of
+from playwright.sync_api import expect
 
 HOSTILE = """<img src=x onerror="document.title='broken'"></td><script>alert(1)</script>"""
-
-RAMP = {
-    "opencl": {
-        "code": "kernel void ramp(global int *y) { y[get_global_id(0)] = get_global_id(0); }"
-    },
-    "buffers": {"y": {"dtype": "i32", "shape": [64], "output": True}},
-    "steps": [{"kernel": "ramp", "global": [64], "args": ["y"]}],
-}
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser, cluster):
-    """Signed in by keyboard alone. No script may fail, and nothing may load from elsewhere."""
-    server, token = cluster
-    page, trouble = browser.new_page(base_url=server), []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("console", lambda m: m.type != "error" or "status of 4" in m.text or trouble.append(m))
-    page.on("request", lambda r: r.url.startswith((server, "blob:")) or trouble.append(r))
-    page.goto("/")
-    expect(page.get_by_label("Token")).to_be_focused()
-    page.keyboard.type(token + "\n")
-    expect(page.get_by_role("heading", name="Fleet")).to_be_visible()
-    yield page
-    page.close()
-    assert trouble == []
 
 
 def test_a_wrong_token_is_turned_away(page):
@@ -63,10 +28,11 @@ def test_the_fleet_shows_what_ran_and_drains_by_keyboard(page, client):
 def test_a_submitted_job_shows_its_faults_and_then_its_picture(page):
     page.get_by_role("link", name="Submit").click()
     editor = page.get_by_role("textbox", name="The job")
-    good = editor.input_value()
+    good = text_of(page)
     editor.fill("\nnmae = 1\n" + good)
     page.get_by_role("button", name="Submit").click()
-    expect(page.get_by_role("status")).to_contain_text("line 2")
+    page.get_by_role("status").get_by_role("button", name="line 2").click()
+    expect(page.locator(".cm-activeLine")).to_have_text("nmae = 1")
     editor.fill(good)
     page.get_by_role("button", name="Submit").click()
     expect(page.get_by_role("img", name="height")).to_have_js_property("naturalWidth", 256)
@@ -125,7 +91,8 @@ def test_a_policy_is_checked_as_typed_and_reviewed_before_it_applies(page, clien
     client.submit(RAMP).wait()
     page.get_by_role("link", name="Policy").click()
     editor = page.get_by_role("textbox", name="The policy")
-    before, review = editor.input_value(), page.get_by_role("button", name="Review changes")
+    expect(page.get_by_role("status")).to_contain_text("In force")
+    before, review = text_of(page), page.get_by_role("button", name="Review changes")
     rule = "[[rules]]\nname = 'closed'\naction = 'deny'\nwhen = '{}'\n"
     editor.fill(rule.format("device.host_cpuu"))
     expect(page.get_by_role("status")).to_contain_text("line 4")

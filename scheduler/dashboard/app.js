@@ -3,8 +3,10 @@
 // A page is a function of its address. It returns an async function that draws it, which is called
 // again every second while the tab is in view.
 
-import { Refusal, get, session } from "./api.js";
+import { NO_ANSWER, Refusal, get, session } from "./api.js";
+import { comparePage } from "./compare.js";
 import { h, patch } from "./dom.js";
+import "./editor.js";
 import { fleetPage } from "./fleet.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
@@ -12,16 +14,19 @@ import { empty, notify } from "./parts.js";
 import { policyPage } from "./policy.js";
 import { submitPage } from "./submit.js";
 import { taskPage } from "./task.js";
+import { usagePage } from "./usage.js";
 
 const PAGES = [
   [/^\/$/, fleetPage],
   [/^\/jobs$/, jobsPage],
   [/^\/jobs\/(\d+)$/, jobPage],
   [/^\/jobs\/(\d+)\/tasks\/(\d+)$/, taskPage],
+  [/^\/jobs\/(\d+)\/compare\/(\d+)$/, comparePage],
+  [/^\/usage$/, usagePage],
   [/^\/submit$/, submitPage],
   [/^\/policy$/, policyPage],
 ];
-const OFFLINE = "The scheduler does not answer. Trying again…";
+const OFFLINE = `${NO_ANSWER} What you see may be out of date. Trying again…`;
 
 const main = document.getElementById("page");
 let current = { path: null };
@@ -55,7 +60,8 @@ async function draw() {
   try {
     session.who ??= await get("whoami");
     const content = await current.draw();
-    if (document.getElementById("notice").textContent === OFFLINE) notify("");
+    if (main.classList.contains("stale")) notify("");
+    main.classList.remove("stale");
     return content;
   } catch (error) {
     if (error.status === 401) {
@@ -64,7 +70,8 @@ async function draw() {
       return signIn();
     }
     if (error instanceof Refusal && error.status < 500) return empty(error.message);
-    if (!(error instanceof Refusal)) console.error(error);
+    if (!(error instanceof Refusal || error instanceof DOMException)) console.error(error);
+    main.classList.add("stale");
     notify(OFFLINE);
   }
 }
@@ -97,7 +104,7 @@ function topBar() {
   };
   return [
     h("a.brand", { href: "#/" }, h("img", { src: "dashboard/icon.svg", alt: "" }), "kernq"),
-    h("nav", { "aria-label": "Pages" }, session.who && [link("", "Fleet"), link("jobs", "Jobs"), submit, link("policy", "Policy")]),
+    h("nav", { "aria-label": "Pages" }, session.who && [link("", "Fleet"), link("jobs", "Jobs"), submit, link("usage", "Usage"), link("policy", "Policy")]),
     session.who && h("span.dim", `${session.who.user} · ${session.who.role}`),
     h("button", { onclick: switchTheme }, isDark() ? "Light" : "Dark"),
     session.who && h("button", { onclick: signOut }, "Sign out"),
@@ -115,5 +122,6 @@ function switchTheme() {
 document.documentElement.style.colorScheme = localStorage.theme ?? "";
 addEventListener("hashchange", navigate);
 addEventListener("refresh", refresh);
+document.getElementById("notice").onclick = () => notify("");
 document.addEventListener("visibilitychange", refresh);
 navigate();

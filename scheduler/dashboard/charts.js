@@ -1,30 +1,40 @@
 // Lines on axes, and arrays as pictures.
 
 import { h } from "./dom.js";
-import { short } from "./format.js";
+import { plural } from "./format.js";
 
 const [WIDTH, HEIGHT] = [1100, 260];
-const PLOT = { left: 70, right: WIDTH - 30, top: 14, bottom: HEIGHT - 28 };
+const PLOT = { left: 90, right: WIDTH - 30, top: 14, bottom: HEIGHT - 28 };
 
-/** `series` is a list of `{name, points: [[x, y]…]}`. */
-export function chart(series, { label, yText = short, fromZero = false }) {
-  const points = series.flatMap((line) => line.points).filter(([, y]) => Number.isFinite(y));
-  if (!points.length) return h("p.empty", "There is nothing finite to plot.");
+/** `series` is a list of `{name, points: [[x, y]…]}`. A line breaks where a value is not finite. */
+export function chart(series, { label, xText = String, yText = String, fromZero = false, note }) {
+  const points = series.flatMap((line) => line.points);
+  if (!points.some(([, y]) => Number.isFinite(y))) return h("p.empty", "There is nothing finite to plot.");
   const x = scale(points.map(([x]) => x), PLOT.left, PLOT.right);
   const y = scale([...points.map(([, y]) => y), ...(fromZero ? [0] : [])], PLOT.bottom, PLOT.top);
   const grid = y.ticks.map((tick) => [
     h("line", { x1: PLOT.left, x2: PLOT.right, y1: y.at(tick), y2: y.at(tick) }),
-    h("text", { x: PLOT.left - 10, y: y.at(tick) + 4, "text-anchor": "end" }, yText(tick)),
+    h("text.y", { x: PLOT.left - 10, y: y.at(tick) + 4, "text-anchor": "end" }, yText(tick)),
   ]);
-  const marks = x.ticks.map((tick) => h("text", { x: x.at(tick), y: HEIGHT - 6, "text-anchor": "middle" }, String(tick)));
+  const marks = x.ticks.map((tick) => h("text", { x: x.at(tick), y: HEIGHT - 6, "text-anchor": "middle" }, xText(tick)));
   const lines = series.map((line, n) => {
-    const placed = line.points.filter(([, b]) => Number.isFinite(b)).map(([a, b]) => [x.at(a), y.at(b)]);
-    const dots = placed.length <= 60 && placed.map(([cx, cy]) => h("circle", { cx, cy, r: 3.5 }));
-    return h(`g.series-${n % 6}`, placed.length > 0 && h("path", { d: `M${placed.join("L")}` }), dots);
+    const runs = finiteRuns(line.points).map((run) => run.map(([a, b]) => [x.at(a), y.at(b)]));
+    const dotted = runs.filter((run) => run.length === 1 || line.points.length <= 60).flat();
+    const path = runs.length > 0 && h("path", { d: runs.map((run) => `M${run.join("L")}`).join("") });
+    return h(`g.series-${n % 6}`, path, dotted.map(([cx, cy]) => h("circle", { cx, cy, r: 3.5 })));
   });
   const legend = series.map(({ name }, n) => name && h(`span.series-${n % 6}`, name));
   const svg = h("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label }, grid, marks, lines);
-  return h("figure.chart", svg, h("figcaption", legend));
+  return h("figure.chart", svg, h("figcaption", legend, note));
+}
+
+function finiteRuns(points) {
+  const runs = [[]];
+  for (const point of points) {
+    if (Number.isFinite(point[1])) runs.at(-1).push(point);
+    else runs.push([]);
+  }
+  return runs.filter((run) => run.length);
 }
 
 /** Maps values onto pixels, with ticks at round numbers. */
@@ -53,9 +63,15 @@ export function plot(values, label) {
   const stretch = Math.ceil(values.length / WIDTH);
   const points = [];
   for (let start = 0; start < values.length; start += stretch) {
-    for (const y of new Set(range(values.subarray(start, start + stretch)))) points.push([start, y]);
+    const own = values.subarray(start, start + stretch);
+    for (const y of new Set([...range(own), ...(own.every(Number.isFinite) ? [] : [NaN])])) points.push([start, y]);
   }
-  return chart([{ points }], { label });
+  return chart([{ points }], { label, note: notFinite(values) });
+}
+
+function notFinite(values) {
+  const number = values.reduce((sum, value) => sum + !Number.isFinite(value), 0);
+  return number > 0 && `NaN or infinite: ${plural(number, "value")}`;
 }
 
 const RAMP = [[20, 16, 64], [59, 82, 170], [32, 160, 150], [140, 210, 90], [253, 236, 90]];
@@ -71,7 +87,8 @@ export function picture({ shape: [height, width, channels = 1], values }, label)
     image.data.set(channels > 1 ? own : colour((own[0] - low) / (high - low || 1)), pixel * 4);
   }
   canvas.getContext("2d").putImageData(image, 0, 0);
-  const caption = channels === 1 && `From ${short(low)} (dark) to ${short(high)} (bright)`;
+  const exact = (value) => Number(value.toPrecision(7));
+  const caption = channels === 1 && [`From ${exact(low)} (dark) to ${exact(high)} (bright)`, notFinite(values)].filter(Boolean).join(". ");
   return canvas.convertToBlob().then(dataUrl).then((src) => h("figure.picture", h("img", { src, alt: label }), h("figcaption", caption)));
 }
 

@@ -21,7 +21,7 @@ export function h(selector, ...rest) {
     if (HANDLERS.includes(name)) element[name] = value;
     else if (name === "style") Object.assign(element.style, value);
     else if (value === true) element.setAttribute(name, "");
-    else if (value || value === 0) element.setAttribute(name, value);
+    else if (value || value === 0 || value === "") element.setAttribute(name, value);
   }
   element.append(...nodes(rest));
   return element;

@@ -1,53 +1,67 @@
-// One job: its progress, why it waits, how its variants compare, and its tasks a page at a time.
+// One job: its progress, why it waits, how its variants compare, its tasks a page at a time, and its source.
 
 import { get, request, session } from "./api.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { action, badge, card, empty, filters, heading, progress, table, tiles } from "./parts.js";
-import { resultCards } from "./task.js";
-import { tuningCards } from "./tuning.js";
+import { action, badge, card, download, empty, fault, filters, heading, inBackground, progress, table, tiles } from "./parts.js";
+import { sourceCard, sourceOf, withLines } from "./source.js";
+import { editAgain } from "./submit.js";
+import { taskDetails } from "./task.js";
+import { loadTuning, tuningCards } from "./tuning.js";
 
-const TASK_STATES = ["pending", "running", "succeeded", "failed", "skipped"];
+const TASK_STATES = ["pending", "running", "succeeded", "failed", "cancelled", "skipped"];
 
-/** Charts are drawn from at most this many tasks, so that a million cost no more. */
-const TASKS_CHARTED = 2000;
-
-export function jobPage({ state = "", cursor }, id) {
-  const link = (query) => `#/jobs/${id}?${new URLSearchParams(query)}`;
-  const view = { axis: null };
-  let seen = {};
+export function jobPage(query, id) {
+  const { state = "", cursor } = query;
+  const link = (change) => `#/jobs/${id}?${new URLSearchParams({ ...query, ...change })}`;
+  const tuning = inBackground(loadTuning);
+  
+  const [source, details] = [sourceOf(id), taskDetails(id)];
   return async () => {
     const job = await get(`jobs/${id}`);
-    const counts = JSON.stringify(job.tasks);
-    if (counts !== seen.counts) seen = { counts, ...(await loadTasks(job, { state, cursor }, seen)) };
-    const explanation = job.state === "pending" && (await get(`jobs/${id}/explain`));
+    const page = await get(`jobs/${id}/tasks`, { state, cursor, skipped: "false", limit: 25 });
+    const explanation = job.waiting && (await get(`jobs/${id}/explain`));
+    const own = source();
+    const results = job.tasks.total === 1 && page.items.length === 1 && details(page.items[0], own);
     return [
-      heading([h("span.dim", `#${id} `), job.name], badge(job.state), buttons(job)),
-      overview(job),
-      explanation && reasons(explanation),
-      seen.results?.(),
-      tuningCards(seen.charted, job.tasks.total, view),
-      card("Tasks", filters(TASK_STATES, state, (state) => link({ state })), taskTable(id, seen.page.items), pager(seen.page, state, link)),
+      heading([h("span.dim", `#${id} `), job.name], badge(job.state), job.held && badge("held"), h("div.actions", buttons(job, own))),
+      overview(job, own),
+      h("div", explanation && reasons(explanation), results),
+      h("div", job.tasks.total > 1 && tuningCards(id, tuning(`${job.tasks.succeeded} ${job.tasks.failed}`, job), query.axis, (axis) => link({ axis }))),
+      card("Tasks", filters(TASK_STATES, state, (state) => link({ state, cursor: "" })), taskTable(id, page.items), pager(page, link)),
+      sourceCard(own),
     ];
   };
 }
 
-async function loadTasks(job, query, before) {
-  const path = `jobs/${job.id}/tasks`;
-  const isSettled = before.charted?.length === TASKS_CHARTED && before.charted.every((task) => task.finished_at);
-  const charted = isSettled ? before.charted : (await get(path, { limit: TASKS_CHARTED })).items;
-  const results = job.tasks.total === 1 && job.finished_at ? await resultCards(job.id, charted[0]) : null;
-  return { page: await get(path, { ...query, limit: 25 }), charted, results };
+function buttons(job, source) {
+  const path = `jobs/${job.id}`;
+  const post = (label) => action(label, () => request("POST", `${path}/${label.toLowerCase()}`));
+  const remove = async () => {
+    if (!confirm(`Delete job ${job.id} and its results?`)) return;
+    await request("DELETE", path);
+    location.hash = "#/jobs";
+  };
+  const canRetry = job.tasks.failed + job.tasks.cancelled > 0 || job.state !== "succeeded";
+  const hasOutputs = job.started_at && job.outputs.length > 0;
+  const own = [
+    hasOutputs && action("Download all", () => download(request("GET", `${path}/outputs`), `job-${job.id}.tar`)),
+    source && action("Edit and submit again", async () => editAgain(source)),
+    job.finished_at ? [canRetry && post("Retry"), action("Delete", remove)] : [post(job.held ? "Release" : "Hold"), post("Cancel")],
+  ];
+  return [compareForm(job), session.is("admin", "user") && own];
 }
 
-function buttons(job) {
-  if (!session.is("admin", "user")) return null;
-  const post = (verb) => () => request("POST", `jobs/${job.id}/${verb}`);
-  if (!job.finished_at) return action("Cancel", post("cancel"));
-  return job.state !== "succeeded" && action("Retry", post("retry"));
+function compareForm(job) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = `#/jobs/${event.target.elements.old.value}/compare/${job.id}`;
+  };
+  const label = "Compare with job";
+  return h("form", { onsubmit }, h("input", { name: "old", type: "number", min: 1, required: true, placeholder: label, "aria-label": label }));
 }
 
-const overview = (job) => [
+const overview = (job, source) => [
   tiles([
     ["Tasks", progress(job.tasks)],
     ["Time", format.seconds(job.elapsed_seconds)],
@@ -56,8 +70,8 @@ const overview = (job) => [
   ]),
   h(
     "div",
-    job.error && h("pre.error", `${job.error.kind}: ${job.error.message}`),
-    job.warnings.map(({ message }) => h("p.warning", message)),
+    job.error && h("pre.error", withLines(`${job.error.kind}: ${job.error.message}`, source)),
+    job.warnings.map((warning) => h("p.warning", source ? fault(warning) : warning.message)),
   ),
 ];
 
@@ -71,7 +85,7 @@ function taskTable(id, tasks) {
     h("a.name", { href: `#/jobs/${id}/tasks/${task.index}` }, `Task ${task.index}`),
     badge(task.state),
     [h("code", format.params(task.params)), task.error && h("div.dim", `${task.error.kind}: ${task.error.message.split("\n")[0]}`)],
-    h("code", task.device ?? "–"),
+    h("code", task.devices.join(" ") || (task.device ?? "–")),
     task.backend ?? "–",
     format.seconds(task.timing?.kernel_seconds || null),
     format.seconds(task.timing?.total_seconds),
@@ -80,17 +94,17 @@ function taskTable(id, tasks) {
   return tasks.length ? table(titles, tasks.map(row), (n) => tasks[n].index) : empty("No tasks here.");
 }
 
-function pager({ next }, state, link) {
+function pager({ next }, link) {
   const onsubmit = (event) => {
     event.preventDefault();
     // A page starts after its cursor.
     const from = event.target.elements.from.valueAsNumber;
-    location.hash = link({ state, cursor: from > 0 ? from - 1 : "" });
+    location.hash = link({ cursor: from > 0 ? from - 1 : "" });
   };
   return h(
     "form.pager",
     { onsubmit },
     h("input", { name: "from", type: "number", min: 0, required: true, placeholder: "Go to task", "aria-label": "Go to task" }),
-    next && h("a", { href: link({ state, cursor: next }) }, "Next tasks"),
+    next && h("a", { href: link({ cursor: next }) }, "Next tasks"),
   );
 }

@@ -31,7 +31,9 @@ export function progress(tasks) {
   const part = (state) =>
     h(`span.${state}`, { style: { width: `${(100 * tasks[state]) / (tasks.total || 1)}%` } });
   const parts = ["succeeded", "skipped", "failed", "cancelled", "running"].map(part);
-  return h("div.progress", h("div.bar", range, parts), h("span.dim", `${count(ended)} / ${count(tasks.total)}`));
+  const others = ["failed", "cancelled", "skipped"].filter((state) => tasks[state]);
+  const notes = others.map((state) => h(`span.count.${state}`, `${count(tasks[state])} ${state}`));
+  return h("div.progress", h("div.bar", range, parts), h("span.dim", `${count(tasks.succeeded)} of ${count(tasks.total)} succeeded`), notes);
 }
 
 /** Links that act as tabs; `link(value)` gives each one's address. */
@@ -44,24 +46,65 @@ export const filters = (values, current, link) =>
     ),
   );
 
-export const faults = (refusal) =>
-  h(
-    "ul.faults",
-    (refusal.faults?.length ? refusal.faults : [refusal]).map(({ line, path, message }) =>
-      h("li", line ? h("b", `line ${line} `) : null, path ? h("code", `${path} `) : null, message),
-    ),
-  );
+/** A button that shows a line in the page's editor. */
+export const lineLink = (line, label) =>
+  h("button.link", { type: "button", onclick: () => document.querySelector("code-editor").goTo(line) }, label);
+
+export const fault = ({ line, path, message }) => [line ? lineLink(line, `line ${line}`) : null, " ", path ? h("code", `${path} `) : null, message];
+
+export const faults = (refusal) => h("ul.faults", (refusal.faults?.length ? refusal.faults : [refusal]).map((it) => h("li", fault(it))));
 
 export function notify(message) {
   document.getElementById("notice").textContent = message;
 }
 
-/** A button that runs `work`, then redraws the page or says why it could not. */
+export const redraw = () => dispatchEvent(new Event("refresh"));
+
+/** The labels of the actions that are under way. */
+const underway = new Set();
+
+/** A button that runs `work` once, then redraws the page or says why it could not. */
 export function action(label, work, attributes = {}) {
-  const onclick = () =>
-    work().then(
-      () => dispatchEvent(new Event("refresh")),
-      (error) => notify(error.message),
-    );
-  return h("button", { type: "button", onclick, ...attributes }, label);
+  const name = attributes["aria-label"] ?? label;
+  const onclick = async ({ detail: clicks, currentTarget }) => {
+    // The second click of two may land on the button that has taken this one's place.
+    if (clicks > 1 || underway.has(name)) return;
+    underway.add(name);
+    currentTarget.setAttribute("aria-busy", "true");
+    await work().catch((error) => notify(`${name}: ${error.message}`));
+    underway.delete(name);
+    redraw();
+  };
+  return h("button", { type: "button", onclick, "aria-busy": underway.has(name) && "true", ...attributes }, label);
+}
+
+/** What has been typed and not sent. It lasts as long as the tab, through any page and sign-in. */
+export const draft = (name) => ({
+  get: () => JSON.parse(sessionStorage.getItem(`draft.${name}`)),
+  set: (value) => sessionStorage.setItem(`draft.${name}`, JSON.stringify(value)),
+});
+
+/**
+ * Gives a function that returns the latest outcome of `load` without waiting, and starts it anew for a new `version`.
+ * It rests between loads, so that one that is slow takes a small part of the scheduler's time.
+ */
+export function inBackground(load) {
+  const state = { value: null, version: undefined, freeAt: 0 };
+  const renew = async (version, ...given) => {
+    const began = performance.now();
+    state.freeAt = Infinity;
+    await load(...given).then((value) => Object.assign(state, { value, version }), (error) => notify(error.message));
+    state.freeAt = performance.now() + Math.max(500, 4 * (performance.now() - began));
+    redraw();
+  };
+  return (version, ...given) => {
+    if (version !== state.version && performance.now() >= state.freeAt) renew(version, ...given);
+    return state.value;
+  };
+}
+
+export async function download(response, name) {
+  const href = URL.createObjectURL(await (await response).blob());
+  h("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }

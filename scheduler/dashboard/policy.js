@@ -1,33 +1,40 @@
 // The policy: checked as it is typed, and applied only after its effects have been shown.
 
-import { getText, request, session } from "./api.js";
+import { ask, request, session } from "./api.js";
 import { h, patch } from "./dom.js";
 import { plural, seconds } from "./format.js";
-import { action, card, faults, heading, table } from "./parts.js";
+import { action, card, draft, fault, faults, heading, redraw, table } from "./parts.js";
 
-const send = async (method, path, body) => (await request(method, path, { body, type: "application/toml" })).json();
+/** Its `text`, and the `base` that it was made from. */
+const typed = draft("policy");
+
+const send = async (method, path, body, headers) =>
+  (await request(method, path, { body, headers: { "Content-Type": "application/toml", ...headers } })).json();
 
 export function policyPage() {
-  const editor = { applied: null, draft: null, verdict: null, replay: null };
-  const text = () => editor.draft ?? editor.applied;
+  const editor = { applied: null, verdict: null, replay: null };
+  const own = () => (session.is("admin") ? typed.get() : null);
+  const text = () => (own() ?? editor.applied).text;
   let timer;
   // Drawn at once, so that no button ever acts on an earlier draft.
-  const oninput = ({ target }) => {
-    editor.draft = target.value;
+  const onchange = ({ target }) => {
+    typed.set(target.value === editor.applied.text ? null : { text: target.value, base: own()?.base ?? editor.applied });
     patch(target.closest("main"), view());
     clearTimeout(timer);
-    timer = setTimeout(() => dispatchEvent(new Event("refresh")), 200);
+    timer = setTimeout(redraw, 200);
   };
   const view = () => {
-    const attributes = { rows: 20, spellcheck: "false", "aria-label": "The policy", readonly: !session.is("admin"), oninput };
+    const field = h("code-editor", { value: text(), label: "The policy", readonly: !session.is("admin"), onchange });
+    const isStale = own() && own().base.version !== editor.applied.version;
     return [
       heading("Policy"),
-      card("Placement policy", null, h("textarea", attributes, editor.applied), session.is("admin") && foot(editor, text())),
-      editor.replay?.text === text() && review(editor),
+      card("Placement policy", own() && action("Discard my changes", async () => typed.set(null)), field, session.is("admin") && foot(editor, text(), isStale)),
+      isStale ? conflict(own(), editor.applied) : editor.replay?.text === text() && review(editor),
     ];
   };
   return async () => {
-    editor.applied = (await getText("policy")).replaceAll("\r\n", "\n");
+    const reply = await ask("policy");
+    editor.applied = { version: reply.headers.get("ETag"), text: (await reply.text()).replaceAll("\r\n", "\n") };
     if (session.is("admin") && editor.verdict?.text !== text()) editor.verdict = await check(text());
     return view();
   };
@@ -36,26 +43,33 @@ export function policyPage() {
 const check = (text) =>
   send("POST", "policy/check", text).then(
     (summary) => ({ text, summary }),
-    (refusal) => (refusal.status < 500 ? { text, refusal } : Promise.reject(refusal)),
+    (refusal) => (refusal.status < 500 && refusal.status !== 401 ? { text, refusal } : Promise.reject(refusal)),
   );
 
-function foot(editor, text) {
+function foot(editor, text, isStale) {
   const { summary, refusal } = editor.verdict.text === text ? editor.verdict : {};
-  const isChanged = text !== editor.applied;
+  const isChanged = text !== editor.applied.text;
   const contents = summary && `strategy ${summary.strategy}, ${plural(summary.rules.length, "rule")}, ${plural(summary.queues.length, "queue")}`;
   const verdict = summary ? h("span.good", `${isChanged ? "No faults" : "In force"}: ${contents}`) : h("span.dim", "Checking…");
-  const warnings = summary?.warnings.map(({ line, message }) => h("p.warning", `Line ${line}: ${message}`));
-  const status = refusal ? faults(refusal) : [verdict, warnings];
+  const status = refusal ? faults(refusal) : [verdict, summary?.warnings.map((warning) => h("p.warning", fault(warning)))];
   const replay = async () => {
     editor.replay = { text, ...(await send("POST", "policy/diff", text)) };
   };
-  return h("div.card-foot", h("div", { role: "status" }, status), action("Review changes", replay, { disabled: !summary || !isChanged }));
+  return h("div.card-foot", h("div", { role: "status" }, status), action("Review changes", replay, { disabled: !summary || !isChanged || isStale }));
+}
+
+const difference = (original, value) => h("code-editor", { original, value, label: "The changes", readonly: true });
+
+function conflict({ text, base }, applied) {
+  const goOn = action("I have taken this into account", async () => typed.set({ text, base: applied }));
+  return card("Somebody else has changed the policy since you began", goOn, difference(base.text, applied.text));
 }
 
 function review(editor) {
   const { text, summary, items } = editor.replay;
   const apply = async () => {
-    await send("PUT", "policy", text);
+    await send("PUT", "policy", text, { "If-Match": typed.get().base.version });
+    typed.set(null);
     editor.replay = null;
   };
   const rows = items.map((job) => [
@@ -68,17 +82,7 @@ function review(editor) {
   return card(
     "What would change",
     [h("span.dim", summary), action("Apply", apply, { class: "primary" })],
-    h("pre.log", changedLines(editor.applied.split("\n"), text.split("\n"))),
+    difference(editor.applied.text, text),
     rows.length > 0 && table(["Job", "Runs on", "Would run on", ">Waits", ">Would wait"], rows),
   );
-}
-
-/** Every line from the first that differs to the last, as it was and as it would be. */
-function changedLines(before, after) {
-  let [head, tail] = [0, 0];
-  const shared = Math.min(before.length, after.length);
-  while (head < shared && before[head] === after[head]) head++;
-  while (head + tail < shared && before.at(-1 - tail) === after.at(-1 - tail)) tail++;
-  const middle = (lines) => lines.slice(head, lines.length - tail);
-  return [middle(before).map((line) => h("del", `- ${line}`)), middle(after).map((line) => h("ins", `+ ${line}`))];
 }

@@ -2,7 +2,9 @@
 
 import { request } from "./api.js";
 import { h } from "./dom.js";
-import { card, faults, heading } from "./parts.js";
+import { plural } from "./format.js";
+import { action, card, draft, faults, heading, redraw } from "./parts.js";
+import { fileName } from "./source.js";
 
 const EXAMPLE = `name = "ripple"
 
@@ -25,35 +27,102 @@ global = [256, 256]
 args = ["height", { i32 = 256 }]
 `;
 
-const isJob = (file) => /\.(toml|json)$/i.test(file.name);
+const FILES_SHOWN = 24;
+
+/** The job's `text` and the `path` of its file, with the `overrides` and the `files` of the job that it was made from. */
+const typed = draft("job");
+const current = () => typed.get() ?? { text: EXAMPLE, path: "job.toml", overrides: [], files: {} };
+
+/** The files that have been picked, by their paths. */
+const picked = new Map();
+
+/** Stays the same until something changes, so that sending a job twice makes one job. */
+let key = null;
+
+function change(parts) {
+  typed.set({ ...current(), ...parts });
+  key = null;
+}
+
+export function editAgain(source) {
+  picked.clear();
+  change({ ...source, path: fileName(source).split("/").at(-1), overrides: source.overrides.filter(([name]) => name !== "file") });
+  location.hash = "#/submit";
+}
+
+const isJob = (path) => /\.(toml|json)$/i.test(path);
+
+const open = async (path) => change({ path, text: (await picked.get(path).text()).replaceAll("\r\n", "\n"), overrides: [], files: {} });
+
+async function pick({ target }) {
+  const files = [...target.files].map((file) => [file.webkitRelativePath || file.name, file]).filter(([path]) => !path.includes("/."));
+  const jobs = files.map(([path]) => path).filter(isJob).sort((a, b) => a.length - b.length);
+  // What comes without a job of its own goes beside the present one.
+  const folder = jobs.length ? "" : current().path.replace(/[^/]*$/, "");
+  for (const [path, file] of files) picked.set(folder + path, file);
+  target.value = "";
+  key = null;
+  if (jobs.length) await open(jobs.find((path) => path.endsWith("job.toml")) ?? jobs[0]);
+  redraw();
+}
+
+/** A picked file's name as the job has it, which is from the job's own folder. */
+function relative(path) {
+  const [from, to] = [current().path.split("/").slice(0, -1), path.split("/")];
+  while (from.length && from[0] === to[0]) [from, to].forEach((parts) => parts.shift());
+  return [...from.map(() => ".."), ...to].join("/");
+}
 
 export function submitPage() {
   let refusal = null;
-  const onsubmit = async (event) => {
-    event.preventDefault();
+  const submit = async () => {
+    key ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
     try {
-      const reply = await request("POST", "jobs", { body: form(event.target.elements) });
+      const reply = await request("POST", "jobs", { query: current().overrides, body: form(), headers: { "Idempotency-Key": key } });
       location.hash = `#/jobs/${(await reply.json()).id}`;
+      key = null;
     } catch (error) {
       refusal = error;
-      dispatchEvent(new Event("refresh"));
     }
   };
-  const onchange = async ({ target }) => {
-    const job = [...target.files].find(isJob);
-    if (job) target.form.elements.job.value = await job.text();
-  };
   return async () => {
-    const files = h("label", "The job's file and those that it names ", h("input", { type: "file", name: "files", multiple: true, onchange }));
-    const editor = h("textarea", { name: "job", rows: 24, spellcheck: "false", "aria-label": "The job" }, EXAMPLE);
-    const foot = h("div.card-foot", h("div", { role: "status" }, refusal && faults(refusal)), h("button.primary", "Submit"));
-    return [heading("Submit a job"), h("form", { onsubmit }, card("Job", files, editor, foot))];
+    const picker = (label, kind) => h("label.picker", label, h("input", { type: "file", multiple: true, onchange: pick, ...kind }));
+    const editor = h("code-editor", { value: current().text, label: "The job", onchange: ({ target }) => change({ text: target.value }) });
+    const foot = h("div.card-foot", h("div", { role: "status" }, refusal && faults(refusal)), action("Submit", submit, { class: "primary" }));
+    const beside = [jobChoice(), h("div.actions", picker("Add files"), picker("Add a folder", { webkitdirectory: true }), action("Start anew", reset))];
+    return [heading("Submit a job"), card("Job", beside, editor, attachments(), foot)];
   };
 }
 
-function form({ job, files }) {
+async function reset() {
+  if (typed.get() && !confirm("Discard this job's text and files?")) return;
+  picked.clear();
+  typed.set(null);
+  key = null;
+}
+
+function jobChoice() {
+  const { path } = current();
+  const jobs = [...picked.keys()].filter(isJob);
+  const onchange = ({ target }) => open(target.value).then(redraw);
+  if (jobs.length < 2) return h("code.dim", path);
+  return h("select", { onchange, "aria-label": "The job's file", "data-key": path }, jobs.map((it) => h("option", { selected: it === path }, it)));
+}
+
+function attachments() {
+  const { path, files, overrides } = current();
+  const names = new Set([...Object.keys(files), ...[...picked.keys()].filter((it) => it !== path).map(relative)]);
+  const shown = [...overrides.map((pair) => pair.join(" ")), ...[...names].slice(0, FILES_SHOWN)];
+  const more = names.size > FILES_SHOWN && h("span.dim", `${plural(names.size, "file")} in all`);
+  return h("div.attachments.chips", shown.map((name) => h("span.chip", name)), more);
+}
+
+function form() {
+  const { text, path, files } = current();
   const body = new FormData();
-  body.append("job", new Blob([job.value]), job.value.trim().startsWith("{") ? "job.json" : "job.toml");
-  for (const file of files.files) body.append(file.name, file);
+  const stem = path.replace(/.*\/|\.[^.]*$/g, "");
+  body.append("job", new Blob([text]), `${stem}.${text.trim().startsWith("{") ? "json" : "toml"}`);
+  body.append("blobs", JSON.stringify(files));
+  for (const [name, file] of picked) if (name !== path) body.append(relative(name), file);
   return body;
 }

@@ -1,62 +1,101 @@
-// How the points of a sweep compare, on each device model and backend.
+// How the points of a sweep compare, on each device model and backend. The scheduler does the ranking.
 
+import { getPatiently } from "./api.js";
 import { chart } from "./charts.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { badge, card, table } from "./parts.js";
 
-const MATRIX_ROWS = 64;
+const ROWS = 64;
+
+/** Of a job with more tasks than this, only the best are in the matrix. */
+const MATRIX_TASKS = 2000;
+
+const FIGURES = {
+  kernel_seconds: { title: "Kernel time", text: format.seconds, of: (task) => task.timing?.kernel_seconds || null },
+  total_seconds: { title: "Running time", text: format.seconds, of: (task) => task.timing?.total_seconds },
+  objective: { title: "Objective", text: (value) => String(Number(value.toPrecision(6))), of: (task) => task.objective },
+};
 
 const target = (task) => `${task.model} · ${task.backend}`;
-const time = (task) => task.timing.kernel_seconds;
-const least = (tasks) => Math.min(...tasks.map(time));
-// A time of 0 says that no kernel was timed, so it can't be the best.
-const timed = (tasks) => tasks.filter((task) => task.state === "succeeded" && time(task) > 0);
 
-/** `view.axis` keeps the reader's choice of parameter. */
-export function tuningCards(tasks, total, view) {
-  const ran = tasks.filter((task) => task.model && task.timing);
-  const varies = (name) => tasks.some((task) => task.params[name] !== tasks[0].params[name]);
-  const axes = Object.keys(tasks[0]?.params ?? {}).filter(varies);
-  const note = total > tasks.length && h("span.dim", `The first ${format.plural(tasks.length, "task")}`);
-  return [matrix(ran, axes), timeChart(timed(ran), axes, view, note)];
+export async function loadTuning({ id, tasks }) {
+  const path = `jobs/${id}`;
+  // Where each point is a problem of its own, there may be too many winners to name.
+  const ranking = (top) => getPatiently(`${path}/best`, { top }).catch((error) => (error.status === 400 ? { items: [], by: [], axes: [] } : Promise.reject(error)));
+  const summary = await getPatiently(`${path}/summary`);
+  const isSmall = tasks.total - tasks.skipped <= MATRIX_TASKS;
+  // Only a job that has few problems can have many tasks of each.
+  const firsts = isSmall ? null : await ranking(1);
+  const best = isSmall || firsts.items.length <= ROWS ? await ranking(isSmall ? MATRIX_TASKS : ROWS) : firsts;
+  const others = isSmall ? (await getPatiently(`${path}/tasks`, { limit: MATRIX_TASKS, skipped: "false" })).items : [];
+  return { summary, best, tasks: [...best.items, ...others.filter((task) => task.model && task.error)] };
 }
 
-/** Shown where points were measured, or ran on several targets each. */
-function matrix(tasks, axes) {
-  const point = (task) => axes.map((axis) => `${axis}=${task.params[axis]}`).join(" ");
-  const points = Map.groupBy(tasks, point);
-  if (points.size === tasks.length && !tasks.some((task) => task.timing.kernel_min_seconds)) return null;
-  const targets = [...Map.groupBy(tasks, target)].map(([name, own]) => ({ name, best: least(timed(own)) }));
-  const fastestFirst = [...points].sort(([, a], [, b]) => least(timed(a)) - least(timed(b)));
-  const rows = fastestFirst.slice(0, MATRIX_ROWS).map(([name, own]) => [
+/** `axis` is the reader's choice, and `link(axis)` the address of another. */
+export function tuningCards(id, loaded, axis, link) {
+  const figure = FIGURES[loaded?.summary.figure];
+  if (!figure) return null;
+  const { summary, best, tasks } = loaded;
+  return [winners(id, best, figure), progressChart(summary, figure), axisChart(summary, figure, axis, link), matrix(tasks, best.axes, figure)];
+}
+
+const point = (task, axes) => axes.map((axis) => `${axis}=${task.params[axis]}`).join(" ");
+
+function winners(id, { items, by, axes }, figure) {
+  const firsts = items.filter((task) => task.standing.rank === 1);
+  const choices = axes.filter((axis) => !by.includes(axis));
+  const row = (task) => [
+    [target(task), by.length > 0 && h("code.beside", point(task, by))],
+    h("a.name", { href: `#/jobs/${id}/tasks/${task.index}` }, h("code", point(task, choices))),
+    h("b", figure.text(figure.of(task))),
+    h("span.dim", task.standing.ties.length ? `Ties with ${format.plural(task.standing.ties.length, "other")}` : ""),
+  ];
+  const note = firsts.length > ROWS && h("span.dim", `The first ${ROWS} of ${format.count(firsts.length)}`);
+  return firsts.length > 0 && choices.length > 0 && card("Best", note, table(["On", "Point", `>${figure.title}`, ""], firsts.slice(0, ROWS).map(row)));
+}
+
+function progressChart({ progress }, figure) {
+  const steps = (points) => points.flatMap(({ x, y }, n) => [...(n ? [[x, points[n - 1].y]] : []), [x, y]]);
+  const series = progress.map(({ name, points }) => ({ name, points: steps(points) }));
+  return series.length > 0 && card("Best so far", h("span.dim", `${figure.title} against the trial`), chart(series, { label: "The best so far", yText: figure.text }));
+}
+
+function axisChart({ curves }, figure, chosen, link) {
+  const byAxis = Map.groupBy(curves, (curve) => curve.axis);
+  const axis = byAxis.has(chosen) ? chosen : curves[0]?.axis;
+  if (!axis) return null;
+  // Values that aren't numbers stand one apart.
+  const values = [...new Set(byAxis.get(axis).flatMap(({ points }) => points.map(({ x }) => x)))];
+  const areNumbers = values.every((value) => typeof value === "number");
+  const line = (points) => points.map(({ x, y }) => [areNumbers ? x : values.indexOf(x), y]).sort(([a], [b]) => a - b);
+  const series = byAxis.get(axis).map(({ name, points }) => ({ name, points: line(points) }));
+  const onchange = ({ target }) => (location.hash = link(target.value));
+  const choice = h("select", { onchange, "aria-label": "Parameter", "data-key": axis }, [...byAxis.keys()].map((name) => h("option", { selected: name === axis }, name)));
+  const label = `The best ${figure.title.toLowerCase()} at each value of ${axis}`;
+  const xText = (tick) => String(areNumbers ? tick : (values[tick] ?? ""));
+  return card(`${figure.title} against`, choice, chart(series, { label, xText, yText: figure.text, fromZero: figure !== FIGURES.objective }));
+}
+
+/** Shown where points were measured, or ran on several targets each. `tasks` has the best of each group first. */
+function matrix(tasks, axes, figure) {
+  const points = Map.groupBy(tasks, (task) => point(task, axes));
+  if (points.size === tasks.length && !tasks.some((task) => task.timing?.runs || task.objective !== undefined)) return null;
+  const targets = [...new Set(tasks.map(target))];
+  const rank = (own) => Math.min(...own.map((task) => task.standing?.rank ?? Infinity));
+  const bestFirst = [...points].sort(([, a], [, b]) => rank(a) - rank(b) || 0);
+  const rows = bestFirst.slice(0, ROWS).map(([name, own]) => [
     h("code", name || "the job"),
-    ...targets.map(({ name, best }) => cell(own.filter((task) => target(task) === name), best)),
+    ...targets.map((name) => cell(own.filter((task) => target(task) === name), figure)),
   ]);
-  const note = h("span.dim", `Kernel time, fastest first${points.size > MATRIX_ROWS ? `; ${MATRIX_ROWS} of ${points.size} points` : ""}`);
-  return card("Tuning matrix", note, table(["Point", ...targets.map(({ name }) => name)], rows));
+  const note = h("span.dim", `${figure.title}, the best first${points.size >= ROWS ? `; the first ${ROWS} points` : ""}`);
+  return card("Tuning matrix", note, table(["Point", ...targets], rows));
 }
 
-function cell(tasks, best) {
+function cell(tasks, figure) {
   const bad = tasks.find(({ state }) => state !== "succeeded");
   if (bad) return [badge(bad.state), h("span.dim.beside", bad.error?.kind ?? "")];
-  if (!timed(tasks).length) return "–";
-  const own = least(timed(tasks));
-  const bar = h("span.fill", { style: { width: `${(100 * best) / own}%` } });
-  return h(`div.speed${own === best ? ".best" : ""}`, bar, h("span", format.seconds(own), own === best && " · best"));
-}
-
-function timeChart(tasks, axes, view, note) {
-  const numeric = axes.filter((name) => typeof tasks[0]?.params[name] === "number");
-  if (!numeric.length) return null;
-  const axis = view.axis ?? numeric[0];
-  const line = (own) => [...Map.groupBy(own, (task) => task.params[axis])].map(([x, same]) => [x, least(same)]);
-  const series = [...Map.groupBy(tasks, target)].map(([name, own]) => ({ name, points: line(own).sort(([a], [b]) => a - b) }));
-  const onchange = (event) => {
-    view.axis = event.target.value;
-    dispatchEvent(new Event("refresh"));
-  };
-  const choice = h("select", { onchange, "aria-label": "Parameter" }, numeric.map((name) => h("option", name)));
-  const label = `The least kernel time at each value of ${axis}`;
-  return card("Kernel time against", [choice, note], chart(series, { label, yText: format.seconds, fromZero: true }));
+  if (!tasks.length) return "–";
+  const isBest = tasks[0].standing.rank === 1;
+  return h(`span.speed${isBest ? ".best" : ""}`, figure.text(figure.of(tasks[0])), isBest && " · best");
 }

@@ -4,6 +4,7 @@
 //! serves requests with an `engine`, which runs tasks on the context of any backend.
 
 mod builds;
+mod digesting;
 mod engine;
 mod outbox;
 mod printed;

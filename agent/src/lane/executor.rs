@@ -279,6 +279,14 @@ fn spawn(
         .envs(setup.locator.environment(&setup.scratch)?)
         .envs(caches.variables())
         .envs(allotment.variables());
+    // The sanitizer talks to its target through named pipes, which the agent must never meet.
+    let pipes = sanitizer.map(|_| setup.scratch.join("pipes"));
+    if let Some(folder) = &pipes {
+        std::fs::create_dir(folder)?;
+        command
+            .env("TMPDIR", folder)
+            .env("NV_COMPUTE_SANITIZER_LOCAL_CONNECTION_OVERRIDE", "named-pipes");
+    }
     command.current_dir(&setup.scratch).stdout(log.try_clone()?).stderr(log);
     kernq_os::die_with_this_thread(&mut command);
     kernq_os::set_stack_size(&mut command, STACK_BYTES);
@@ -291,7 +299,7 @@ fn spawn(
     let write = caches.folders().chain([setup.builds.clone(), setup.scratch.clone()]).collect();
     services.sandbox.confine(
         &mut command,
-        &Grants { role: Role::Executor, read, write, ..Grants::default() },
+        &Grants { role: Role::Executor, read, write, pipes, ..Grants::default() },
     )?;
     Process::spawn(command, TICK)
 }

@@ -86,8 +86,11 @@ fn obtain_sparingly(context: &RunContext, waiting: &TaskSet) -> Option<(TaskSet,
 
 impl Inputs {
     fn request(services: &Arc<Services>, job: &LoadedJob, digests: &[Digest]) -> Self {
-        let pins: Vec<_> =
-            digests.iter().map(|it| services.cache.inputs.pin(&job.owner, *it)).collect();
+        let pins: Vec<_> = digests
+            .iter()
+            .filter(|it| !job.job.enclosed.contains_key(it))
+            .map(|it| services.cache.inputs.pin(&job.owner, *it))
+            .collect();
         let mut fetches = JoinSet::new();
         for pinned in pins.iter().filter(|pinned| !pinned.is_ready()) {
             fetches.spawn_on(

@@ -71,7 +71,7 @@ fn at_rest(device: Device) -> DeviceStatus {
         Condition::Unhealthy => DeviceState::Unhealthy,
         Condition::Unavailable => DeviceState::Unavailable,
     };
-    DeviceStatus { held: 0.0, device, state, running: None }
+    DeviceStatus { held: 0.0, drained: false, device, state, running: None }
 }
 
 pub fn cluster(client: &Client, args: &DevicesArgs, format: Format) -> Result<()> {

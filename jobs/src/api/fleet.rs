@@ -12,6 +12,9 @@ pub struct DeviceStatus {
     #[serde(flatten)]
     pub device: Device,
     pub state: DeviceState,
+    /// Whether the device itself is drained, whatever its state.
+    #[serde(default)]
+    pub drained: bool,
     /// What a busy device is running.
     pub running: Option<RunningTask>,
     /// The part of it that tasks hold, from 0 to 1.
@@ -43,6 +46,9 @@ pub struct NodeStatus {
     #[serde(flatten)]
     pub node: Node,
     pub state: NodeState,
+    /// Also while it is offline.
+    #[serde(default)]
+    pub drained: bool,
     /// The ids of its devices.
     pub devices: Vec<String>,
     /// Those that hold work.
@@ -78,6 +84,7 @@ pub struct Span {
     pub started_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
     pub finished_at: Timestamp,
+    /// Those that have ended in it.
     pub tasks: u64,
     pub failed: u64,
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::digest::Digest;
 use crate::fault::Fault;
 use crate::spec::Period;
 use crate::task::{JobId, TaskError};
@@ -109,4 +110,16 @@ pub struct JobUpdate {
     pub timeout: Option<Period>,
     /// For admins: whether it goes before all other jobs.
     pub first: Option<bool>,
+}
+
+/// A job as it was submitted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct JobSource {
+    pub text: String,
+    /// The parameters that changed it, each as a name and a value.
+    pub overrides: Vec<(String, String)>,
+    /// The digests of the files that came with it, as the part `blobs` takes them. It is empty past 1,000.
+    #[schema(value_type = Object)]
+    pub files: BTreeMap<String, Digest>,
 }

@@ -19,14 +19,15 @@ pub use self::access::{AdminAction, NewToken, Role, Token};
 pub use self::compare::{Change, Comparison, Trend, parse_percentage};
 pub use self::explain::{Explanation, LaneVerdict, Verdict};
 pub use self::fleet::{DeviceState, DeviceStatus, NodeState, NodeStatus, RunningTask, Span};
-pub use self::job::{JobCheck, JobState, JobStatus, JobUpdate, TaskCounts};
+pub use self::job::{JobCheck, JobSource, JobState, JobStatus, JobUpdate, TaskCounts};
 pub use self::policy::{JobChange, PolicyCheck, PolicyDiff};
 pub use self::query::{
     AttemptQuery, BestQuery, BlobQuery, CompareQuery, DeviceQuery, DrainQuery, JobsQuery, LogQuery,
     OutputsQuery, PageQuery, StackQuery, TasksQuery, WaitQuery,
 };
 pub use self::task::{
-    Attempt, AttemptState, Best, KernelTime, OutputInfo, Params, Standing, Task, TaskTiming,
+    Attempt, AttemptState, Best, Curve, CurvePoint, KernelTime, OutputInfo, Params, Standing,
+    Summary, Task, TaskTiming,
 };
 pub use self::usage::{Spent, UsageKey, UsageQuery};
 use crate::fault::Fault;

@@ -191,3 +191,32 @@ pub struct Best {
     pub axes: Vec<String>,
     pub items: Vec<Task>,
 }
+
+/// How the succeeded tasks of a job compare, in a size that doesn't grow with their number.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    /// `kernel_seconds`, `total_seconds` for commands, or a search's `objective`.
+    pub figure: String,
+    /// For each axis that varies, and each device model and backend, the best figure at each value.
+    pub curves: Vec<Curve>,
+    /// For each problem and target of a search, the trials that beat all before them.
+    pub progress: Vec<Curve>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Curve {
+    /// `None` for a search's progress.
+    pub axis: Option<String>,
+    pub name: String,
+    /// Where an axis has many values, each point is the best of some neighbours.
+    pub points: Vec<CurvePoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CurvePoint {
+    pub task: u32,
+    /// The task's value on the axis, or else its number.
+    #[schema(value_type = Value)]
+    pub x: serde_json::Value,
+    pub y: f64,
+}

@@ -210,6 +210,11 @@ impl Plan {
         })
     }
 
+    /// How many values one of [`Self::axis_names`] has.
+    pub fn axis_length(&self, axis: usize) -> u32 {
+        self.sweep.axes[axis].count
+    }
+
     /// The place of a task's value on one of [`Self::axis_names`].
     pub fn position(&self, axis: usize, index: TaskIndex) -> u32 {
         self.sweep.position(axis, index)

@@ -159,6 +159,10 @@ fn tried_plan(job: &Job) -> Result<Plan, Vec<Fault>> {
 }
 
 impl Submission {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The job without the contents of its files. It tells the name, queue, limits and backends,
     /// but it cannot run.
     pub fn outline(&self) -> Job {

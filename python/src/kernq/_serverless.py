@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Unpack
@@ -14,9 +15,24 @@ from kernq._job import Job
 from kernq._private import PrivateHttp
 from kernq._settings import StrPath
 
-# The results that nobody can read any more are deleted once there are so many, or so large.
-FORGOTTEN_JOBS = 256
-FORGOTTEN_BYTES = 16 << 20
+# Of the jobs that nobody can read any more, a large one is deleted before the next call. So many
+# small ones stay, since deleting one takes as long as running it.
+LARGE_BYTES = 256 << 10
+SMALL_JOBS_KEPT = 4000
+
+
+class _Forgotten:
+    def __init__(self) -> None:
+        self._large: deque[int] = deque()
+        self._small: deque[int] = deque()
+
+    def add(self, id: int, sizes: list[int]) -> None:
+        (self._large if sum(sizes) >= LARGE_BYTES else self._small).append(id)
+
+    def next_to_delete(self) -> int | None:
+        if self._large:
+            return self._large.popleft()
+        return self._small.popleft() if len(self._small) > SMALL_JOBS_KEPT else None
 
 
 class _Shared:
@@ -27,7 +43,7 @@ class _Shared:
         self._private: PrivateHttp | None = None
         self._remote: dict[_settings.Settings, Client] = {}
         self._users = 0
-        self._forgotten: list[tuple[int, list[int]]] = []
+        self._forgotten = _Forgotten()
 
     @contextmanager
     def client(self, may_be_remote: bool) -> Iterator[Client]:
@@ -43,7 +59,7 @@ class _Shared:
 
     def delete_with(self, job: Job) -> None:
         if job._http is self._private:
-            weakref.finalize(job, self._forgotten.append, (job.id, job._sizes)).atexit = False
+            weakref.finalize(job, self._forgotten.add, job.id, job._sizes).atexit = False
 
     def _remote_client(self) -> Client | None:
         if not _settings.has_server():
@@ -55,13 +71,11 @@ class _Shared:
 
     def _private_cluster(self) -> PrivateHttp:
         if self._private is None or not self._private.is_alive():
-            self._private, self._forgotten = PrivateHttp(), []
+            self._private, self._forgotten = PrivateHttp(), _Forgotten()
         # A deletion could take away an input that another thread has just sent again.
-        is_due = len(self._forgotten) >= FORGOTTEN_JOBS
-        is_due = is_due or sum(sum(sizes) for _, sizes in self._forgotten) >= FORGOTTEN_BYTES
-        while is_due and self._users == 0 and self._forgotten:
+        while self._users == 0 and (id := self._forgotten.next_to_delete()):
             with suppress(KernqError):
-                Job(self._private, self._forgotten.pop()[0]).delete()
+                Job(self._private, id).delete()
         return self._private
 
 

@@ -95,7 +95,7 @@ use self::times::Times;
 pub use self::usage::Held;
 use self::usage::Meter;
 use self::verdict::Shunned;
-pub use self::vocabulary::{Counted, Effect, Now, Options, Progress, Running};
+pub use self::vocabulary::{Counted, Effect, Now, Occupation, Options, Progress, Running};
 
 pub struct Core {
     policy: Arc<Policy>,

@@ -10,6 +10,7 @@ use kernq_jobs::resources::WHOLE;
 use kernq_jobs::task::{JobId, TaskIndex};
 
 use super::jobs::ActiveJob;
+use super::vocabulary::Occupation;
 use super::{Core, Now, Progress, Running};
 use crate::room::Taken;
 
@@ -60,6 +61,28 @@ impl Core {
             .queues_on(self.devices.find(id)?)
             .find_map(|it| self.devices[it].assignments.front())?;
         Some((head.part.0, head.tasks.min()?, head.backend))
+    }
+
+    /// What each device is busy with.
+    pub fn occupations(&self, now: Now) -> Vec<Occupation> {
+        let mut all = Vec::new();
+        for queue in self.devices.ids() {
+            let entry = &self.devices[queue];
+            let Some(head) =
+                entry.assignments.front().filter(|_| self.devices.host(queue).connection.is_some())
+            else {
+                continue;
+            };
+            all.extend(self.devices.behind(queue).map(|device| Occupation {
+                device: self.devices[device].info.id.clone(),
+                slot: entry.slot.as_ref().map(|(slot, _)| slot.number),
+                share: entry.slot.as_ref().map_or(1.0, |(_, claim)| self.devices.part_held(claim)),
+                job: head.part.0,
+                backend: head.backend,
+                so_far: now.elapsed.saturating_sub(Duration::from_secs_f64(entry.since.max(0.0))),
+            }));
+        }
+        all
     }
 
     /// How many devices and slots a node has.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use kernq_jobs::device::Backend;
 use kernq_jobs::link::{Order, Results};
-use kernq_jobs::task::{JobKey, TaskError, TaskIndex, TaskSet};
+use kernq_jobs::task::{JobId, JobKey, TaskError, TaskIndex, TaskSet};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -71,4 +71,15 @@ pub struct Running {
     /// All that it holds.
     pub devices: Vec<String>,
     pub backend: Backend,
+}
+
+/// A job's hold on a device, or on a part of it.
+pub struct Occupation {
+    pub device: String,
+    pub slot: Option<u32>,
+    pub share: f64,
+    pub job: JobId,
+    pub backend: Backend,
+    /// For how long its present task has run.
+    pub so_far: Duration,
 }

@@ -11,6 +11,7 @@ mod cancel;
 pub mod counters;
 mod dependencies;
 pub mod events;
+mod history;
 mod jobs;
 mod logs;
 mod nodes;
@@ -59,6 +60,8 @@ pub struct Cluster {
     pub events: Events,
     /// Where there is one, it is the only source of the policy.
     pub policy_file: Option<PathBuf>,
+    /// See [`SchedulerSettings::serverless`](kernq_config::SchedulerSettings::serverless).
+    pub is_serverless: bool,
     resolver: Resolver,
     pool_labels: Vec<(String, String)>,
     /// Cancelled when the term ends.
@@ -69,6 +72,8 @@ pub struct Cluster {
     revoked: watch::Sender<HashSet<u64>>,
     state: Mutex<State>,
     pass_due: Notify,
+    /// Held from the check of a new policy's base until it is in force.
+    policy_change: tokio::sync::Mutex<()>,
     began: Instant,
 }
 
@@ -95,13 +100,21 @@ impl Cluster {
         self.events.publish(Event::Policy);
     }
 
-    /// Applies a policy once it is stored.
-    pub async fn save_policy(self: &Arc<Self>, policy: Arc<Policy>) -> kernq_store::Result<()> {
+    /// Applies a policy once it is stored, unless the one in force is not the one that it was made from.
+    pub async fn save_policy(
+        self: &Arc<Self>,
+        policy: Arc<Policy>,
+        is_base: impl FnOnce(&Policy) -> bool + Send + 'static,
+    ) -> kernq_store::Result<bool> {
         let cluster = self.clone();
         detach(async move {
+            let _turn = cluster.policy_change.lock().await;
+            if !is_base(&cluster.policy()) {
+                return Ok(false);
+            }
             cluster.store.save_policy(policy.text()).await?;
             cluster.set_policy(policy);
-            Ok(())
+            Ok(true)
         })
         .await
     }
@@ -151,6 +164,7 @@ impl Cluster {
     pub async fn close(&self) {
         self.stop.cancel();
         self.save_learned();
+        self.save_timeline();
         drop(self.save_usage());
         self.store.close().await;
     }

@@ -69,10 +69,11 @@ impl Session {
                 .filter_map(|id| devices.binary_search_by(|it| it.id.cmp(id)).ok());
             for device in known.filter(|_| span.tasks > 0).map(|position| &devices[position]) {
                 let share = request.part_of(device, record.node.cpus);
-                timeline.add(UserSpan {
-                    span: Span { device: device.id.clone(), share, ..span.clone() },
-                    user: live.user.clone(),
-                });
+                let (span, slot) = (
+                    Span { device: device.id.clone(), share, ..span.clone() },
+                    results.lane.slot.as_ref(),
+                );
+                timeline.add(UserSpan::new(span, live.user.clone(), slot.map(|slot| slot.number)));
             }
             Some(counted)
         };

@@ -21,6 +21,7 @@ use super::events::Events;
 use super::jobs::{Arrival, unmet};
 use super::nodes::KnownNode;
 use super::stored::Resolver;
+use super::timeline::Timeline;
 use super::{Cluster, State};
 
 impl Cluster {
@@ -50,6 +51,7 @@ impl Cluster {
             events: Events::default(),
             resolver,
             policy_file: settings.policy.clone(),
+            is_serverless: settings.serverless,
             pool_labels: settings.pools.iter().flat_map(|it| it.expected_node().labels).collect(),
             stop: CancellationToken::new(),
             has_fleet: watch::Sender::new(!settings.serverless),
@@ -57,6 +59,7 @@ impl Cluster {
             revoked: watch::Sender::default(),
             state: Mutex::new(state),
             pass_due: Notify::new(),
+            policy_change: Default::default(),
             began: Instant::now(),
         });
         let commit_seconds = cluster.metrics.commit_seconds.clone();
@@ -67,6 +70,7 @@ impl Cluster {
         }
         cluster.spawn(cluster.clone().keep_placing());
         cluster.spawn(cluster.clone().keep_learned());
+        cluster.spawn(cluster.clone().keep_timeline());
         Ok(cluster)
     }
 }
@@ -102,7 +106,8 @@ impl State {
             .into_iter()
             .map(|record| (record.node.name.as_str().into(), KnownNode { record, link: None }))
             .collect();
-        let (jobs, jobs_per_user, timeline) = Default::default();
+        let ((jobs, jobs_per_user), timeline) =
+            (Default::default(), Timeline::restore(store.spans().await?));
         Ok(Self { core, policy, jobs, jobs_per_user, nodes, timeline })
     }
 }

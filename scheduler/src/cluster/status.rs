@@ -144,6 +144,7 @@ impl Cluster {
                 DeviceStatus {
                     device: device.clone(),
                     state: state.device_state(node, device),
+                    drained: node.record.drained_devices.contains(&device.id),
                     held: state.core.part_in_use(&device.id),
                     running: running.map(|(job, task, backend)| RunningTask { job, task, backend }),
                 }
@@ -200,6 +201,7 @@ impl KnownNode {
         let devices = record.inventory.devices.iter().map(|device| device.id.clone());
         NodeStatus {
             node: record.node.clone(),
+            drained: record.drained,
             state: match self.link {
                 None => NodeState::Offline,
                 Some(_) if record.drained => NodeState::Drained,

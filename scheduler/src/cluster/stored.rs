@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use kernq_core::Profile;
 use kernq_jobs::Submission;
+use kernq_jobs::api::JobSource;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::Job;
@@ -24,6 +25,8 @@ pub enum StoredJob {
     Ready {
         job: Arc<Job>,
         is_admin: bool,
+        #[serde(default)]
+        source: Option<JobSource>,
     },
 }
 
@@ -35,6 +38,8 @@ pub struct Waiting {
     pub timeout: Duration,
     pub user: String,
     pub is_admin: bool,
+    #[serde(default)]
+    pub source: Option<JobSource>,
 }
 
 pub enum Stage {
@@ -50,10 +55,18 @@ impl StoredJob {
         }
     }
 
+    /// Release 0.1.0 kept none.
+    pub fn into_source(self) -> Option<JobSource> {
+        match self {
+            Self::Waiting(waiting) => waiting.source.clone(),
+            Self::Ready { source, .. } => source,
+        }
+    }
+
     pub fn into_stage(self, user: &str) -> Result<Stage, String> {
         match self {
             Self::Waiting(waiting) => Ok(Stage::Waiting(waiting)),
-            Self::Ready { job, is_admin } => match Profile::new(&job, user, is_admin) {
+            Self::Ready { job, is_admin, .. } => match Profile::new(&job, user, is_admin) {
                 Ok(profile) => Ok(Stage::Ready(job, profile.into())),
                 Err(faults) => Err(Refusal::Faults(faults).to_string()),
             },

@@ -21,16 +21,22 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "api.js",
         "app.js",
         "charts.js",
+        "codemirror.js",
+        "compare.js",
+        "editor.js",
         "dom.js",
         "fleet.js",
         "format.js",
         "job.js",
         "jobs.js",
         "parts.js",
+        "outputs.js",
         "policy.js",
+        "source.js",
         "submit.js",
         "task.js",
-        "tuning.js"
+        "tuning.js",
+        "usage.js"
     ];
     let pages = Router::new()
         .route("/", serve("text/html; charset=utf-8", include_str!("../../dashboard/index.html")))

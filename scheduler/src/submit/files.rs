@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::TryStreamExt;
 use kernq_jobs::digest::Digest;
 use kernq_jobs::fault::Fault;
-use kernq_jobs::job::Input;
+use kernq_jobs::job::{Input, Job};
 use kernq_jobs::limits::{MAX_FAULTS, MAX_INPUTS, MAX_PROGRAM_BYTES};
 use kernq_jobs::task::{JobId, TaskIndex};
 use kernq_jobs::{Files, Plan, array};
@@ -24,6 +24,9 @@ const PACK_BYTES: u64 = 16 << 20;
 /// The small files of a job that names no more than this are worth keeping at hand.
 const FEW_CLAIMS: usize = 32;
 
+/// A job's source lists no more files than this.
+const LISTED_FILES: usize = 1000;
+
 pub trait ReadSeek: Read + Seek {}
 
 impl<T: Read + Seek> ReadSeek for T {}
@@ -37,6 +40,10 @@ pub struct JobFiles<'a> {
     at_hand: HashMap<Digest, Bytes>,
     /// Small files that were decoded, and are not stored yet.
     decoded: Batch,
+    /// Files that came with the job, and are only at hand.
+    pub unstored: Batch,
+    /// The sources and headers that were read. They stay, so that the job can be submitted again.
+    texts: Vec<Digest>,
     /// [`Files`] has only words for errors, and a full disk must not pass for a fault of the job.
     trouble: Option<kernq_store::Error>,
 }
@@ -48,7 +55,17 @@ impl<'a> JobFiles<'a> {
         at_hand: HashMap<Digest, Bytes>,
     ) -> Self {
         let (blobs, owner) = (reader.cluster.store.blobs(), Owner::User(reader.user.clone()));
-        Self { reader, blobs, owner, names, at_hand, decoded: Batch::default(), trouble: None }
+        Self {
+            reader,
+            blobs,
+            owner,
+            names,
+            at_hand,
+            decoded: Batch::default(),
+            unstored: Batch::default(),
+            trouble: None,
+            texts: Vec::new(),
+        }
     }
 
     /// Adds files that were uploaded before. A file that came with the job goes first.
@@ -102,6 +119,38 @@ impl<'a> JobFiles<'a> {
         self.trouble.take().map_or(Ok(()), Err)?;
         let decoded = std::mem::take(&mut self.decoded);
         self.reader.runtime.block_on(self.blobs.keep_all(&self.reader.user, decoded))
+    }
+
+    /// Moves into the job those of its buffers' first contents that are not stored.
+    pub fn enclose_in(&mut self, job: &mut Job) {
+        let expected =
+            job.buffers.iter().flat_map(|buffer| &buffer.expect).flat_map(|it| it.inputs());
+        let needs_a_blob = HashSet::<_>::from_iter(
+            expected.map(|input| input.blob).chain(self.texts.iter().copied()),
+        );
+        for input in job
+            .buffers
+            .iter()
+            .flat_map(|buffer| buffer.contents.inputs())
+            .filter(|it| !needs_a_blob.contains(&it.blob))
+        {
+            job.enclosed
+                .extend(self.unstored.take(input.blob).map(|contents| (input.blob, contents)));
+        }
+    }
+
+    pub fn store_rest(&mut self) -> kernq_store::Result<()> {
+        self.reader
+            .runtime
+            .block_on(self.blobs.keep_all(&self.reader.user, std::mem::take(&mut self.unstored)))
+    }
+
+    pub fn few_names(&self) -> BTreeMap<String, Digest> {
+        if self.names.len() <= LISTED_FILES { self.names.clone() } else { BTreeMap::new() }
+    }
+
+    pub fn take_texts(&mut self) -> Vec<Digest> {
+        std::mem::take(&mut self.texts)
     }
 
     pub fn into_names(self) -> BTreeMap<String, Digest> {
@@ -222,6 +271,7 @@ impl Files for JobFiles<'_> {
     }
 
     fn read(&mut self, name: &str) -> Result<Vec<u8>, String> {
+        self.texts.push(self.digest(name)?);
         let mut bytes = Vec::new();
         // One byte past the limit is enough for the caller to refuse it.
         let mut file = self.open(self.digest(name)?)?.take(MAX_PROGRAM_BYTES as u64 + 1);

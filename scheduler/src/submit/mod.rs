@@ -7,18 +7,19 @@ mod limiter;
 mod recent;
 mod warnings;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kernq_core::Profile;
-use kernq_jobs::api::{JobState, Role, Token};
+use kernq_jobs::api::{JobSource, JobState, Role, Token};
 use kernq_jobs::digest::{Digest, Hasher};
 use kernq_jobs::fault::Fault;
 use kernq_jobs::job::Job;
 use kernq_jobs::task::{JobId, TaskSet};
 use kernq_jobs::{Overrides, Plan, Submission, Syntax};
+use kernq_store::blobs::Batch;
 use kernq_store::{About, Body, Contents};
 use tokio::runtime::Handle;
 
@@ -28,7 +29,7 @@ use self::recent::RecentFiles;
 use crate::cluster::Cluster;
 use crate::cluster::stored::{Accepted, Refusal, Stage, StoredJob, Waiting};
 
-/// A submission as it came. Its files are blobs by now.
+/// A submission as it came. Most often its files are blobs by now.
 pub struct Upload {
     pub document: Bytes,
     pub syntax: Syntax,
@@ -39,13 +40,15 @@ pub struct Upload {
     pub claimed: BTreeMap<String, Digest>,
     /// The contents of small files, to save reading them back.
     pub at_hand: HashMap<Digest, Bytes>,
+    /// Those of them that are no blobs yet.
+    pub unstored: Batch,
 }
 
 impl Upload {
     /// One with no files.
     pub fn new(document: Bytes, syntax: Syntax, overrides: Overrides) -> Self {
-        let (files, claimed, at_hand) = Default::default();
-        Self { document, syntax, overrides, files, claimed, at_hand }
+        let (files, claimed, at_hand, unstored) = Default::default();
+        Self { document, syntax, overrides, files, claimed, at_hand, unstored }
     }
 
     /// Equal for two sendings of one submission, whatever the order and boundaries of its parts.
@@ -91,7 +94,13 @@ impl Submissions {
             let mut files = JobFiles::new(&reader, waiting.files.clone(), HashMap::new());
             let resolved = kernq_jobs::resolve_accepted(&waiting.submission, &mut files);
             files.check_store()?;
-            reader.ready(&waiting.submission, resolved?, waiting.timeout, &mut files, Vec::new())
+            reader.ready(
+                &waiting.submission,
+                resolved?,
+                waiting.timeout,
+                &mut files,
+                waiting.source.clone(),
+            )
         };
         self.limiter.run(&user, work).await?
     }
@@ -122,6 +131,7 @@ impl Reader {
         let (spec, mut faults) = (&submission.spec, Vec::new());
 
         let mut files = JobFiles::new(self, upload.files, upload.at_hand);
+        files.unstored = upload.unstored;
         faults.extend(files.claim(spec.blobs.clone().into_iter().chain(upload.claimed))?);
         let awaits = self.dependencies(&submission, &mut faults)?;
         // Resolving would only say the same again, less clearly.
@@ -144,13 +154,25 @@ impl Reader {
         if !faults.is_empty() {
             return Err(submission.locate(faults).into());
         }
+        let overrides = upload
+            .overrides
+            .to_query()
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect();
+        let source =
+            Some(JobSource { text: submission.text().into(), overrides, files: files.few_names() });
         if let Some(job) = job {
-            return self.ready(&submission, job, timeout, &mut files, awaits);
+            return Ok(Accepted {
+                awaits,
+                ..self.ready(&submission, job, timeout, &mut files, source)?
+            });
         }
+        files.store_rest()?;
         let about = self.about(&submission.outline(), &submission, Vec::new());
         let (user, is_admin, files) = (self.user.clone(), self.is_admin, files.into_names());
         let blobs = files.values().copied().collect();
-        let waiting = Arc::new(Waiting { submission, files, timeout, user, is_admin });
+        let waiting = Arc::new(Waiting { submission, files, timeout, user, is_admin, source });
         let body = Body::encode(&StoredJob::Waiting(waiting.clone()));
         let contents = Contents { body, tasks: None, left_out: TaskSet::new(), blobs };
         Ok(Accepted { about, contents, stage: Stage::Waiting(waiting), awaits })
@@ -186,7 +208,7 @@ impl Reader {
         (mut job, mut plan): (Job, Plan),
         timeout: Duration,
         files: &mut JobFiles,
-        awaits: Vec<JobId>,
+        source: Option<JobSource>,
     ) -> Result<Accepted, Refusal> {
         let located = |faults| Refusal::Faults(submission.locate(faults));
         job.timeout = Some(timeout);
@@ -198,14 +220,33 @@ impl Reader {
         self.check_request(&job, &profile).map_err(|fault| located(vec![fault]))?;
         let warnings = submission.locate(warnings::of(&job, &plan, files));
         let about = self.about(&job, submission, warnings);
+        if plan.task_count() == 1 {
+            files.enclose_in(&mut job);
+        }
+        files.store_rest()?;
+        let blobs = job
+            .blobs()
+            .into_iter()
+            .chain(files.take_texts())
+            .filter(|it| !job.enclosed.contains_key(it));
+        let blobs = Vec::from_iter(BTreeSet::from_iter(blobs));
         let job = Arc::new(job);
         let contents = Contents {
-            body: Body::encode(&StoredJob::Ready { job: job.clone(), is_admin: self.is_admin }),
+            body: Body::encode(&StoredJob::Ready {
+                job: job.clone(),
+                is_admin: self.is_admin,
+                source,
+            }),
             tasks: Some(plan.task_count().into()),
             left_out: plan.filtered().tasks,
-            blobs: job.blobs(),
+            blobs,
         };
-        Ok(Accepted { about, contents, stage: Stage::Ready(job, profile.into()), awaits })
+        Ok(Accepted {
+            about,
+            contents,
+            stage: Stage::Ready(job, profile.into()),
+            awaits: Vec::new(),
+        })
     }
 
     fn check_request(&self, job: &Job, profile: &Profile) -> Result<(), Fault> {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Ask, Client, column, scheduler_alone, sweep};
 
 /// Every route with the roles that may call it, written down apart from the server's own list.
-const ROUTES: [(&str, &str); 47] = [
+const ROUTES: [(&str, &str); 49] = [
     ("GET /healthz", "anyone"),
     ("GET /openapi.json", "anyone"),
     ("GET /metrics", "admin viewer"),
@@ -28,6 +28,8 @@ const ROUTES: [(&str, &str); 47] = [
     ("GET /v1/usage", "admin user viewer"),
     ("GET /v1/jobs/{id}/explain", "admin user viewer"),
     ("GET /v1/jobs/{id}/best", "admin user viewer"),
+    ("GET /v1/jobs/{id}/summary", "admin user viewer"),
+    ("GET /v1/jobs/{id}/source", "admin user"),
     ("GET /v1/jobs/{id}/compare/{new}", "admin user viewer"),
     ("GET /v1/jobs/{id}/tasks", "admin user viewer"),
     ("GET /v1/jobs/{id}/tasks/{n}", "admin user viewer"),

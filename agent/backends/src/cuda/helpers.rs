@@ -74,6 +74,7 @@ impl Helpers {
     }
 
     /// What a pair of events adds to a kernel's time. Two empty kernels take that once, as one does.
+    /// About half of what the second one adds is the gap before it, which a profiler leaves out.
     pub fn overhead_ns(&mut self, stream: &mut Stream) -> Result<u64> {
         if let Some(known) = self.overhead_ns {
             return Ok(known);
@@ -93,6 +94,6 @@ impl Helpers {
             times.chunks_mut(CALIBRATIONS).map(|it| *it.select_nth_unstable(CALIBRATIONS / 2).1),
         );
         let one_kernel = medians[1].saturating_sub(medians[0]);
-        Ok(*self.overhead_ns.insert(medians[0].saturating_sub(one_kernel)))
+        Ok(*self.overhead_ns.insert(medians[0].saturating_sub(one_kernel / 2)))
     }
 }

@@ -13,8 +13,6 @@ use super::key::{Pci, Uuid};
 use super::report::Report;
 use super::view::{Position, View};
 
-const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
-
 /// The name of its platform.
 pub const OCLGRIND: &str = "Oclgrind";
 
@@ -66,10 +64,6 @@ impl Locator {
         let threaded_pocl = view.is_pocl() && view.is_host_cpu() && !view.is_single_threaded();
         if threaded_pocl && backend == Backend::Opencl && env::var_os("POCL_DEVICES").is_none() {
             variables.insert("POCL_DEVICES".into(), "basic pthread".into());
-        }
-        // By default, a GPU takes work from eight streams at once.
-        if backend == Backend::Cuda && env::var_os(CONNECTIONS).is_none() {
-            variables.insert(CONNECTIONS.into(), "32".into());
         }
         Locator { key, ..Locator::only(backend, Some(view), variables) }
     }

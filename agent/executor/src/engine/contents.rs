@@ -7,7 +7,7 @@ use std::path::Path;
 use kernq_backends::error::{Error, Result};
 use kernq_jobs::array::Random;
 use kernq_jobs::digest::Digest;
-use kernq_jobs::job::Input;
+use kernq_jobs::job::{Input, Job};
 
 #[derive(Clone, Copy)]
 pub enum Contents<'a> {
@@ -31,6 +31,12 @@ pub enum Reader<'a> {
 }
 
 impl<'a> Contents<'a> {
+    pub fn of_input(input: &'a Input, job: &'a Job) -> Self {
+        let bytes =
+            job.enclosed.get(&input.blob).and_then(|file| file.get(input.offset as usize..));
+        bytes.map_or(Self::Input(input), Self::Data)
+    }
+
     pub fn key(self, bytes: u64) -> Key {
         let (source, offset) = match self {
             Self::Input(input) => (input.blob, input.offset),

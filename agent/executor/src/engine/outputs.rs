@@ -10,7 +10,7 @@ use std::path::Path;
 use kernq_backends::context::{DeviceContext, STAGING_BYTES};
 use kernq_backends::error::Result;
 use kernq_jobs::array::{Comparison, Tolerance};
-use kernq_jobs::digest::Hasher;
+use kernq_jobs::digest::Digest;
 use kernq_jobs::dtype::Layout;
 use kernq_jobs::job::Job;
 use kernq_jobs::plan::{Source, Task};
@@ -22,13 +22,14 @@ use super::answers::Answer;
 use super::block::Block;
 use super::flight::{Flight, Holding};
 use super::{Defined, Engine, Host};
+use crate::digesting::Digesting;
 
 #[derive(Default)]
 pub struct Collected {
     pub outputs: Vec<Output>,
     pub payload: Vec<u8>,
     /// Of the outputs that are not packed, each with its position.
-    pub files: Vec<(usize, TempPath)>,
+    pub files: Vec<(usize, TempPath, Digesting)>,
     pub error: Option<TaskError>,
     pub max_error: Option<f64>,
 }
@@ -108,7 +109,9 @@ impl<D: DeviceContext> Engine<D> {
             check.into_iter().for_each(|check| check.finish(&spec.name, &mut collected));
             if let Some(sink) = sink {
                 let (place, file) = sink.finish();
-                collected.files.extend(file.map(|file| (collected.outputs.len(), file)));
+                collected
+                    .files
+                    .extend(file.map(|(file, digest)| (collected.outputs.len(), file, digest)));
                 let (name, layout) = (spec.name.clone(), Some(layout.clone()));
                 collected.outputs.push(Output { name, layout, bytes, place });
             }
@@ -142,7 +145,7 @@ impl<D: DeviceContext> Engine<D> {
 /// Where an output's bytes go.
 enum Sink {
     Packed { offset: u64 },
-    File(NamedTempFile, Box<Hasher>),
+    File(NamedTempFile, Digesting),
 }
 
 impl Sink {
@@ -150,25 +153,30 @@ impl Sink {
         Ok(if is_packed(bytes, payload.len()) {
             Self::Packed { offset: payload.len() as u64 }
         } else {
-            Self::File(NamedTempFile::new_in(scratch)?, Box::default())
+            let file = NamedTempFile::new_in(scratch)?;
+            let digest = Digesting::start(file.reopen()?)?;
+            Self::File(file, digest)
         })
     }
 
     fn write(&mut self, piece: &[u8], payload: &mut Vec<u8>) -> Result<()> {
         match self {
             Self::Packed { .. } => payload.extend_from_slice(piece),
-            Self::File(file, hasher) => std::thread::scope(|scope| {
-                scope.spawn(|| hasher.update(piece));
-                file.as_file_mut().write_all(piece)
-            })?,
+            Self::File(file, digest) => {
+                file.write_all(piece)?;
+                digest.on_written(piece.len());
+            }
         }
         Ok(())
     }
 
-    fn finish(self) -> (Place, Option<TempPath>) {
+    /// The outbox fills in the digest of a file.
+    fn finish(self) -> (Place, Option<(TempPath, Digesting)>) {
         match self {
             Self::Packed { offset } => (Place::Packed(offset), None),
-            Self::File(file, hasher) => (Place::Blob(hasher.finish()), Some(file.into_temp_path())),
+            Self::File(file, digest) => {
+                (Place::Blob(Digest([0; 32])), Some((file.into_temp_path(), digest)))
+            }
         }
     }
 }

@@ -43,7 +43,12 @@ pub async fn read(caller: &Caller, request: Request, overrides: Overrides) -> Re
     while let Some(part) = multipart.next_field().await.map_err(malformed)? {
         form.take(part).await?;
     }
-    form.blobs.keep_all(form.user, form.batch).await?;
+    // Where nobody will ask for them later, a job of one task can do without blobs.
+    if caller.cluster.is_serverless && form.upload.files.len() < FILES_AT_HAND {
+        form.upload.unstored = form.batch;
+    } else {
+        form.blobs.keep_all(form.user, form.batch).await?;
+    }
     if !form.has_job {
         return Err(Refused::bad_request("the form has no part named `job`"));
     }

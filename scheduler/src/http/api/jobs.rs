@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::http::StatusCode;
-use kernq_jobs::api::{Explanation, JobStatus, JobsQuery, Page, Role, WaitQuery};
+use kernq_jobs::api::{Explanation, JobSource, JobStatus, JobsQuery, Page, Role, WaitQuery};
 use kernq_jobs::task::JobId;
 use kernq_store::{JobFilter, JobRecord};
 use tokio::sync::oneshot;
@@ -60,6 +60,21 @@ pub async fn get_job(
         record = after(&caller, record, None, wait).await?;
     }
     Ok(Json(detailed(&caller, &record)))
+}
+
+/// Get a job as it was submitted
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/source", tag = "jobs",
+    security(("token" = ["admin", "user"])),
+    params(("id" = u64, Path)),
+    responses((status = 200, description = "Its text, and what came with that", body = JobSource)),
+)]
+pub async fn get_source(caller: Caller, Path(id): Path<JobId>) -> Result<Json<JobSource>> {
+    caller.job(id).await?;
+    let source = caller.cluster.store.body(id).await?.decode::<StoredJob>()?.into_source();
+    source.map(Json).ok_or_else(|| {
+        Refused::not_found(format!("the release that stored job {id} kept no source"))
+    })
 }
 
 /// Cancel a job

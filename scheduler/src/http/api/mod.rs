@@ -19,6 +19,7 @@ mod refusal;
 mod service;
 mod sorting;
 mod submit;
+mod summary;
 mod task_view;
 mod tasks;
 mod tokens;
@@ -78,6 +79,8 @@ fn declared_routes() -> OpenApiRouter<Leader> {
         .routes(routes!(logs::get_log))
         .routes(routes!(ranking::get_best))
         .routes(routes!(ranking::compare_jobs))
+        .routes(routes!(summary::get_summary))
+        .routes(routes!(jobs::get_source))
         .routes(routes!(outputs::get_output))
         .routes(routes!(outputs::get_stacked_output))
         .routes(routes!(outputs::get_outputs))

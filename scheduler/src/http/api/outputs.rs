@@ -8,7 +8,7 @@ use kernq_jobs::api::{AttemptQuery, OutputsQuery, StackQuery};
 use kernq_jobs::array::{npy_header, to_saved};
 use kernq_jobs::digest::Digest;
 use kernq_jobs::dtype::Layout;
-use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
+use kernq_jobs::task::{JobId, TaskIndex, TaskSet, TaskState};
 use kernq_store::{Content, JobRecord};
 
 use super::access::Caller;
@@ -36,7 +36,10 @@ pub async fn get_output(
     caller.job(id).await?;
     let (mut reader, task) = tasks::find(&caller.cluster, id, n, TaskSet::new()).await?;
     let run = tasks::run_of(&caller.cluster, id, &task, attempt).await?;
-    let checkpoints = caller.cluster.store.checkpoints(id, n..=n).await?;
+    let checkpoints = match task.state {
+        TaskState::Succeeded => Default::default(),
+        _ => caller.cluster.store.checkpoints(id, n..=n).await?,
+    };
     let saved = checkpoints.values().flatten().find(|file| file.name == name && attempt.is_none());
     let none = || format!("task {n} of job {id} has no outputs: it is {}", task.state);
     let (output, content) = match (saved, &run) {

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::header;
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use jiff::Timestamp;
 use kernq_config::policy::Policy;
 use kernq_core::PastJob;
 use kernq_jobs::api::{JobState, PolicyCheck, PolicyDiff};
+use kernq_jobs::digest::Digest;
 use kernq_store::{JobRecord, Store};
 
 use super::access::Caller;
@@ -25,28 +26,53 @@ const REPLAYED_JOBS: u32 = 500;
 /// Get the policy in force
 #[utoipa::path(
     get, path = "/v1/policy", tag = "policy", security(("token" = ["admin", "user", "viewer"])),
-    responses((status = 200, description = "As it was written", body = String, content_type = "application/toml")),
+    responses((status = 200, description = "As it was written, with its version as the ETag", body = String, content_type = "application/toml")),
 )]
 pub async fn get_policy(caller: Caller) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/toml")], caller.cluster.policy().text().to_owned())
+    let policy = caller.cluster.policy();
+    (
+        [(header::CONTENT_TYPE, "application/toml".into()), (header::ETAG, version(&policy))],
+        policy.text().to_owned(),
+    )
+}
+
+fn version(policy: &Policy) -> String {
+    format!("\"{}\"", Digest::of(policy.text().as_bytes()).hex())
 }
 
 /// Apply a policy
 ///
-/// It lasts across restarts. A scheduler that was given a policy file answers 409.
+/// It lasts across restarts. A scheduler that was given a policy file answers 409, and 412 means
+/// that the policy in force is not the one of `If-Match`.
 #[utoipa::path(
     put, path = "/v1/policy", tag = "policy", security(("token" = ["admin"])),
+    params(("If-Match" = Option<String>, Header, description = "The ETag of the policy that this one was made from")),
     request_body(content = String, content_type = "application/toml"),
     responses((status = 200, description = "It is in force", body = PolicyCheck)),
 )]
-pub async fn put_policy(caller: Caller, body: Body) -> Result<Json<PolicyCheck>> {
+pub async fn put_policy(
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<PolicyCheck>> {
     if let Some(file) = &caller.cluster.policy_file {
         let detail = format!("this scheduler follows the file {}: edit that", file.display());
         return Err(Refused::conflict(detail));
     }
     let policy = read(&caller, body).await?;
     let summary = summarize(&caller, policy.clone()).await?;
-    caller.cluster.save_policy(policy).await?;
+    let bases =
+        headers.get(header::IF_MATCH).map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
+    // A proxy that compresses may have marked the version as weak.
+    let is_base = |policy: &Policy| {
+        bases.is_none_or(|bases| bases == "*" || bases.contains(&version(policy)))
+    };
+    if !caller.cluster.save_policy(policy, is_base).await? {
+        return Err(Refused::new(
+            StatusCode::PRECONDITION_FAILED,
+            "the policy has changed since you read it; make your change to the new one",
+        ));
+    }
     caller.audit(&format!("applied a policy with the rules {:?}", summary.rules));
     Ok(Json(summary))
 }

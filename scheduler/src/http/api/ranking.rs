@@ -103,7 +103,7 @@ fn grouping_axes(plan: &Plan, named: Option<&str>) -> Result<(Vec<String>, Vec<u
 }
 
 /// Lower is better. It comes with how far it may be off.
-fn cost(job: &Job, plan: &Plan, run: &Run) -> Option<(f64, f64)> {
+pub fn cost(job: &Job, plan: &Plan, run: &Run) -> Option<(f64, f64)> {
     let findings = run.findings.as_deref();
     let measured = findings.and_then(|it| it.measured.as_ref());
     let ns = measured.and_then(|it| it.retimed_ns).unwrap_or(run.timing.kernel_ns) as f64;

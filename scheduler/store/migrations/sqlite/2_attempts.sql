@@ -35,6 +35,12 @@ CREATE TABLE left_out (
     PRIMARY KEY (job, first_task)
 );
 
+-- The spans of the timeline that had changed at each time.
+CREATE TABLE spans (
+    saved_us BIGINT PRIMARY KEY,
+    record BLOB NOT NULL
+);
+
 -- What was held in each hour since the Unix epoch. It outlives the jobs.
 CREATE TABLE spent (
     hour BIGINT NOT NULL,

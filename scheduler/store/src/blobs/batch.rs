@@ -34,6 +34,10 @@ impl Batch {
         digest
     }
 
+    pub fn take(&mut self, digest: Digest) -> Option<Bytes> {
+        self.contents.remove(&digest).inspect(|content| self.bytes -= content.len())
+    }
+
     pub fn is_full(&self) -> bool {
         self.contents.len() >= FULL_BLOBS || self.bytes >= FULL_BYTES
     }

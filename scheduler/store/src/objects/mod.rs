@@ -45,7 +45,7 @@ const SEGMENTS: &str = "segments";
 const MARKS: &str = "store";
 const SPOOLS: &str = "incoming";
 
-const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 1 << 20;
 
 /// S3 takes at most 10,000 parts, of 5 MiB or more.
 const MIN_PART_BYTES: u64 = 8 << 20;

@@ -1,6 +1,7 @@
-//! What is kept about the cluster itself: its nodes, policy, learned run times and admin log.
+//! What is kept about the cluster itself: its nodes, policy, learned run times, timeline and admin log.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kernq_jobs::api::AdminAction;
@@ -9,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::damage;
 use super::node::NodeRecord;
+use crate::database::ago;
 use crate::database::commit::WhenFull;
 use crate::database::record::{decode_record, encode_record};
 use crate::database::sql::{Sql, row, sql, text};
@@ -73,6 +75,26 @@ impl Store {
         let update = "ON CONFLICT (name) DO UPDATE
             SET saved_us = excluded.saved_us, record = excluded.record";
         self.write(WhenFull::Refuse, Sql::insert("learned", rows.collect(), update))
+    }
+
+    /// The oldest first. What can't be read is left out.
+    pub async fn spans<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let rows = self
+            .0
+            .database
+            .all::<(Vec<u8>,)>(sql("SELECT {record} FROM spans ORDER BY saved_us"))
+            .await?;
+        Ok(rows.iter().flat_map(|(record,)| decode_record::<Vec<T>>(record)).flatten().collect())
+    }
+
+    pub fn add_spans<T: Serialize>(&self, spans: &[T], kept_for: Duration) -> Commit<()> {
+        let add = sql("INSERT INTO spans VALUES (?, ?) ON CONFLICT DO NOTHING")
+            .bind(Timestamp::now())
+            .bind(encode_record(&spans));
+        self.write(
+            WhenFull::Refuse,
+            [add, sql("DELETE FROM spans WHERE saved_us < ?").bind(ago(kept_for))],
+        )
     }
 
     pub fn log_admin(&self, user: &str, action: &str) -> Commit<()> {

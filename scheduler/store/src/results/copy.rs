@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 /// The tables but for `store`, those that others refer to first. Each letter is the type of a
 /// column: integer, text or bytes.
-pub const TABLES: [(&str, &str); 16] = [
+pub const TABLES: [(&str, &str); 17] = [
     ("jobs", "itttibb"),
     ("submissions", "ibbb"),
     ("batches", "iiiiibbb"),
@@ -32,6 +32,7 @@ pub const TABLES: [(&str, &str); 16] = [
     ("attempts", "iiibbb"),
     ("checkpoints", "iib"),
     ("trials", "iib"),
+    ("spans", "ib"),
     ("left_out", "iib"),
     ("spent", "itttiii"),
 ];

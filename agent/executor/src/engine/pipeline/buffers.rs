@@ -46,7 +46,9 @@ impl<D: DeviceContext> Attempt<'_, '_, D> {
             match &buffer.initial {
                 Initial::Zeros => self.add_filled(index, &[0])?,
                 Initial::Fill(element) => self.add_filled(index, element)?,
-                Initial::Input(input) => self.add_contents(index, Contents::Input(input))?,
+                Initial::Input(input) => {
+                    self.add_contents(index, Contents::of_input(input, job))?
+                }
                 Initial::Data(data) => self.add_contents(index, Contents::Data(data))?,
                 Initial::Random(random) => {
                     self.add_contents(index, Contents::Random { random, element_bytes })?

@@ -70,7 +70,9 @@ impl<D: DeviceContext> Pipeline<'_, D> {
 
     pub(super) fn send(&self, mut record: Record, collected: Collected) -> Result<()> {
         let Collected { outputs, payload, files, error, .. } = collected;
-        for (position, file) in files {
+        let mut digests = Vec::new();
+        for (position, file, digest) in files {
+            digests.push((position, digest));
             let path = self.host.output_path(self.job.id, record.index, position);
             file.persist(path).map_err(|failure| failure.error)?;
         }
@@ -80,7 +82,7 @@ impl<D: DeviceContext> Pipeline<'_, D> {
             Some(error) if self.job.job.skip_on.contains(&error.kind) => TaskState::Skipped,
             Some(_) => TaskState::Failed,
         };
-        self.host.outbox.push(record, &payload);
+        self.host.outbox.push(record, &payload, digests);
         if self.alone {
             self.host.outbox.flush();
         }

@@ -87,7 +87,8 @@ fn build(support: Support, grants: &Grants) -> Result<Option<OwnedFd>, RulesetEr
             AccessFs::ReadDir,
         ))?
         .add_rules(path_beneath_rules(expand(DEVICES).chain(gpus::all_files()), device))?
-        .add_rules(path_beneath_rules(writable(support, grants), write))?;
+        .add_rules(path_beneath_rules(writable(support, grants), write))?
+        .add_rules(path_beneath_rules(&grants.pipes, AccessFs::MakeFifo))?;
     Ok(ruleset.into())
 }
 

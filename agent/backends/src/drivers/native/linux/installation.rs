@@ -33,7 +33,13 @@ pub fn driver_files(driver: &Driver) -> Vec<PathBuf> {
     let mut files = loaded_libraries();
     let prefixes: BTreeSet<_> = files.iter().filter_map(|it| lib_folder(it)?.parent()).collect();
     let parts: Vec<_> = prefixes.into_iter().flat_map(compiler_parts).collect();
-    let folders = own_folders(Path::new(&driver.library), &files);
+    let mut folders = own_folders(Path::new(&driver.library), &files);
+    // A wheel keeps a driver's other parts beside the libraries that it brings.
+    folders.extend(
+        files
+            .iter()
+            .filter_map(|it| it.parent().filter(|it| it.ends_with(".libs")).map(Path::to_owned)),
+    );
     files.retain(|file| !folders.iter().any(|folder| file.starts_with(folder)));
     files.extend(folders.into_iter().chain(parts));
     // A report is JSON, which holds only text.
