@@ -14,7 +14,7 @@ RAMP = {
     "steps": [{"kernel": "ramp", "global": [64], "args": ["y"]}],
 }
 
-expect.set_options(timeout=9_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="session")

@@ -43,10 +43,11 @@ function buttons(job, source) {
     location.hash = "#/jobs";
   };
   const canRetry = job.tasks.failed + job.tasks.cancelled > 0 || job.state !== "succeeded";
-  const hasOutputs = job.started_at && job.outputs.length > 0;
+  const hasOutputs = job.started_at !== null && job.outputs.length > 0;
+  // These two are always there, so that no other button takes their place under the pointer.
   const own = [
-    hasOutputs && action("Download all", () => download(request("GET", `${path}/outputs`), `job-${job.id}.tar`)),
-    source && action("Edit and submit again", async () => editAgain(source)),
+    action("Download all", () => download(request("GET", `${path}/outputs`), `job-${job.id}.tar`), { disabled: !hasOutputs }),
+    action("Edit and submit again", async () => editAgain(source), { disabled: !source }),
     job.finished_at ? [canRetry && post("Retry"), action("Delete", remove)] : [post(job.held ? "Release" : "Hold"), post("Cancel")],
   ];
   return [compareForm(job), session.is("admin", "user") && own];

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use kernq_tests::{Site, checkout};
+use kernq_tests::{Cluster, Outcome, Site, built, checkout};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(checkout("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -56,4 +56,57 @@ fn links_lead_somewhere() {
             assert!(file.exists(), "{} links to {link}", path.display());
         }
     }
+}
+
+/// Saves each block that opens with its file's name, and runs the `sh` blocks in one shell. The blocks
+/// that install services are `console` ones, which `scripts/test-deb` follows.
+fn follow(guide: &str) {
+    let (cluster, text) = (
+        Cluster::with_agent(&["--allow-commands"]),
+        fs::read_to_string(checkout("docs").join(guide)).unwrap(),
+    );
+    let mut script = String::new();
+    for (kind, block) in text.split("```").skip(1).step_by(2).filter_map(|it| it.split_once('\n')) {
+        let name = block
+            .lines()
+            .next()
+            .and_then(|line| line.strip_prefix("# ").or(line.strip_prefix("// ")));
+        match name {
+            _ if kind == "sh" => script += block,
+            Some(name) => drop(cluster.write(name, block)),
+            None => {}
+        }
+    }
+    assert!(script.contains("kernq "));
+    std::os::unix::fs::symlink(checkout("config"), cluster.path("config")).unwrap();
+    let path = format!("{}:/usr/bin:/bin", built("kernq").parent().unwrap().display());
+    Outcome::of(
+        cluster.program("bash").env("PATH", path).args(["-exo", "pipefail", "-c", &script]),
+    )
+    .ok();
+}
+
+#[test]
+fn the_guide_to_a_first_job_works() {
+    follow("first-job.md");
+}
+
+#[test]
+fn the_guide_to_tuning_works() {
+    follow("tuning.md");
+}
+
+#[test]
+fn the_guide_to_training_jobs_works() {
+    follow("commands.md");
+}
+
+#[test]
+fn the_guide_to_sharing_works() {
+    follow("sharing.md");
+}
+
+#[test]
+fn the_guide_to_a_cluster_works() {
+    follow("cluster.md");
 }
