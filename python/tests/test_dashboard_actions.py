@@ -110,3 +110,30 @@ def test_another_admins_policy_is_not_overwritten(browser, private_cluster):
         page.reload()
         expect(page.get_by_role("textbox", name="The policy")).to_contain_text("mine")
     assert http.get("/v1/policy").text == "[queues.theirs]"
+
+
+def test_a_data_file_or_another_job_does_not_replace_typed_text_unasked(page, client, tmp_path):
+    job = client.run(RAMP | {"params": {"n": 1}}, params={"n": 3})
+    page.get_by_role("link", name="Submit").click()
+    page.get_by_role("textbox", name="The job").fill("name = 'mine'")
+    (tmp_path / "config.json").write_text('{"rate": 1}')
+    page.get_by_label("Add files").set_input_files(tmp_path / "config.json")
+    expect(page.locator(".attachments")).to_contain_text("config.json")
+    assert text_of(page) == "name = 'mine'"
+    page.goto(f"/#/jobs/{job.id}")
+    with page.expect_event("dialog"):
+        page.get_by_role("button", name="Edit and submit again").click()
+    page.get_by_role("button", name="Remove set n=3").click()
+    expect(page.get_by_role("button", name="Remove set n=3")).to_have_count(0)
+
+
+def test_a_job_can_be_cancelled_while_another_is_stopping(page, client):
+    first, second = (client.submit(RAMP, require="node.name == 'absent'") for _ in range(2))
+    unanswered = []
+    page.route(f"**/jobs/{first.id}/cancel*", lambda route: unanswered.append(route))
+    for job in (first, second):
+        page.goto(f"/#/jobs/{job.id}")
+        expect(page.locator(".heading")).to_contain_text(f"#{job.id}")
+        page.get_by_role("button", name="Cancel").click()
+    expect(page.locator(".heading .badge")).to_have_text("cancelled")
+    unanswered[0].continue_()

@@ -62,6 +62,15 @@ def test_the_chart_keeps_its_axis_through_paging(page, client):
     expect(page.get_by_role("img", name="each value of b")).to_contain_text("105")
 
 
+def test_each_size_has_a_curve_of_its_own(page, client):
+    buffers = {"y": {"dtype": "i32", "shape": ["n"], "output": True}}
+    steps = [{"kernel": "ramp", "global": ["n"], "local": ["width"], "args": ["y"]}]
+    sweep = {"width": [2, 4], "n": [8, 64]}
+    job = client.run(RAMP | {"sweep": sweep, "buffers": buffers, "steps": steps})
+    page.goto(f"/#/jobs/{job.id}?axis=width")
+    expect(page.locator("figcaption span")).to_contain_text(["n=8", "n=64"])
+
+
 def test_a_search_shows_its_progress_and_two_jobs_compare(page, client):
     job = client.submit(spin("k", sweep={"k": range(1, 10**5)}, search={"budget": 12})).wait()
     page.goto(f"/#/jobs/{job.id}")

@@ -202,3 +202,24 @@ def test_the_two_builds_of_the_package_agree():
         for folder in (".", "python")
     )
     assert all(whole[key] == alone[key] for key in alone if key != "optional-dependencies")
+
+
+def test_arguments_that_would_change_nothing_are_refused():
+    spec, x = SCALE | {"params": {"a": 2}}, np.ones(4, "f4")
+    for name in ("a", "output", "scale"):
+        with pytest.raises(kernq.InvalidJobError, match=f"a buffer `{name}`"):
+            kernq.run(spec, arrays={"x": x, name: x})
+    with pytest.raises(TypeError, match="go with expect"):
+        kernq.run(spec, arrays={"x": x}, rtol=0.1)
+    old = kernq.run(spec, {"x": x}, {"x": 3 * x}, atol=np.finfo("f4").eps)
+    with kernq.local(command_network=True) as other:
+        new = other.run(spec, {"x": x})
+        with pytest.raises(kernq.KernqError, match="different clusters"):
+            old.compare(new)
+
+
+def test_a_param_takes_a_long_range():
+    steps = [{"kernel": "scale", "global": [1], "args": ["x", {"f32": "a"}]}]
+    spec = SCALE | {"params": {"a": 2}, "steps": steps}
+    job = kernq.run(spec, {"x": np.ones(1, "f4")}, params={"a": range(20_000)})
+    assert job.stack("x").ravel().tolist() == list(range(20_000))

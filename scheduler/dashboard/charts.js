@@ -4,10 +4,13 @@ import { h } from "./dom.js";
 import { plural } from "./format.js";
 
 const [WIDTH, HEIGHT] = [1100, 260];
-const PLOT = { left: 90, right: WIDTH - 30, top: 14, bottom: HEIGHT - 28 };
+const PLOT = { left: 110, right: WIDTH - 30, top: 14, bottom: HEIGHT - 28 };
+
+/** The shorter of two exact spellings, for a number with many digits. */
+const brief = (value) => (String(value).length > Math.max(9, value.toExponential().length) ? value.toExponential() : String(value));
 
 /** `series` is a list of `{name, points: [[x, y]…]}`. A line breaks where a value is not finite. */
-export function chart(series, { label, xText = String, yText = String, fromZero = false, note }) {
+export function chart(series, { label, xText = brief, yText = brief, fromZero = false, note }) {
   const points = series.flatMap((line) => line.points);
   if (!points.some(([, y]) => Number.isFinite(y))) return h("p.empty", "There is nothing finite to plot.");
   const x = scale(points.map(([x]) => x), PLOT.left, PLOT.right);
@@ -41,12 +44,12 @@ function finiteRuns(points) {
 function scale(values, from, to) {
   let [low, high] = range(values);
   const margin = Math.abs(low) / 2 || 1;
-  if (high - low <= Math.abs(high) * 1e-9) [low, high] = [low - margin, high + margin];
+  if (high - low <= Math.abs(high) * 1e-13) [low, high] = [low - margin, high + margin];
   const power = 10 ** Math.floor(Math.log10((high - low) / 5));
   const step = power * [1, 2, 5, 10].find((factor) => (high - low) / (power * factor) <= 6);
   const first = Math.ceil(low / step);
   const length = Math.floor(high / step) - first + 1;
-  const ticks = Array.from({ length }, (_, n) => Number(((first + n) * step).toPrecision(12)));
+  const ticks = Array.from({ length }, (_, n) => Number(((first + n) * step).toPrecision(15)));
   return { ticks, at: (value) => from + ((value - low) / (high - low)) * (to - from) };
 }
 

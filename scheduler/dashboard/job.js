@@ -15,7 +15,6 @@ export function jobPage(query, id) {
   const { state = "", cursor } = query;
   const link = (change) => `#/jobs/${id}?${new URLSearchParams({ ...query, ...change })}`;
   const tuning = inBackground(loadTuning);
-  
   const [source, details] = [sourceOf(id), taskDetails(id)];
   return async () => {
     const job = await get(`jobs/${id}`);
@@ -43,10 +42,9 @@ function buttons(job, source) {
     location.hash = "#/jobs";
   };
   const canRetry = job.tasks.failed + job.tasks.cancelled > 0 || job.state !== "succeeded";
-  const hasOutputs = job.started_at !== null && job.outputs.length > 0;
   // These two are always there, so that no other button takes their place under the pointer.
   const own = [
-    action("Download all", () => download(request("GET", `${path}/outputs`), `job-${job.id}.tar`), { disabled: !hasOutputs }),
+    action("Download all", () => download(request("GET", `${path}/outputs`), `job-${job.id}.tar`), { disabled: job.started_at === null }),
     action("Edit and submit again", async () => editAgain(source), { disabled: !source }),
     job.finished_at ? [canRetry && post("Retry"), action("Delete", remove)] : [post(job.held ? "Release" : "Hold"), post("Cancel")],
   ];

@@ -60,22 +60,23 @@ export function notify(message) {
 
 export const redraw = () => dispatchEvent(new Event("refresh"));
 
-/** The labels of the actions that are under way. */
+/** The actions that are under way, each by its page and its label. */
 const underway = new Set();
 
 /** A button that runs `work` once, then redraws the page or says why it could not. */
 export function action(label, work, attributes = {}) {
   const name = attributes["aria-label"] ?? label;
+  const key = `${location.hash} ${name}`;
   const onclick = async ({ detail: clicks, currentTarget }) => {
     // The second click of two may land on the button that has taken this one's place.
-    if (clicks > 1 || underway.has(name)) return;
-    underway.add(name);
+    if (clicks > 1 || underway.has(key)) return;
+    underway.add(key);
     currentTarget.setAttribute("aria-busy", "true");
     await work().catch((error) => notify(`${name}: ${error.message}`));
-    underway.delete(name);
+    underway.delete(key);
     redraw();
   };
-  return h("button", { type: "button", onclick, "aria-busy": underway.has(name) && "true", ...attributes }, label);
+  return h("button", { type: "button", onclick, "aria-busy": underway.has(key) && "true", ...attributes }, label);
 }
 
 /** What has been typed and not sent. It lasts as long as the tab, through any page and sign-in. */

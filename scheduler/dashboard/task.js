@@ -23,7 +23,8 @@ export function taskPage(_, job, index) {
 function facts(task) {
   const time = (seconds) => seconds > 0 && format.seconds(seconds);
   const figures = Object.entries({ "Largest error": task.max_error, Objective: task.objective, ...task.metrics });
-  const peaks = Object.entries(task.usage ?? {}).filter(([, bytes]) => bytes > 0);
+  const { cpu_seconds, ...sizes } = task.usage ?? {};
+  const peaks = Object.entries(sizes).filter(([, bytes]) => bytes > 0);
   return [
     ["Params", h("code", format.params(task.params) || "none")],
     ["Device", task.device && h("code", `${task.devices.join(" ") || task.device} · ${task.backend}`)],
@@ -31,6 +32,7 @@ function facts(task) {
     ["Spread", time(task.timing?.spread_seconds)],
     ["Build time", time(task.timing?.build_seconds)],
     ["Total time", time(task.timing?.total_seconds)],
+    ["Processor time", time(cpu_seconds)],
     ...figures.map(([name, value]) => [name, Number.isFinite(value) && format.short(value)]),
     ...peaks.map(([name, bytes]) => [`Peak ${name.replace("_", " ")}`, format.bytes(bytes)]),
   ];

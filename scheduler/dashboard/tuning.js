@@ -12,7 +12,7 @@ const ROWS = 64;
 const MATRIX_TASKS = 2000;
 
 const FIGURES = {
-  kernel_seconds: { title: "Kernel time", text: format.seconds, of: (task) => task.timing?.kernel_seconds || null },
+  kernel_seconds: { title: "Kernel time", text: format.seconds, of: (task) => task.timing?.retimed_seconds ?? (task.timing?.kernel_seconds || null) },
   total_seconds: { title: "Running time", text: format.seconds, of: (task) => task.timing?.total_seconds },
   objective: { title: "Objective", text: (value) => String(Number(value.toPrecision(6))), of: (task) => task.objective },
 };
@@ -83,19 +83,23 @@ function matrix(tasks, axes, figure) {
   if (points.size === tasks.length && !tasks.some((task) => task.timing?.runs || task.objective !== undefined)) return null;
   const targets = [...new Set(tasks.map(target))];
   const rank = (own) => Math.min(...own.map((task) => task.standing?.rank ?? Infinity));
+  const firsts = new Set(tasks.filter((task) => task.standing?.rank === 1).map((task) => task.index));
   const bestFirst = [...points].sort(([, a], [, b]) => rank(a) - rank(b) || 0);
   const rows = bestFirst.slice(0, ROWS).map(([name, own]) => [
     h("code", name || "the job"),
-    ...targets.map((name) => cell(own.filter((task) => target(task) === name), figure)),
+    ...targets.map((name) => cell(own.filter((task) => target(task) === name), figure, firsts)),
   ]);
   const note = h("span.dim", `${figure.title}, the best first${points.size >= ROWS ? `; the first ${ROWS} points` : ""}`);
   return card("Tuning matrix", note, table(["Point", ...targets], rows));
 }
 
-function cell(tasks, figure) {
+/** `winners` holds the numbers of the first tasks of their groups. */
+function cell(tasks, figure, winners) {
   const bad = tasks.find(({ state }) => state !== "succeeded");
   if (bad) return [badge(bad.state), h("span.dim.beside", bad.error?.kind ?? "")];
   if (!tasks.length) return "–";
-  const isBest = tasks[0].standing.rank === 1;
-  return h(`span.speed${isBest ? ".best" : ""}`, figure.text(figure.of(tasks[0])), isBest && " · best");
+  const { standing } = tasks[0];
+  const isBest = standing.rank === 1;
+  const isTied = standing.ties.some((other) => winners.has(other));
+  return h(`span.speed${isBest ? ".best" : ""}`, figure.text(figure.of(tasks[0])), isBest ? " · best" : isTied && " · ties");
 }

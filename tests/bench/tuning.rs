@@ -45,10 +45,12 @@ pub fn tuning(report: &mut Report) {
     cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
     let answers = variants().map(|(depth, width)| variant_answer(depth, width));
     assert!(cluster.npy("out/out.npy").values::<u32>().into_iter().step_by(32).eq(answers));
+    // Each takes one core, and the GPU for a moment.
+    let tuner = std::thread::spawn(|| peers::on_gpu(&["tune"]));
     let in_turn = bare::measure("tuning");
     report.figure("kernq, 200 variants", ours, "s");
     report.figure("bare loop, compiling and running in turn", in_turn, "s");
-    report.figure("Kernel Tuner", peers::on_gpu(&["tune"]).as_f64().unwrap(), "s");
+    report.figure("Kernel Tuner", tuner.join().unwrap().as_f64().unwrap(), "s");
 }
 
 /// The saxpy kernel under `[measure]`, beside the profiler's time for it.

@@ -141,6 +141,9 @@ fn times(client: &Client, file: &JobFile, job: &JobStatus, tasks: &[Task]) -> Re
     }
     let mut best =
         ranking::get_best(client, job.id, &BestQuery { by: None, top: Some(TIMES_SHOWN) })?;
+    if best.items.is_empty() {
+        return Ok(String::new());
+    }
     let rank = |task: &Task| task.standing.as_ref().map_or(0, |it| it.rank);
     let groups = best.items.iter().filter(|task| rank(task) == 1).count().max(1) as u32;
     best.items.retain(|task| rank(task) <= (TIMES_SHOWN / groups).max(1));

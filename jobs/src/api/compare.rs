@@ -63,6 +63,13 @@ pub fn parse_percentage(text: &str) -> Result<f64, String> {
 impl Comparison {
     /// A task that takes up to `allowed` of its old time more or less is the same.
     pub fn new(old: &[Task], new: &[Task], allowed: f64) -> Result<Self, String> {
+        if old
+            .iter()
+            .chain(new)
+            .any(|it| matches!(it.state, TaskState::Pending | TaskState::Running))
+        {
+            return Err("one of the jobs has not ended; wait for it".into());
+        }
         let (names, changed_params) = matching_names(old, new);
         let point = |task: &Task| {
             Params::from_iter(

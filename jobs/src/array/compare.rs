@@ -1,5 +1,7 @@
 //! The check behind `expect`: NumPy's `allclose` rule, with a report of what differs.
 
+use std::collections::BTreeSet;
+
 use super::scalar::{Scalar, component, whole_range};
 use super::unravel;
 use crate::dtype::{DType, Layout, Member};
@@ -16,7 +18,7 @@ pub struct Tolerance {
 pub struct Comparison<'a> {
     layout: &'a Layout,
     want_dtype: DType,
-    tolerance: Tolerance,
+    tolerances: Vec<Tolerance>,
     seen: u64,
     differing: u64,
     worst: Option<Difference>,
@@ -49,11 +51,12 @@ pub struct Mismatch {
 
 impl<'a> Comparison<'a> {
     /// `layout` is the buffer's. The expected values may have another dtype, but not other fields.
-    pub fn new(layout: &'a Layout, want_dtype: DType, tolerance: Tolerance) -> Self {
+    /// There is one tolerance for all, or one for each member of a struct.
+    pub fn new(layout: &'a Layout, want_dtype: DType, tolerances: Vec<Tolerance>) -> Self {
         Self {
             layout,
             want_dtype,
-            tolerance,
+            tolerances,
             seen: 0,
             differing: 0,
             worst: None,
@@ -64,15 +67,20 @@ impl<'a> Comparison<'a> {
     /// Takes the next elements of both sides, equally many of each.
     pub fn feed(&mut self, got: &[u8], want: &[u8]) {
         let Some(fields) = &self.layout.fields else {
-            return self.feed_numbers(self.layout.dtype, self.want_dtype, got, want);
+            return self.feed_numbers(
+                [self.layout.dtype, self.want_dtype],
+                self.tolerances[0],
+                got,
+                want,
+            );
         };
         for (got, want) in got.chunks_exact(fields.bytes).zip(want.chunks_exact(fields.bytes)) {
             let (position, differing) = (self.seen, self.differing);
-            for &Member { offset, dtype } in &fields.members {
+            for (at, &Member { offset, dtype }) in fields.members.iter().enumerate() {
                 self.seen = position;
                 self.feed_numbers(
-                    dtype,
-                    dtype,
+                    [dtype; 2],
+                    self.tolerances[at % self.tolerances.len()],
                     &got[offset..][..dtype.size()],
                     &want[offset..][..dtype.size()],
                 );
@@ -81,7 +89,13 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn feed_numbers(&mut self, dtype: DType, want_dtype: DType, got: &[u8], want: &[u8]) {
+    fn feed_numbers(
+        &mut self,
+        [dtype, want_dtype]: [DType; 2],
+        tolerance: Tolerance,
+        got: &[u8],
+        want: &[u8],
+    ) {
         let (got_values, want_values) = (values(dtype, got), values(want_dtype, want));
         assert_eq!(got_values.len(), want_values.len(), "the sides must advance together");
         let positions = self.seen..;
@@ -89,7 +103,9 @@ impl<'a> Comparison<'a> {
         if dtype == want_dtype && got == want {
             return;
         }
-        if (dtype, want_dtype) == (DType::F32, DType::F32) && self.passes_as_f32(got, want) {
+        if (dtype, want_dtype) == (DType::F32, DType::F32)
+            && self.passes_as_f32(tolerance, got, want)
+        {
             return;
         }
         // An answer saved as f64 is met exactly by the nearest f32.
@@ -98,7 +114,7 @@ impl<'a> Comparison<'a> {
             let want = if rounds { want.round_to(dtype).unwrap_or(want) } else { want };
             let (distance, size) = (distance(got, want), size(want));
             self.largest = (self.largest.0.max(distance), self.largest.1.max(distance / size));
-            let Some(excess) = self.tolerance.excess(distance, size) else { continue };
+            let Some(excess) = tolerance.excess(distance, size) else { continue };
             self.differing += 1;
             if self.worst.is_none_or(|worst| excess > worst.excess) {
                 self.worst = Some(Difference { excess, position, got, want });
@@ -107,9 +123,13 @@ impl<'a> Comparison<'a> {
     }
 
     /// The common case, in a loop that is many times as fast.
-    fn passes_as_f32(&mut self, got: &[u8], want: &[u8]) -> bool {
-        let (Tolerance { rtol, atol }, mut passes, mut largest) =
-            (self.tolerance, true, self.largest);
+    fn passes_as_f32(
+        &mut self,
+        Tolerance { rtol, atol }: Tolerance,
+        got: &[u8],
+        want: &[u8],
+    ) -> bool {
+        let (mut passes, mut largest) = (true, self.largest);
         for (got, want) in got.as_chunks().0.iter().zip(want.as_chunks().0) {
             let (got, want) =
                 (f64::from(f32::from_le_bytes(*got)), f64::from(f32::from_le_bytes(*want)));
@@ -174,30 +194,27 @@ impl Tolerance {
     }
 }
 
-/// How large some values are: how many lie at each power of two.
+/// How large some values are: a sample of their sizes, as bits. Each counts once, so that a mask of
+/// -1e9 doesn't pass for the usual size.
 #[derive(Clone, Debug, Default)]
-pub struct Scale(Vec<u64>);
+pub struct Scale(BTreeSet<u64>);
 
 impl Scale {
-    pub fn feed(&mut self, dtype: DType, bytes: &[u8]) {
-        self.0.resize(1 << 11, 0);
-        // A sample tells as much. Its step is odd, so that it doesn't keep to one column.
-        let step = (bytes.len() / dtype.size() / 4096) | 1;
-        for element in bytes.chunks_exact(dtype.size()).step_by(step) {
-            self.0[(size(Scalar::decode(dtype, element)).to_bits() >> 52) as usize] += step as u64;
-        }
-        self.0[0] = 0;
+    /// Takes one member of each element.
+    pub fn feed(&mut self, Member { offset, dtype }: Member, element_bytes: usize, bytes: &[u8]) {
+        // The step is odd, so that it doesn't keep to one column.
+        let step = (bytes.len() / element_bytes / 512) | 1;
+        let sample = bytes.chunks_exact(element_bytes).step_by(step);
+        let sizes = sample.map(|it| size(Scalar::decode(dtype, &it[offset..][..dtype.size()])));
+        self.0.extend(sizes.filter(|size| *size > 0.0).map(f64::to_bits));
     }
 
-    /// The power of two that nine in ten of those that are not zero stay below or at. A mean would let one huge
-    /// value excuse errors in all the others.
+    /// The median. A mean would let one huge value excuse errors in all the others.
     fn typical(&self) -> f64 {
-        let (all, mut below) = (self.0.iter().sum::<u64>(), 0);
-        let exponent = self.0.iter().position(|count| {
-            below += count;
-            10 * below >= 9 * all
-        });
-        f64::from_bits((exponent.unwrap_or(0) as u64) << 52)
+        self.0
+            .iter()
+            .nth(self.0.len().saturating_sub(1) / 2)
+            .map_or(0.0, |bits| f64::from_bits(*bits))
     }
 }
 
@@ -237,7 +254,7 @@ mod tests {
 
     fn passes(got: f32, want: f64, rtol: f64, atol: f64) -> bool {
         let layout = Layout::new(DType::F32, vec![]);
-        let mut comparison = Comparison::new(&layout, DType::F64, Tolerance { rtol, atol });
+        let mut comparison = Comparison::new(&layout, DType::F64, vec![Tolerance { rtol, atol }]);
         comparison.feed(&got.to_le_bytes(), &want.to_le_bytes());
         comparison.finish().is_ok()
     }
@@ -264,7 +281,7 @@ mod tests {
     #[test]
     fn large_integers_are_compared_exactly() {
         let layout = Layout::new(DType::U64, vec![1]);
-        let mut comparison = Comparison::new(&layout, DType::U64, Tolerance::default());
+        let mut comparison = Comparison::new(&layout, DType::U64, vec![Tolerance::default()]);
         comparison.feed(&(u64::MAX - 1).to_le_bytes(), &u64::MAX.to_le_bytes());
         assert!(comparison.finish().is_err());
     }
@@ -272,7 +289,7 @@ mod tests {
     #[test]
     fn a_mismatch_counts_and_names_the_worst_across_pieces() {
         let layout = Layout::new(DType::F32, vec![3, 2]);
-        let mut comparison = Comparison::new(&layout, DType::F32, Tolerance::default());
+        let mut comparison = Comparison::new(&layout, DType::F32, vec![Tolerance::default()]);
         let rows: [([f32; 2], [f32; 2]); 3] =
             [([0.0, 1.5], [0.0, 1.0]), ([2.0, 3.0], [2.0, 3.0]), ([9.1, 5.0], [4.0, 5.0])];
         for (got, want) in rows {
@@ -290,5 +307,30 @@ mod tests {
         assert!(Tolerance { rtol: 0.0, atol: 1e-6 }.passes_zeros(DType::F64, want));
         assert!(Tolerance { rtol: 1.0, atol: 0.0 }.passes_zeros(DType::F64, want));
         assert!(!Tolerance { rtol: 1e-3, atol: 0.0 }.passes_zeros(DType::F64, want));
+    }
+
+    #[test]
+    fn a_mask_does_not_loosen_the_usual_tolerance() {
+        let want = Vec::from_iter(
+            (0..400_u16).map(|it| if it % 4 > 0 { -1e9 } else { f32::from(it) / 200.0 }),
+        );
+        let mut scale = Scale::default();
+        scale.feed(Member { offset: 0, dtype: DType::F32 }, 4, cast_slice(&want));
+        assert_eq!(Tolerance::usual(DType::F32, &scale).atol, 1e-4);
+    }
+
+    #[test]
+    fn each_member_of_a_struct_has_its_own_tolerance() {
+        let members =
+            vec![Member { offset: 0, dtype: DType::F32 }, Member { offset: 4, dtype: DType::F32 }];
+        let fields = crate::dtype::Fields { descr: String::new(), bytes: 8, members };
+        let layout = Layout { fields: Some(fields.into()), ..Layout::new(DType::U8, vec![1]) };
+        let passes = |got: [f32; 2]| {
+            let tolerances = vec![Tolerance { rtol: 0.1, atol: 0.0 }, Tolerance::default()];
+            let mut comparison = Comparison::new(&layout, DType::U8, tolerances);
+            comparison.feed(cast_slice(&got), cast_slice(&[1.0_f32; 2]));
+            comparison.finish().is_ok()
+        };
+        assert!(passes([1.05, 1.0]) && !passes([1.0, 1.05]));
     }
 }

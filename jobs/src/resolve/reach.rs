@@ -17,6 +17,12 @@ struct Item {
 }
 
 impl Item {
+    /// The macro that it defines, if a use of that could be a whole definition or another such macro.
+    fn maker(&self) -> Option<&str> {
+        let definition = self.head.strip_prefix("#define")?.trim();
+        words(definition).next().filter(|_| definition.ends_with(['}', ';', ')']))
+    }
+
     /// What it defines, if nothing else can reach it.
     fn names(&self) -> Vec<&str> {
         let words = || words(&self.head);
@@ -103,13 +109,17 @@ pub(super) fn words_behind(program: &Program, kernels: &[&str]) -> HashSet<Strin
     };
     let all = || files().flat_map(words).map(String::from).collect();
     let Some(items) = files().map(items).collect::<Option<Vec<_>>>() else { return all() };
+    let makers = HashSet::<_>::from_iter(items.iter().flatten().filter_map(Item::maker));
     let (mut by_name, mut waiting) = (HashMap::<_, Vec<_>>::new(), Vec::new());
     for item in items.iter().flatten() {
         let names = item.names();
         // These stand before the names of many functions.
         let is_attribute = |name: &&str| name.starts_with("__") && name.ends_with("__");
         let names = Vec::from_iter(names.into_iter().filter(|name| !is_attribute(name)));
-        waiting.extend(names.is_empty().then_some(item));
+        // A macro may define anything, and with no `;` its use runs into the next item.
+        let uses_macro =
+            !item.head.starts_with('#') && words(&item.head).any(|it| makers.contains(it));
+        waiting.extend((names.is_empty() || uses_macro).then_some(item));
         names.into_iter().for_each(|name| by_name.entry(name).or_default().push(item));
     }
     let is_found = |kernel: &&str| {
@@ -155,6 +165,10 @@ mod tests {
             ("typedef C real;\nstruct S { int a[B]; };\nvoid plain() {}", &["B", "C"]),
             ("void plain() {\n#if B\nif (1) {\n#else\nif (0) {\n#endif\n}}", &["A", "B"]),
             ("MAKE(plain)", &["A"]),
+            (
+                "#define MAKE(f) int f() { return B; }\nMAKE(g)\nvoid other() {}\nvoid plain() { g(); }",
+                &["B"],
+            ),
         ] {
             assert_eq!(reached(&format!("{fast}{rest}")), names, "{rest}");
         }

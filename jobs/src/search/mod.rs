@@ -67,6 +67,12 @@ pub fn propose(space: &impl Space, seed: u64, history: &[(Vec<u32>, Outcome)]) -
     }
     let usable =
         |mut point: Vec<u32>| (space.settle(&mut point) && is_new(&point)).then_some(point);
+    // The model can't tell such near points apart, so it would never ask for them.
+    if let Some(point) = single_steps(ranked[0].0, &choices).find_map(usable)
+        && rng.f64() < LOCAL_TURNS
+    {
+        return Some(point);
+    }
     let mut candidates =
         Vec::from_iter(neighbours(ranked[0].0, &choices, rng).into_iter().filter_map(usable));
     if candidates.is_empty() || rng.f64() >= LOCAL_TURNS {
@@ -103,6 +109,16 @@ fn near(position: u32, count: u32, rng: &mut Rng) -> u32 {
     }
     let reach = f64::from(count).powf(rng.f64()) as u32;
     rng.u32(position.saturating_sub(reach)..=position.saturating_add(reach).min(count - 1))
+}
+
+/// The points next to this one on its long axes.
+fn single_steps(point: &[u32], choices: &[(usize, u32)]) -> impl Iterator<Item = Vec<u32>> {
+    let long = choices.iter().filter(|(_, count)| *count > NEIGHBOURS);
+    long.flat_map(|it| [(it, -1), (it, 1)]).filter_map(|(&(place, count), step)| {
+        let mut other = point.to_vec();
+        other[place] = point[place].checked_add_signed(step).filter(|it| *it < count)?;
+        Some(other)
+    })
 }
 
 /// The points that differ from this one in one place.

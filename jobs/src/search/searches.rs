@@ -80,6 +80,10 @@ impl Searches {
         self.targets.iter().flat_map(|target| &target.histories).all(|history| history.is_spent)
     }
 
+    pub fn have_trials(&self) -> bool {
+        self.targets.iter().any(|target| target.proposed > 0)
+    }
+
     /// The job's tasks that have no point.
     pub fn unused(&self) -> TaskSet {
         (0..self.plan.task_count()).filter(|task| !self.plan.knows(*task)).collect()

@@ -19,6 +19,8 @@ from kernq._spec import Spec
 # Files that are this few and this small together go with their job, which spares two requests.
 ENCLOSED_FILES = 8
 ENCLOSED_BYTES = 16 << 10
+# A setting with more values than this would make the request's address too long.
+LISTED_VALUES = 200
 
 
 class Options(TypedDict, total=False):
@@ -150,11 +152,15 @@ class Client:
         waits: bool,
     ) -> Job:
         text, query = Spec(spec, options.get("params") or {}), _query(options)
+        for name in [name for name, it in text.settings.items() if _count(it) > LISTED_VALUES]:
+            text.sweep(name)
         query += [("set", f"{name}={_word(value)}") for name, value in text.settings.items()]
         files: dict[str, _blobs.Pieces] = {}
         for name, pieces in zip(arrays, map(ArrayPieces, arrays.values()), strict=True):
             files[text.fill(name, pieces.ending)] = pieces
         tolerances = {key: it for key, it in options.items() if key in ("rtol", "atol")}
+        if not expect and any(it is not None for it in tolerances.values()):
+            raise TypeError("rtol= and atol= go with expect=")
         for name, pieces in zip(expect, map(ArrayPieces, expect.values()), strict=True):
             files[text.expect(name, pieces.ending, tolerances)] = pieces
         files |= {name: _blobs.FilePieces(path) for name, path in text.files().items()}
@@ -207,6 +213,15 @@ def _query(options: Options) -> list[tuple[str, str]]:
     apart = ("params", "labels", "rtol", "atol")
     query = [(key, _word(it)) for key, it in options.items() if key not in apart and it is not None]
     return query + [("label", f"{key}={it}") for key, it in (options.get("labels") or {}).items()]
+
+
+def _count(value: object) -> int:
+    match value:
+        case list():
+            return len(value)
+        case {"start": int(start), "end": int(end), "step": int(step)}:
+            return len(range(start, end, step))
+    return 1
 
 
 def _word(value: object) -> str:

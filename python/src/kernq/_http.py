@@ -37,6 +37,8 @@ class Http:
 
     def __init__(self, settings: Settings) -> None:
         self._servers = list(settings.servers)
+        # Equal for clients of one cluster.
+        self.cluster = frozenset(settings.servers)
         self._has_answered = False
         self._is_local = settings.local_cert is not None
         self._client = httpx.Client(

@@ -126,6 +126,8 @@ class Job:
     def compare(self, new: "Job | int", fail_slower: str | None = None) -> dict[str, Any]:
         """How a newer job's times differ from this one's: its `items`, and whether it `passes`."""
         other = new if isinstance(new, Job) else Job(self._http, int(new))
+        if self._http.cluster.isdisjoint(other._http.cluster):
+            raise KernqError("the two jobs ran on different clusters, and can't be compared")
         for job in (self, other):
             job._end()
         return dict(self._http.get(f"{self._path}/compare/{other.id}", fail_slower=fail_slower))

@@ -49,6 +49,7 @@ class PrivateHttp(Http):
             raise KernqError(f"kernq ended with status {process.wait()}, and said why on stderr")
         greeting = json.loads(line)
         self._address = urlsplit(greeting["server"]).netloc
+        self.cluster = frozenset([greeting["server"]])
         self._headers = {"Authorization": f"Bearer {greeting['token']}"}
         _STARTED.add(self)
 
@@ -79,7 +80,7 @@ class PrivateHttp(Http):
     ) -> Iterator[http.client.HTTPResponse]:
         # Once it has ended, anybody may listen on its port.
         if not self.is_alive():
-            raise UnreachableError("the private cluster has ended")
+            raise UnreachableError("the private cluster has ended, or is another process's")
         headers, body = self._headers | options.get("headers", {}), options.get("content")
         if "json" in options:
             headers["Content-Type"], body = "application/json", json.dumps(options["json"])

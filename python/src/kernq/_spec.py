@@ -54,15 +54,24 @@ class Spec:
     def expect(self, buffer: str, ending: str, tolerances: Mapping[str, Any]) -> str:
         """As `fill`, for the contents that the buffer must end with."""
         name = f"<expected {buffer}>.{ending}"
-        self._buffer(buffer, "expect").update(tolerances, expect=name)
+        self._buffer(buffer, "expect").update(_plain(tolerances), expect=name)
         return name
+
+    def sweep(self, name: str) -> None:
+        """Moves a setting of many values into the job itself."""
+        self._retype()
+        params, sweep = _table(self.tree.get("params")), _table(self.tree.get("sweep"))
+        if params.pop(name, None) is None and name not in sweep:
+            raise InvalidJobError([Fault(f"the job has no param or axis `{name}`", "params")])
+        self.tree["sweep"] = sweep | {name: self.settings.pop(name)}
 
     def _buffer(self, buffer: str, argument: str) -> dict[str, Any]:
         self._retype()
         buffers = self.tree["buffers"] = _table(self.tree.get("buffers"))
         # A misspelt name would add a buffer that nothing reads, and leave the old data in use.
-        uses = [self.tree.get("steps"), list(buffers.values())]
-        if buffer not in buffers and buffer not in re.findall(r"\w+", repr(uses)):
+        values = [_table(self.tree.get(key)) for key in ("params", "sweep", "derived")]
+        uses = set(_words([self.tree.get("steps"), buffers])).difference(*values)
+        if buffer not in buffers and buffer not in uses:
             known = ", ".join(f"`{name}`" for name in buffers) or "none"
             message = f"the job neither declares nor uses a buffer `{buffer}`; it declares {known}"
             raise InvalidJobError([Fault(message, argument)])
@@ -73,7 +82,10 @@ class Spec:
         """Has the job sent as a new document, whose `code` keeps the lines that the user sees."""
         if self.typed is not None:
             self._number_code(self.file_name, self.typed.decode("utf-8-sig"))
-            self.typed, self.file_name = None, f"{Path(self.file_name).stem}.toml"
+            # Under another name, since the lines in messages are not those of the new document.
+            stem = Path(self.file_name).stem
+            self.tree.setdefault("name", stem)
+            self.typed, self.file_name = None, f"{stem}.sent.toml"
 
     def _number_code(self, file_name: str, text: str) -> None:
         for key, program in self._programs():
@@ -88,7 +100,7 @@ class Spec:
             yield from ((prefix + it, _table(table[it])) for it in BACKENDS if it in table)
 
     def document(self) -> bytes:
-        return self.typed or tomli_w.dumps(self.tree).encode()
+        return self.typed or tomli_w.dumps(self.tree, multiline_strings=True).encode()
 
     def files(self) -> dict[str, Path]:
         names = set(self._data_files())
@@ -195,6 +207,16 @@ def _plain(value: Any, is_argument: bool = False) -> Any:
             return Path(value).as_posix()
     is_dtype = isinstance(value, np.dtype | type) or type(value).__name__ == "dtype"
     return dtype_name(value) if is_dtype else value
+
+
+def _words(value: Any) -> Iterator[str]:
+    """Those of the strings that may name a buffer."""
+    if isinstance(value, dict):
+        value = [it for key, it in value.items() if key not in ("kernel", "dtype", "file", "for")]
+    if isinstance(value, list):
+        yield from (word for item in value for word in _words(item))
+    elif isinstance(value, str):
+        yield from re.findall(r"\w+", value)
 
 
 def _table(value: Any) -> dict[str, Any]:

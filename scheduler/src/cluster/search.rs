@@ -54,6 +54,14 @@ impl Cluster {
             let is_hopeless = self.read_outcomes(key, &mut searches).await?;
             let elapsed = self.store.active(key.id).and_then(|it| it.elapsed(Timestamp::now()));
             let is_late = search.time.zip(elapsed).is_some_and(|(limit, elapsed)| elapsed >= limit);
+            if searches.are_spent() && !searches.have_trials() {
+                self.fail(
+                    key,
+                    ErrorKind::Limit,
+                    "the search has found no point that `where` allows".into(),
+                );
+                return Ok(());
+            }
             if is_hopeless || is_late || searches.are_spent() {
                 return self
                     .follow_commit(key, self.store.close_search(key, searches.unused()))

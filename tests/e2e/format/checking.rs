@@ -10,6 +10,7 @@ on_every_target!(
     a_reference_runs_once_for_each_set_of_inputs,
     a_measured_variant_cannot_win_by_a_trick,
     a_job_is_checked_against_another,
+    a_stray_write_of_the_reference_is_called_so,
     a_folder_of_candidates_is_ranked_and_compiled_once,
 );
 
@@ -42,6 +43,21 @@ fn usual_tolerances_pass_other_sums_and_no_mistakes(target: Target) {
         let [right, wrong] = [0, 2].map(|task| tasks[task]["max_error"].as_f64().unwrap() / bound);
         assert!(right > 0.0 && right < 1e-4 && wrong > 0.05, "{right} and {wrong}");
     }
+}
+
+fn a_stray_write_of_the_reference_is_called_so(target: Target) {
+    let job = r#"
+        buffers.y = { dtype = "i32", shape = [4], expect = { reference = "y" } }
+        steps = [{ kernel = "mark", global = [4], args = ["y"] }]
+        reference.steps = [{ kernel = "mark", global = [5], args = ["y"] }]
+    "#;
+    let code = "KERNEL mark(GLOBAL int *y) { y[ID(0)] = 1; }";
+    let tasks = Site::new().run(target, &with_code(job, code)).exits(1).items();
+    let message = tasks[0]["error"]["message"].as_str().unwrap();
+    assert!(
+        message.starts_with("in the reference, a kernel wrote after the end of `y`"),
+        "{message}"
+    );
 }
 
 fn a_reference_runs_once_for_each_set_of_inputs(target: Target) {

@@ -128,10 +128,10 @@ fn large_random_contents_start_as_small_ones_do(target: Target) {
     ];
     let buffers = kinds.map(|(dtype, low, high)| format!("buffers.of_{dtype} = {{ dtype = '{dtype}', shape = ['n'], random = 7, low = {low}, high = {high}, output = true }}\n"));
     let job = format!(
-        "sweep.n = [1001, 3000001]\nsteps = [{{ kernel = 'k', global = [1], args = [] }}]\n{}",
+        "sweep.n = [1001, 3000001]\nsteps = [{{ kernel = 'k', global = [1], args = [{{ i32 = 0 }}] }}]\n{}",
         buffers.concat()
     );
-    let site: Site = succeed(target, &job, "KERNEL k() {}");
+    let site: Site = succeed(target, &job, "KERNEL k(int unused) {}");
     for (dtype, ..) in kinds {
         let [small, large] =
             [0, 1].map(|task| site.npy(&format!("out/{task}/of_{dtype}.npy")).data);

@@ -130,3 +130,12 @@ fn skipped_points_keep_their_numbers_through_a_restart() {
     assert_eq!(column(&list("state=skipped&cursor=100"), "/index"), json!([101, 103]));
     assert_eq!(cluster.kernq(&["tasks", &id.to_string()]).ok().stdout.lines().count(), 101);
 }
+
+#[test]
+fn a_search_with_no_valid_point_says_so() {
+    let job = bowl(
+        "where = 'x + y > 500'\nsweep.goal = [1, 2, 3, 4]\nsearch = { budget = 5, by = 'goal' }",
+    );
+    let outcome = Site::new().run(Target::Cpu, &job);
+    assert!((outcome.stdout + &outcome.stderr).contains("no point that `where` allows"));
+}

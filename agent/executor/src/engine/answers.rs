@@ -11,7 +11,7 @@ use kernq_backends::context::STAGING_BYTES;
 use kernq_backends::error::Result;
 use kernq_jobs::array::{Scale, Tolerance};
 use kernq_jobs::digest::Digest;
-use kernq_jobs::dtype::Layout;
+use kernq_jobs::dtype::{Layout, Member};
 use kernq_jobs::job::Input;
 use lru::LruCache;
 use tempfile::TempPath;
@@ -27,9 +27,10 @@ pub struct Answer {
     path: PathBuf,
     offset: u64,
     _own_file: Option<TempPath>,
-    scale: RefCell<Option<Scale>>,
+    /// One for each of its [`members`].
+    scales: RefCell<Vec<Scale>>,
     /// The checksums of arrays that have passed within a tolerance, with their largest errors.
-    pub passed: RefCell<Vec<(u32, Tolerance, f64)>>,
+    pub passed: RefCell<Vec<(u32, Vec<Tolerance>, f64)>>,
 }
 
 /// What one run of the reference has left, by the names of buffers.
@@ -42,13 +43,13 @@ pub struct Answers {
 
 impl Answer {
     pub fn in_own_file(layout: Layout, file: TempPath) -> Rc<Self> {
-        let (scale, passed) = Default::default();
+        let (scales, passed) = Default::default();
         Rc::new(Self {
             layout,
             path: file.to_path_buf(),
             offset: 0,
             _own_file: Some(file),
-            scale,
+            scales,
             passed,
         })
     }
@@ -59,23 +60,44 @@ impl Answer {
         Ok(file)
     }
 
-    /// For a buffer of this layout.
-    pub fn usual_tolerance(&self, layout: &Layout) -> Result<Tolerance> {
-        let mut known = self.scale.borrow_mut();
-        if known.is_none() {
-            let (mut scale, mut rest, mut piece) =
-                (Scale::default(), self.open()?.take(self.layout.bytes()), Vec::new());
-            while rest.by_ref().take(STAGING_BYTES as u64).read_to_end(&mut piece)? > 0 {
-                scale.feed(self.layout.dtype, &piece);
-                piece.clear();
-            }
-            *known = Some(scale);
+    /// For each of the [`members`] of a buffer of this layout.
+    pub fn usual_tolerances(&self, layout: &Layout) -> Result<Vec<Tolerance>> {
+        let mut scales = self.scales.borrow_mut();
+        if scales.is_empty() {
+            *scales = self.read_scales()?;
         }
-        // The coarser of the two types sets what can be asked.
-        let [own, other] = [layout, &self.layout]
-            .map(|it| Tolerance::usual(it.dtype, known.get_or_insert_default()));
-        Ok(if other.rtol > own.rtol && own.rtol > 0.0 { other } else { own })
+        let pairs = members(layout).into_iter().zip(members(&self.layout));
+        let coarser = |((own, other), scale): ((Member, Member), &Scale)| {
+            let [own, other] = [own, other].map(|it| Tolerance::usual(it.dtype, scale));
+            if other.rtol > own.rtol && own.rtol > 0.0 { other } else { own }
+        };
+        Ok(pairs.zip(&*scales).map(coarser).collect())
     }
+
+    fn read_scales(&self) -> Result<Vec<Scale>> {
+        let (members, element) = (members(&self.layout), self.layout.element_bytes());
+        let (mut scales, mut piece) = (vec![Scale::default(); members.len()], Vec::new());
+        let mut rest = self.open()?.take(self.layout.bytes());
+        while rest
+            .by_ref()
+            .take(STAGING_BYTES.next_multiple_of(element) as u64)
+            .read_to_end(&mut piece)?
+            > 0
+        {
+            scales
+                .iter_mut()
+                .zip(&members)
+                .for_each(|(scale, it)| scale.feed(*it, element, &piece));
+            piece.clear();
+        }
+        Ok(scales)
+    }
+}
+
+/// A plain number counts as a struct of one.
+fn members(layout: &Layout) -> Vec<Member> {
+    let plain = || vec![Member { offset: 0, dtype: layout.dtype }];
+    layout.fields.as_ref().map_or_else(plain, |fields| fields.members.clone())
 }
 
 impl Default for Answers {
@@ -91,13 +113,13 @@ impl Answers {
             inputs.pop_lru();
         }
         Rc::clone(inputs.get_or_insert_ref(input, || {
-            let (_own_file, scale, passed) = Default::default();
+            let (_own_file, scales, passed) = Default::default();
             Rc::new(Answer {
                 layout: input.layout.clone(),
                 path: blobs.join(input.blob.hex()),
                 offset: input.offset,
                 _own_file,
-                scale,
+                scales,
                 passed,
             })
         }))

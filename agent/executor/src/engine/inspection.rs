@@ -25,6 +25,8 @@ pub struct Damage {
     overruns: Vec<Overrun>,
     /// The buffers whose resident contents have changed.
     inputs: Vec<usize>,
+    /// It was found before the task's own steps began.
+    pub is_of_reference: bool,
 }
 
 struct Overrun {
@@ -145,8 +147,9 @@ impl Damage {
             };
             places.extend(self.inputs.iter().map(far));
         }
+        let whose = if self.is_of_reference { "in the reference, " } else { "" };
         let message = format!(
-            "a kernel wrote {}; check its indices, and that `global` is no larger than it expects",
+            "{whose}a kernel wrote {}; check its indices, and that `global` is no larger than it expects",
             places.join(", and ")
         );
         TaskError::new(ErrorKind::OutOfBounds, message)

@@ -185,7 +185,7 @@ impl Sink {
 struct Check<'a> {
     layout: &'a Layout,
     answer: &'a Answer,
-    tolerance: Tolerance,
+    tolerances: Vec<Tolerance>,
     checksum: Option<u32>,
     state: State<'a>,
 }
@@ -205,14 +205,15 @@ impl<'a> Check<'a> {
         given: Option<Tolerance>,
         checksum: Option<u32>,
     ) -> Result<Self> {
-        let (want, tolerance) =
-            (&answer.layout, given.map_or_else(|| answer.usual_tolerance(layout), Ok)?);
+        let want = &answer.layout;
+        let tolerances =
+            given.map_or_else(|| answer.usual_tolerances(layout), |it| Ok(vec![it]))?;
         let members = |layout: &'a Layout| layout.fields.as_ref().map(|it| (it.bytes, &it.members));
         let known = answer
             .passed
             .borrow()
             .iter()
-            .find(|it| (Some(it.0), it.1) == (checksum, tolerance))
+            .find(|it| Some(it.0) == checksum && it.1 == tolerances)
             .map(|it| it.2);
         let state = match known {
             _ if want.elements() != layout.elements() || members(want) != members(layout) => {
@@ -220,12 +221,12 @@ impl<'a> Check<'a> {
             }
             Some(error) => State::Known(error),
             None => State::Comparing(
-                Comparison::new(layout, want.dtype, tolerance).into(),
+                Comparison::new(layout, want.dtype, tolerances.clone()).into(),
                 answer.open()?,
                 Vec::new(),
             ),
         };
-        Ok(Self { layout, answer, tolerance, checksum, state })
+        Ok(Self { layout, answer, tolerances, checksum, state })
     }
 
     fn needs_values(&self) -> bool {
@@ -256,7 +257,9 @@ impl<'a> Check<'a> {
             State::Comparing(comparison, ..) => {
                 let (error, why) = (comparison.largest_error(), comparison.finish().err());
                 self.answer.passed.borrow_mut().extend(
-                    self.checksum.filter(|_| why.is_none()).map(|sum| (sum, self.tolerance, error)),
+                    self.checksum
+                        .filter(|_| why.is_none())
+                        .map(|sum| (sum, self.tolerances, error)),
                 );
                 (Some(error), why.map(|mismatch| mismatch.to_string()))
             }

@@ -16,7 +16,7 @@ pub struct Grants {
     pub read: Vec<PathBuf>,
     /// Files and folders to change as well.
     pub write: Vec<PathBuf>,
-    /// Where an executor may make named pipes.
+    /// Where an executor and the sanitizer that has started it may make named pipes.
     pub pipes: Option<PathBuf>,
     /// What an isolated command doesn't see, even inside a folder that is granted.
     pub hidden: Vec<PathBuf>,

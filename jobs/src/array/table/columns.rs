@@ -87,6 +87,17 @@ impl Picked {
         Ok(Self { separator, top: first.number, positions, model: (first.number, first.width()) })
     }
 
+    /// Refuses a row that would be left out though it looks like the others.
+    pub fn check_comments(&self, text: &str) -> Result<()> {
+        let has_values =
+            |row: &Row| self.positions.iter().all(|at| row.cells().nth(*at).is_some_and(is_number));
+        let mut lines = Row::all_lines(text, self.separator);
+        let found = lines
+            .find(|row| row.may_be_a_comment() && row.width() == self.model.1 && has_values(row));
+        let message = "this may be a comment or a row; put its label in quotes, or a space after its first character";
+        found.map_or(Ok(()), |row| Err(fault(row, message)))
+    }
+
     /// A separator inside a label would shift the columns after it.
     pub fn check_width(&self, row: Row) -> Result<()> {
         let ((model, wanted), width) = (self.model, row.width());

@@ -96,6 +96,7 @@ impl Table {
     }
 
     fn survey_columns(text: &str, picked: Picked) -> Result<Self> {
+        picked.check_comments(text)?;
         let Picked { separator, top, ref positions, .. } = picked;
         let table = Self {
             separator,

@@ -68,6 +68,11 @@ impl<'a> Row<'a> {
         })
     }
 
+    /// Whether it starts as a comment does, and as a label such as `#7` does too.
+    pub fn may_be_a_comment(self) -> bool {
+        self.text.strip_prefix(['#', '%']).is_some_and(|rest| !rest.starts_with([' ', '\t']))
+    }
+
     pub fn is_one_cell(self) -> bool {
         self.cells().count() == 1
     }
@@ -83,7 +88,7 @@ impl<'a> Row<'a> {
 
 pub(super) fn rows(text: &str, separator: char) -> impl Iterator<Item = Row<'_>> + Clone {
     (1..).zip(lines(text)).filter_map(move |(number, line)| {
-        let line = without_comment(line);
+        let line = without_comment(line, separator);
         // pandas writes a missing value in a table of one column as a lone `""`.
         let text = if line == "\"\"" { line } else { without_empty_end(line, separator) };
         (!text.is_empty()).then_some(Row { number, text, end: &line[text.len()..], separator })
@@ -94,13 +99,22 @@ fn lines(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.lines().flat_map(|line| line.split('\r'))
 }
 
-fn without_comment(line: &str) -> &str {
+/// A `#` inside a label, as in `C#` or `run #2`, opens none.
+fn without_comment(line: &str, separator: char) -> &str {
     if ["%", "//", "```"].iter().any(|opening| line.trim_start().starts_with(opening)) {
         return "";
     }
-    let mut hashes = line.match_indices('#').map(|(at, _)| at);
-    let comment =
-        hashes.find(|at| !FAILED_FORMULAS.iter().any(|text| line[*at..].starts_with(text)));
+    let opens_comment = |at: &usize| {
+        let (before, rest) = line.split_at(*at);
+        let last_cell = before.trim_end().rsplit([separator, '\t']).next().unwrap_or_default();
+        let stands_apart = before.ends_with([' ', '\t', separator])
+            && rest[1..].chars().next().is_none_or(char::is_whitespace);
+        (before.trim().is_empty() || stands_apart || is_number(last_cell.trim().trim_matches('"')))
+            && before.matches('"').count().is_multiple_of(2)
+            && !FAILED_FORMULAS.iter().any(|text| rest.starts_with(text))
+    };
+    // Each look goes over the line, so only a few are made.
+    let comment = line.match_indices('#').map(|(at, _)| at).take(64).find(opens_comment);
     &line[..comment.unwrap_or(line.len())]
 }
 

@@ -73,6 +73,15 @@ fn plain_readings_are_not_doubted() {
 }
 
 #[test]
+fn a_hash_in_a_label_loses_no_row() {
+    let options = Options { columns: vec![super::Column::Name("x".into())], ..Options::default() };
+    let text = b"name,x\nC#,1\nrun #2,2\n\"#3 # a\",3 # a note\n# gone,9\n";
+    let (_, values) = read("t.csv", text, &options).unwrap();
+    assert_eq!(Vec::from_iter(values.iter().map(|it| it.parts().0)), [1.0, 2.0, 3.0]);
+    refused("t.csv", b"name,x\n#1,1\nb,2\n", &options, "row 2: this may be a comment or a row");
+}
+
+#[test]
 fn whole_numbers_keep_every_digit() {
     let text = b"9007199254740993,1.000e+02,-1\n";
     let (_, values) = read("t.csv", text, &as_dtype(DType::I64)).unwrap();

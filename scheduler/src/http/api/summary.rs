@@ -18,7 +18,7 @@ use super::task_view::View;
 use crate::outputs;
 
 const MOST_POINTS: u64 = 400;
-/// Of a search's progress.
+/// The problems that get curves of their own.
 const MOST_CURVES: usize = 24;
 
 /// A task, with its cost and its figure.
@@ -26,8 +26,8 @@ type Mark = (TaskIndex, f64, f64);
 
 /// What one device model and backend has done.
 struct Tally {
-    /// For each axis, the best task of each stretch of its values.
-    by_axis: Vec<BTreeMap<u64, Mark>>,
+    /// For each axis and problem, the best task of each stretch of the axis's values.
+    by_axis: Vec<BTreeMap<Vec<u32>, BTreeMap<u64, Mark>>>,
     /// For each problem, the tasks that beat all before them.
     leaders: BTreeMap<Vec<u32>, Vec<Mark>>,
 }
@@ -88,9 +88,22 @@ fn mark(job: &Job, plan: &Plan, task: TaskIndex, run: &Run) -> Option<Mark> {
     }
 }
 
+/// The axes, besides this one, along which times can't be compared.
+fn other_sizes(plan: &Plan, axis: usize) -> impl Iterator<Item = (usize, &str)> {
+    let sizes = plan.problem_axes();
+    let all = plan.axis_names().into_iter().enumerate();
+    all.filter(move |(at, name)| *at != axis && plan.axis_length(*at) > 1 && sizes.contains(name))
+}
+
 impl Tally {
     fn add(&mut self, job: &Job, plan: &Plan, mark @ (task, cost, _): Mark) {
-        for (axis, stretches) in self.by_axis.iter_mut().enumerate() {
+        for (axis, curves) in self.by_axis.iter_mut().enumerate() {
+            let problem =
+                Vec::from_iter(other_sizes(plan, axis).map(|(at, _)| plan.position(at, task)));
+            if curves.len() >= MOST_CURVES && !curves.contains_key(&problem) {
+                continue;
+            }
+            let stretches = curves.entry(problem).or_default();
             let stretch = u64::from(plan.position(axis, task)) * MOST_POINTS
                 / u64::from(plan.axis_length(axis));
             let best = stretches.entry(stretch).or_insert(mark);
@@ -115,17 +128,20 @@ impl Tally {
                     .map(|(_, value)| value)
             )
         };
-        for (at, (axis, stretches)) in plan.axis_names().into_iter().zip(self.by_axis).enumerate() {
-            let points = stretches.into_values().map(|(task, _, y)| CurvePoint {
-                task,
-                x: value(task, axis),
-                y,
-            });
-            summary.curves.extend((plan.axis_length(at) > 1).then(|| Curve {
-                axis: Some(axis.into()),
-                name: target.into(),
-                points: points.collect(),
-            }));
+        let axes = plan.axis_names().into_iter().zip(self.by_axis).enumerate();
+        for (at, (axis, curves)) in axes.filter(|(at, _)| plan.axis_length(*at) > 1) {
+            for stretches in curves.into_values() {
+                let marks = stretches.into_values();
+                let points = Vec::from_iter(marks.map(|(task, _, y)| CurvePoint {
+                    task,
+                    x: value(task, axis),
+                    y,
+                }));
+                let problem = other_sizes(plan, at)
+                    .map(|(_, it)| format!(" · {it}={}", value(points[0].task, it)));
+                let name = target.to_owned() + &String::from_iter(problem);
+                summary.curves.push(Curve { axis: Some(axis.into()), name, points });
+            }
         }
         for leaders in self.leaders.into_values() {
             let problem = plan

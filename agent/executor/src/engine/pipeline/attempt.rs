@@ -42,6 +42,7 @@ pub struct Attempt<'r, 'a, D: DeviceContext> {
     steps: u64,
     steps_since_launch: u64,
     last_step: Option<usize>,
+    has_launched: bool,
 }
 
 impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
@@ -64,6 +65,7 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
             steps: 0,
             steps_since_launch: 0,
             last_step: None,
+            has_launched: false,
         }
     }
 
@@ -71,7 +73,6 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
         let task = self.task;
         self.pipeline.host.page.set_step(None);
         self.set_up_buffers()?;
-        self.empty_cache()?;
         task.walk(D::BACKEND, &mut self)
     }
 
@@ -137,6 +138,9 @@ impl<'r, 'a, D: DeviceContext> Attempt<'r, 'a, D> {
             }
         }
         let values = self.with_addresses(launch)?;
+        if !std::mem::replace(&mut self.has_launched, true) {
+            self.empty_cache()?;
+        }
         self.announce(launch)?;
         let compiles =
             self.driver().limits().compiles_at_launch && self.is_new_shape(position, grid);

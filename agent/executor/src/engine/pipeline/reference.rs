@@ -33,6 +33,10 @@ impl<D: DeviceContext> Pipeline<'_, D> {
         let run = self.run_reference(plan, task, &mut own, frugal);
         if !matches!(run, Err(Error::Broken(_))) {
             self.finish_run(&mut own)?;
+            if self.alone {
+                self.inspect()?;
+                self.damage.is_of_reference = self.damage.is_found();
+            }
         }
         flight.build_time += own.build_time;
         flight.log += &own.log;
@@ -42,7 +46,9 @@ impl<D: DeviceContext> Pipeline<'_, D> {
             }
             error => error,
         })?;
-        self.job.answers.add_run(key, Rc::clone(&run));
+        if !self.damage.is_found() {
+            self.job.answers.add_run(key, Rc::clone(&run));
+        }
         Ok(Some(run))
     }
 

@@ -95,8 +95,7 @@ impl Support {
 
     pub fn confine(self, command: &mut Command, grants: &Grants) -> io::Result<()> {
         let ruleset = files::ruleset(self, grants)?;
-        let thread_names =
-            (!self.is_isolated).then(|| ThreadNames::new(self.landlock, &grants.role));
+        let thread_names = (!self.is_isolated).then(|| ThreadNames::new(self.landlock, grants));
         let mut filters = Filters::new(self, grants).map_err(io::Error::other)?;
         let is_command = grants.role != Role::Executor;
         let enter = move || {

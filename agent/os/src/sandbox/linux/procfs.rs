@@ -2,9 +2,9 @@
 //! can't.
 //!
 //! Landlock's rules are on files, not names, and `/proc/self` is another folder in each process.
-//! An executor is one process, and gets its own. A command may start CUDA in any descendant, so
-//! it gets all of `/proc`, where only root could do harm: for root, the kernel's settings there
-//! are first made read-only.
+//! An executor is one process, and gets its own. A command or a sanitizer starts CUDA in some
+//! descendant, so it gets all of `/proc`, where only root could do harm: for root, the kernel's
+//! settings there are first made read-only.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
@@ -17,7 +17,7 @@ use landlock::{ABI, Access, AccessFs};
 use rustix::fs::{Mode, OFlags};
 
 use super::check;
-use crate::sandbox::grants::Role;
+use crate::sandbox::grants::{Grants, Role};
 
 pub struct ThreadNames {
     access: u64,
@@ -36,11 +36,11 @@ struct PathBeneath {
 }
 
 impl ThreadNames {
-    pub fn new(abi: ABI, role: &Role) -> ThreadNames {
+    pub fn new(abi: ABI, grants: &Grants) -> ThreadNames {
         let access = (AccessFs::from_all(abi) & (AccessFs::WriteFile | AccessFs::Truncate)).bits();
         let has_cuda = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists());
-        let reach = match role {
-            Role::Executor => Reach::OwnProcess,
+        let reach = match grants.role {
+            Role::Executor if grants.pipes.is_none() => Reach::OwnProcess,
             _ if has_cuda => Reach::every_process(),
             _ => Reach::OwnProcess,
         };
