@@ -297,7 +297,7 @@ mod tests {
         }
         assert_eq!(
             comparison.finish().unwrap_err().to_string(),
-            "2 of 6 elements differ; the worst is at [2, 0]: got 9.1, expected 4.0"
+            "2 of 6 elements differ; the worst is at [2, 0]: got 9.1, expected 4.0; `atol = 5.2e0` would pass"
         );
     }
 

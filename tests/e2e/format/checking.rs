@@ -60,6 +60,18 @@ fn a_stray_write_of_the_reference_is_called_so(target: Target) {
     );
 }
 
+#[test]
+fn a_reference_that_leaves_only_zeros_draws_a_warning() {
+    let job = r#"
+        buffers.y = { dtype = "i32", shape = [4], expect = { reference = "y" } }
+        steps = [{ kernel = "idle", global = [4], args = ["y"] }]
+        reference.steps = [{ kernel = "idle", global = [4], args = ["y"] }]
+    "#;
+    let site = Site::new();
+    site.write("job.toml", with_code(job, "KERNEL idle(GLOBAL int *y) {}"));
+    site.kernq(&["run", "job.toml"]).ok().says("only zeros");
+}
+
 fn a_reference_runs_once_for_each_set_of_inputs(target: Target) {
     let job = r#"
         defines = ["WAY"]

@@ -32,8 +32,8 @@ pub const TABLES: [(&str, &str); 17] = [
     ("attempts", "iiibbb"),
     ("checkpoints", "iib"),
     ("trials", "iib"),
-    ("spans", "ib"),
     ("left_out", "iib"),
+    ("spans", "ib"),
     ("spent", "itttiii"),
 ];
 

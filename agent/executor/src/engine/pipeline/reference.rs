@@ -76,8 +76,14 @@ impl<D: DeviceContext> Pipeline<'_, D> {
             let (holder, mut file) =
                 (task.holder(name), NamedTempFile::new_in(&self.host.scratch)?);
             let (block, layout) = (flight.buffers[holder].block(), &task.buffers()[holder].layout);
-            self.engine
-                .each_piece(flight.slot, block, layout, None, |piece| Ok(file.write_all(piece)?))?;
+            let mut only_zeros = true;
+            self.engine.each_piece(flight.slot, block, layout, None, |piece| {
+                only_zeros = only_zeros && piece.iter().all(|byte| *byte == 0);
+                Ok(file.write_all(piece)?)
+            })?;
+            if only_zeros {
+                flight.log += "warning: the reference left only zeros in a buffer, so a kernel that does nothing may pass\n";
+            }
             answers.insert(
                 name,
                 Answer::in_own_file(layout.clone().into_owned(), file.into_temp_path()),
