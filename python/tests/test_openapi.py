@@ -5,7 +5,11 @@ import sys
 
 import kernq
 
-HOOKS = "import schemathesis\nschemathesis.serializer.alias('application/toml', 'text/plain')\n"
+HOOKS = """
+import schemathesis
+schemathesis.serializer.alias("application/toml", "text/plain")
+schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
+"""
 
 
 def test_no_request_gives_a_server_error(private_cluster, examples, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ use super::slot::Slot;
 use super::sweep::{At, Axes};
 use crate::expr::{Bounds, Value};
 use crate::job::{Axis, Job};
-use crate::search::Space;
+
 use crate::task::TaskSet;
 
 /// No question looks at more regions than this, which takes a few seconds.
@@ -243,6 +243,23 @@ impl Subspace {
             point.get(leader).is_some_and(|position| self.ranges[leader].contains(position))
         })
     }
+}
+
+/// The points that a search may try. Each is a list of positions.
+pub trait Space {
+    /// The places in a point that are free, each with its number of positions.
+    fn choices(&self) -> Vec<(usize, u32)>;
+
+    /// Makes the rest of a point follow its free places, and tells whether it is valid.
+    fn settle(&self, point: &mut [u32]) -> bool;
+
+    /// A valid point at random, if `effort` is enough to find one. It takes what it uses of that.
+    fn draw(
+        &self,
+        rng: &mut Rng,
+        is_wanted: &dyn Fn(&[u32]) -> bool,
+        effort: &mut u64,
+    ) -> Option<Vec<u32>>;
 }
 
 impl Space for Subspace {

@@ -12,6 +12,7 @@ use std::collections::HashSet;
 use fastrand::Rng;
 
 use self::model::Model;
+use crate::plan::Space;
 
 pub use self::searches::Searches;
 
@@ -28,23 +29,6 @@ const NEIGHBOURS: u32 = 32;
 /// For finding any point, and for more to choose among.
 const EFFORT: u64 = 30_000_000;
 const SPARE_EFFORT: u64 = 100_000;
-
-/// The points that a search may try. Each is a list of positions.
-pub trait Space {
-    /// The places in a point that are free, each with its number of positions.
-    fn choices(&self) -> Vec<(usize, u32)>;
-
-    /// Makes the rest of a point follow its free places, and tells whether it is valid.
-    fn settle(&self, point: &mut [u32]) -> bool;
-
-    /// A valid point at random, if `effort` is enough to find one. It takes what it uses of that.
-    fn draw(
-        &self,
-        rng: &mut Rng,
-        is_wanted: &dyn Fn(&[u32]) -> bool,
-        effort: &mut u64,
-    ) -> Option<Vec<u32>>;
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {

@@ -108,8 +108,13 @@ fn the_manual_names_every_key_and_its_jobs_are_sound() {
     for table in schema["$defs"].as_object().unwrap().values().chain([&schema]) {
         let keys = table["properties"].as_object().into_iter().flat_map(|keys| keys.keys());
         for key in keys.filter(|key| DType::named(key).is_none()) {
-            let forms =
-                [format!("`{key}`"), format!(".{key}`"), format!("[{key}]"), format!("{key} = ")];
+            let forms = [
+                format!("`{key}`"),
+                format!(".{key}`"),
+                format!("`{key}."),
+                format!("[{key}]"),
+                format!("{key} = "),
+            ];
             assert!(forms.iter().any(|form| manual.contains(form)), "{key}");
         }
     }

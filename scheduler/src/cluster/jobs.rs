@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::amend::{terms_of, under};
 use super::attempts::Histories;
 use super::events::Event;
-use super::nodes::Link;
+
 use super::{Accepted, Cluster, Stage, State, StoredJob, detach};
 use crate::limits;
 
@@ -360,12 +360,11 @@ impl LiveJob {
         }
     }
 
-    pub fn tell_of_trials(&mut self, node: &str, link: &Link) {
-        let Some(known) = self.job.as_ref().and_then(|job| job.trials()) else { return };
+    /// The trials that `node` has not been told of. They count as told from here on.
+    pub fn new_trials_for(&mut self, node: &str) -> Option<Order> {
+        let known = self.job.as_ref()?.trials()?;
         let trials = known.news(self.trials_told.entry(node.into()).or_default());
-        if !trials.is_empty() {
-            link.send(Order::Trials { job: self.key.id, trials });
-        }
+        (!trials.is_empty()).then_some(Order::Trials { job: self.key.id, trials })
     }
 
     pub fn ending(&mut self) -> oneshot::Receiver<Arc<JobRecord>> {

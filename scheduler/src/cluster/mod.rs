@@ -264,7 +264,9 @@ impl State {
             live.agent_tokens.insert(link.token);
             link.send(Order::Define { id: key.id, user: live.user.to_string(), job });
             live.trials_told.remove(node);
-            live.tell_of_trials(node, link);
+            if let Some(trials) = live.new_trials_for(node) {
+                link.send(trials);
+            }
         }
     }
 
@@ -275,8 +277,9 @@ impl State {
         };
         if let Order::Run(work) | Order::Copy(work) = &order
             && let Some(live) = self.jobs.get_mut(&work.job.id)
+            && let Some(trials) = live.new_trials_for(node)
         {
-            live.tell_of_trials(node, link);
+            link.send(trials);
         }
         match &order {
             Order::Drop { job } => link.logs.forget(|id, _| id == job.id),
