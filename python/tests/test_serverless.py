@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -61,6 +62,23 @@ def test_the_manuals_examples_run(pytester):
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
     pytester.makepyfile(next(block for block in rest if "kernq_lane" in block))
     pytester.runpytest_subprocess("-v").stdout.fnmatch_lines(["*cpu-opencl* PASSED*"])
+
+
+def test_the_wheel_of_pocl_is_driver_enough(tmp_path, examples):
+    pytest.importorskip("pocl_binary_distribution")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "lib").symlink_to(Path(sys.prefix, "lib"))
+    program = shutil.copy(os.environ["KERNQ_PROGRAM"], tmp_path / "bin")
+    run = subprocess.run(
+        [program, "run", examples / "saxpy/job.toml"],
+        cwd=tmp_path,
+        env=os.environ | {"OPENCL_VENDOR_PATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    if "unknown target CPU" in run.stderr:
+        pytest.skip("the wheel's compiler is older than this CPU")
+    assert run.returncode == 0, run.stderr
 
 
 def test_threads_share_one_cluster_with_local():

@@ -12,6 +12,8 @@ const VENDORS_FOLDERS: [&str; 2] = ["/etc/OpenCL/vendors", "/run/opengl-driver/e
 /// The ICD loaders to try, in order.
 const LOADERS: &str = "OPENCL_DYLIB_PATH";
 
+const WHEELS_LIBRARIES: &str = "pyopencl/.libs";
+
 pub fn opencl_drivers(named: Vec<Driver>) -> Vec<Driver> {
     let mut drivers = match chosen_vendors() {
         Some(chosen) if chosen.is_dir() => listed_in(&chosen),
@@ -46,6 +48,14 @@ pub fn isolate(driver: &Driver, folder: &Path) -> io::Result<Vec<(OsString, OsSt
     fs::write(file, format!("{}\n", driver.library))?;
     // Older loaders from Khronos add no separator between the folder and the file.
     let mut variables = vec![("OCL_ICD_VENDORS".into(), vendors.join("").into())];
+    if driver.library.contains(WHEELS_LIBRARIES) {
+        // The wheel's old hwloc starts by opening the root folder, which the sandbox forbids.
+        for name in ["proc", "sys"].into_iter().filter(|name| !vendors.join(name).is_symlink()) {
+            std::os::unix::fs::symlink(Path::new("/").join(name), vendors.join(name))?;
+        }
+        variables.push(("HWLOC_FSROOT".into(), vendors.into()));
+        variables.push(("HWLOC_THISSYSTEM".into(), "1".into()));
+    }
     if let Some(loader) = from_pip("libOpenCL*").filter(|_| variable(LOADERS).is_none()) {
         variables.push((LOADERS.into(), format!("libOpenCL.so.1;{}", loader.display()).into()));
     }
@@ -55,7 +65,7 @@ pub fn isolate(driver: &Driver, folder: &Path) -> io::Result<Vec<(OsString, OsSt
 /// A library of the wheels of PyOpenCL and PoCL, in the environment where pip has put this program.
 fn from_pip(name: &str) -> Option<PathBuf> {
     let prefix = glob::Pattern::escape(env::current_exe().ok()?.ancestors().nth(2)?.to_str()?);
-    glob::glob(&format!("{prefix}/lib/python3*/*-packages/pyopencl/.libs/{name}"))
+    glob::glob(&format!("{prefix}/lib/python3*/*-packages/{WHEELS_LIBRARIES}/{name}"))
         .ok()?
         .flatten()
         .next()
