@@ -95,7 +95,7 @@ impl Order {
                     (["default", "spare"][*salt as usize % 2], [1.0, 0.5][*salt as usize / 2 % 2]);
                 // The output comes from the checkpoint, so another task's would show.
                 format!(
-                    "command = ['sh', '-c', '[ -e c ] || (echo {salt} {{k}} > t; mv t c); sleep 0.15; cp c y']
+                    "command = ['sh', '-c', '[ -e c ] || (echo {salt} {{k}} > t && mv t c) || exit; sleep 0.15; cp c y']
                     outputs = 'y'
                     checkpoint = 'c'
                     queue = '{queue}'

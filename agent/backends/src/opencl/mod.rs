@@ -200,7 +200,8 @@ fn limits(device: Device) -> Result<Limits> {
         groups: [u32::MAX.into(); 3],
         compiles_at_launch: pocl_cpu && !in_thread,
         in_thread,
-        in_host_memory: pocl_cpu,
+        // Windows reaches PoCL through Wine, which can't tell when a buffer is freed.
+        in_host_memory: pocl_cpu && cfg!(unix),
         host_threads: pocl_cpu.then_some(units),
         units,
         width: if in_thread { 1 } else { MOST_QUEUES },
