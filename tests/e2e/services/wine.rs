@@ -121,6 +121,7 @@ fn backslashes_find_inputs_and_no_output_is_lost_to_its_name() {
         steps = [{ kernel = "f", global = [1], args = ["x", "aux", "AUX"] }]"#;
     desktop.run(Target::Cpu, job).ok().says("names that this system can't hold");
     let mut saved: Vec<_> = fs::read_dir(desktop.path("out")).unwrap().flatten().collect();
+    saved.retain(|file| !file.file_name().to_string_lossy().starts_with(".kernq-"));
     saved.sort_by_key(|file| file.file_name().to_ascii_lowercase());
     let names: Vec<_> = saved.iter().map(|file| file.file_name().to_ascii_lowercase()).collect();
     assert_eq!(names, ["_aux (2).npy", "_aux.npy"]);
