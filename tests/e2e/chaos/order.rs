@@ -9,6 +9,9 @@ use reqwest::blocking::multipart::{Form, Part};
 const INPUTS: u32 = 256;
 const INPUT_WORDS: u32 = 4096;
 
+/// The status of a command that could not write.
+pub const DISK_WAS_FULL: u8 = 28;
+
 /// One work-item for all sizes, so that PoCL compiles it once.
 const KERNEL: &str = "
     kernel void work(global uint *y, global const uint *x, uint words, uint mark, uint rounds,
@@ -95,7 +98,7 @@ impl Order {
                     (["default", "spare"][*salt as usize % 2], [1.0, 0.5][*salt as usize / 2 % 2]);
                 // The output comes from the checkpoint, so another task's would show.
                 format!(
-                    "command = ['sh', '-c', '[ -e c ] || (echo {salt} {{k}} > t && mv t c) || exit; sleep 0.15; cp c y']
+                    "command = ['sh', '-c', '[ -e c ] || (echo {salt} {{k}} > t && mv t c) || exit {DISK_WAS_FULL}; sleep 0.15; cp c t && mv t y || exit {DISK_WAS_FULL}']
                     outputs = 'y'
                     checkpoint = 'c'
                     queue = '{queue}'

@@ -9,7 +9,7 @@ use kernq_jobs::digest::Digest;
 use kernq_jobs::task::{ErrorKind, JobId, TaskIndex, TaskState};
 
 use super::history::{Answer, Change, Event, Shown};
-use super::order::Order;
+use super::order::{DISK_WAS_FULL, Order};
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
@@ -210,6 +210,8 @@ fn has_cause_to_fail(task: &Shown) -> bool {
     task.error.as_ref().is_some_and(|error| match error.kind {
         ErrorKind::Lost => !error.message.contains("stored"),
         ErrorKind::Crash | ErrorKind::Build => error.message.contains("SIGKILL"),
+        // The disk may have room again by the time the agent looks.
+        ErrorKind::Exit => error.message.ends_with(&format!("status: {DISK_WAS_FULL}")),
         ErrorKind::Dependency => {
             ["cancelled", "failed"].iter().any(|end| error.message.ends_with(end))
         }
