@@ -211,6 +211,9 @@ impl Blobs {
             blobs.write(WhenFull::Refuse, listing).await
         });
         added.await??;
+        if !matches!(owner, Owner::User(_)) {
+            self.0.objects.evict_blob(blob.digest, blob.bytes);
+        }
         Ok(blob)
     }
 

@@ -46,6 +46,7 @@ const MARKS: &str = "store";
 const SPOOLS: &str = "incoming";
 
 const READ_BYTES: usize = 1 << 20;
+const BULKY_BYTES: u64 = 256 << 10;
 
 /// S3 takes at most 10,000 parts, of 5 MiB or more.
 const MIN_PART_BYTES: u64 = 8 << 20;
@@ -75,6 +76,14 @@ fn blob_key(digest: Digest) -> Key {
 fn segment_key(job: JobId, name: &str) -> Key {
     Key::from_iter([SEGMENTS, &job.to_string(), name])
 }
+
+#[cfg(target_os = "linux")]
+fn drop_cached_pages(path: &Path) -> std::io::Result<()> {
+    Ok(rustix::fs::fadvise(fs::File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn drop_cached_pages(_: &Path) {}
 
 fn if_found<T>(result: object_store::Result<T>) -> Result<Option<T>> {
     match result {
@@ -203,9 +212,25 @@ impl Objects {
     }
 
     pub async fn put_segment(&self, job: JobId, name: &str, pieces: &[Bytes]) -> Result<()> {
-        let (key, content) = (segment_key(job, name), pieces.iter().cloned().collect());
+        let (key, content) =
+            (segment_key(job, name), PutPayload::from_iter(pieces.iter().cloned()));
+        let bytes = content.content_length() as u64;
         self.store.put(&key, content).await?;
+        self.evict(&key, bytes);
         Ok(())
+    }
+
+    pub(crate) fn evict_blob(&self, digest: Digest, bytes: u64) {
+        self.evict(&blob_key(digest), bytes);
+    }
+
+    /// Takes bulky results out of the page cache, so that the next ones are written to the same memory.
+    /// Fresh memory costs more than the disk does, in a virtual machine most of all.
+    fn evict(&self, key: &Key, bytes: u64) {
+        if let Some(root) = self.root.as_ref().filter(|_| self.durable && bytes >= BULKY_BYTES) {
+            let path = root.join(key.as_ref());
+            spawn_blocking(move || drop_cached_pages(&path));
+        }
     }
 
     /// `None` if the segment is gone, or ends before the range begins.
