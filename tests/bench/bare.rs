@@ -5,8 +5,6 @@
 
 use std::process::Command;
 
-use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};
-use cudarc::nvrtc::{self, Ptx};
 use kernq_tests::Outcome;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
@@ -17,7 +15,7 @@ use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
 use crate::report::seconds;
-use crate::{sweeps, tuning};
+use crate::sweeps;
 
 pub const FLAG: &str = "--bare";
 
@@ -38,7 +36,6 @@ pub fn child_main(program: &str) {
         "saxpy-threaded" | "saxpy-in-thread" => opencl_saxpy_rate(),
         "churn" => opencl_churn_seconds(),
 
-        "tuning" => cuda_tuning_seconds(),
         _ => panic!("there is no bare program `{program}`"),
     };
     println!("{figure}");
@@ -105,43 +102,4 @@ fn opencl_churn_seconds() -> f64 {
     let time = seconds(|| run(sweeps::CHURN_ROUNDS));
     assert_eq!(host[0], sweeps::churned(0, sweeps::CHURN_ROUNDS));
     time
-}
-
-fn grid(groups: u32, local: u32) -> LaunchConfig {
-    LaunchConfig { grid_dim: (groups, 1, 1), block_dim: (local, 1, 1), shared_mem_bytes: 0 }
-}
-
-/// Compiles each variant to a cubin and runs it, one after the other.
-fn cuda_tuning_seconds() -> f64 {
-    let context = CudaContext::new(0).unwrap();
-    let stream = context.default_stream();
-    let (major, minor) = context.compute_capability().unwrap();
-    let mut out = stream.alloc_zeros::<u32>(32).unwrap();
-    seconds(|| {
-        for (depth, width) in tuning::variants() {
-            let source =
-                format!("#define DEPTH {depth}\n#define WIDTH {width}\n{}", tuning::VARIANT);
-            let cubin = cubin(&source, &format!("-arch=sm_{major}{minor}"));
-            let module = context.load_module(Ptx::from_binary(cubin)).unwrap();
-            let kernel = module.load_function("variant").unwrap();
-            // SAFETY: the argument is the kernel's.
-            unsafe { stream.launch_builder(&kernel).arg(&mut out).launch(grid(1, 32)) }.unwrap();
-            assert_eq!(stream.clone_dtoh(&out).unwrap()[0], tuning::variant_answer(depth, width));
-        }
-    })
-}
-
-fn cubin(source: &str, architecture: &str) -> Vec<u8> {
-    let source = std::ffi::CString::new(format!("extern \"C\" {{\n{source}\n}}")).unwrap();
-    let program = nvrtc::result::create_program(&source, None).unwrap();
-    // SAFETY: the program lives until the last call, and the buffer has the size that NVRTC gave.
-    unsafe {
-        nvrtc::result::compile_program(program, &[architecture]).unwrap();
-        let mut size = 0;
-        nvrtc::sys::nvrtcGetCUBINSize(program, &mut size).result().unwrap();
-        let mut cubin = vec![0u8; size];
-        nvrtc::sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().unwrap();
-        nvrtc::result::destroy_program(program).unwrap();
-        cubin
-    }
 }

@@ -17,7 +17,7 @@ fn run(job: impl Fn(u64) -> String) -> (Cluster, f64) {
 }
 
 pub fn small_results(report: &mut Report) {
-    const TASKS: u32 = 500_000;
+    const TASKS: u32 = 300_000;
     let (cluster, time) = run(|_| {
         format!(
             r#"

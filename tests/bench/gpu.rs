@@ -6,6 +6,7 @@ use crate::report::{Report, median, seconds};
 use crate::{peers, rig, sweeps};
 
 /// The share of a job's whole time, by the wall clock, for which its kernels ran, by their own.
+/// They have too many groups to run side by side.
 pub fn busy(report: &mut Report) {
     let cluster = rig::cluster(Target::Cuda);
     let job = |tasks: u64, nanoseconds: u64| {
@@ -14,7 +15,7 @@ pub fn busy(report: &mut Report) {
             sweep.k = {{ start = 0, end = {tasks} }}
             cuda.code = '''{}'''
             buffers.spun = {{ dtype = "u64", shape = [1], output = true }}
-            steps = [{{ kernel = "spin", global = [1], args = ["spun", {{ u64 = {nanoseconds} }}] }}]
+            steps = [{{ kernel = "spin", groups = [256], local = [1], args = ["spun", {{ u64 = {nanoseconds} }}] }}]
             "#,
             include_str!("spin.cu")
         )

@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import cupy
 import numpy
@@ -37,7 +38,9 @@ def tune():
     space = {"DEPTH": list(range(20, 40)), "WIDTH": list(range(20, 30)), "block_size_x": [32]}
     source, start = (HERE / "variant.cu").read_text(), time.perf_counter()
     out = numpy.zeros(32, "u4")
-    results, _ = tune_kernel("variant", source, 32, [out], space, lang="cupy", quiet=True)
+    # It notes the GPU's UUID, and fails on one with a zero byte, at which CuPy cuts it short.
+    with mock.patch("kernel_tuner.backends.cupy.uuid"):
+        results, _ = tune_kernel("variant", source, 32, [out], space, lang="cupy", quiet=True)
     assert len(results) == 200 and all(result["time"] > 0 for result in results)
     return time.perf_counter() - start
 

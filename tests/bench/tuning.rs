@@ -3,17 +3,17 @@
 use kernq_tests::Target;
 
 use crate::report::Report;
-use crate::{bare, peers, rig};
+use crate::{peers, rig};
 
-pub const VARIANT: &str = include_str!("variant.cu");
+const VARIANT: &str = include_str!("variant.cu");
 
 /// Depth and width.
-pub fn variants() -> impl Iterator<Item = (u32, u32)> {
+fn variants() -> impl Iterator<Item = (u32, u32)> {
     (20..40).flat_map(|depth| (20..30).map(move |width| (depth, width)))
 }
 
 /// What `variant.cu` leaves in element 0.
-pub fn variant_answer(depth: u32, width: u32) -> u32 {
+fn variant_answer(depth: u32, width: u32) -> u32 {
     let mut part: Vec<u32> = (0..width).collect();
     for round in 0..depth {
         for i in 0..part.len() {
@@ -45,12 +45,10 @@ pub fn tuning(report: &mut Report) {
     cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
     let answers = variants().map(|(depth, width)| variant_answer(depth, width));
     assert!(cluster.npy("out/out.npy").values::<u32>().into_iter().step_by(32).eq(answers));
-    // Each takes one core, and the GPU for a moment.
-    let tuner = std::thread::spawn(|| peers::on_gpu(&["tune"]));
-    let in_turn = bare::measure("tuning");
+
     report.figure("kernq, 200 variants", ours, "s");
-    report.figure("bare loop, compiling and running in turn", in_turn, "s");
-    report.figure("Kernel Tuner", tuner.join().unwrap().as_f64().unwrap(), "s");
+    drop(cluster);
+    report.figure("Kernel Tuner", peers::on_gpu(&["tune"]).as_f64().unwrap(), "s");
 }
 
 /// The saxpy kernel under `[measure]`, beside the profiler's time for it.

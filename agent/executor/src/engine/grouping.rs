@@ -14,6 +14,9 @@ const TINY: Duration = Duration::from_micros(20);
 const MOST_TINY: usize = 128;
 const MOST_SIDE_BY_SIDE: usize = 256;
 
+/// After so many tasks with doubtful times, one runs by itself to show its own.
+const MOST_DOUBTFUL: usize = 16_384;
+
 /// Of one task.
 #[derive(Clone, Copy)]
 pub struct Habit {
@@ -23,6 +26,17 @@ pub struct Habit {
     /// Those of its widest launch.
     pub groups: u64,
     pub memory: u64,
+    /// How many tasks in a row have shared a slot and had a doubtful time.
+    pub doubtful: usize,
+}
+
+impl Habit {
+    /// For a task whose timer may have run only while the host was issuing. If that time were believed,
+    /// tiny tasks that once ran side by side would never look tiny again.
+    pub fn doubted(self, last: Self, had_company: bool) -> Self {
+        let doubtful = if had_company { last.doubtful + 1 } else { 0 };
+        Self { kernels: self.kernels.min(last.kernels), doubtful, ..self }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +63,7 @@ impl Grouping {
             ((limits.units / habit.groups.max(1)) as usize).min(limits.width).min(with_room);
         // Handing a launch to the host's threads takes long itself.
         let tiny = if limits.host_threads.is_some() { 50 * TINY } else { TINY };
-        if habit.kernels >= tiny && width > 1 {
+        if habit.kernels >= tiny && width > 1 && habit.doubtful < MOST_DOUBTFUL {
             let rounds = fitting(habit.kernels);
             let tasks =
                 (width * (rounds / 2).max(1)).min(MOST_SIDE_BY_SIDE.min(with_room) / width * width);
@@ -85,8 +99,11 @@ mod tests {
         let gpu = Limits { units: 132, width: 128, merges_commands: true, ..Limits::default() };
         let grouping = |micros, groups, memory| {
             let time = Duration::from_micros(micros);
-            let Grouping { tasks, width, depth } =
-                Grouping::best(Habit { pace: time, kernels: time, groups, memory }, &gpu, 80 << 30);
+            let Grouping { tasks, width, depth } = Grouping::best(
+                Habit { pace: time, kernels: time, groups, memory, doubtful: 0 },
+                &gpu,
+                80 << 30,
+            );
             (tasks, width, depth)
         };
         assert_eq!(grouping(5, 4, 8192), (128, 1, 2));
@@ -94,5 +111,22 @@ mod tests {
         assert_eq!(grouping(1_000_000, 40, 8192), (3, 3, 1));
         assert_eq!(grouping(1_000_000, 1, 2 << 30), (5, 5, 1));
         assert_eq!(grouping(1500, 1000, 8192), (1, 1, 4));
+    }
+
+    #[test]
+    fn the_time_of_issuing_does_not_keep_tiny_tasks_side_by_side() {
+        let gpu = Limits { units: 132, width: 128, merges_commands: true, ..Limits::default() };
+        let timed = |micros| {
+            let kernels = Duration::from_micros(micros);
+            Habit { pace: Duration::from_micros(8), kernels, groups: 1, memory: 4, doubtful: 0 }
+        };
+        let shape = |first, doubted| {
+            let habit = (0..doubted).fold(timed(first), |last, _| timed(700).doubted(last, true));
+            let Grouping { tasks, width, .. } = Grouping::best(habit, &gpu, 80 << 30);
+            (tasks, width)
+        };
+        assert_eq!(shape(4, MOST_DOUBTFUL), (128, 1));
+        assert_eq!(shape(50, 256), (256, 128));
+        assert_eq!(shape(50, MOST_DOUBTFUL), (1, 1));
     }
 }

@@ -76,6 +76,7 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
                 flight,
                 Timing { kernel_ns, ..Timing::default() },
                 (count > 1).then_some(count - done),
+                Duration::from_nanos(shared.unwrap_or(kernel_ns)) < group.issuing,
             )?;
         }
         if self.inspects_in_flight() && self.inspection_is_due(0) {
@@ -91,6 +92,7 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
         mut flight: Flight<D>,
         mut timing: Timing,
         sharers: Sharers,
+        is_doubtful: bool,
     ) -> Result<()> {
         let printed = self.printed(&flight)?;
         if self.engine.driver.limits().is_sanitized {
@@ -116,7 +118,9 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
         let Timing { total_ns, build_ns, kernel_ns, .. } = record.timing;
         let (pace, kernels) =
             (Duration::from_nanos(total_ns - build_ns), Duration::from_nanos(kernel_ns));
-        self.job.habit.set(Some(Habit { pace, kernels, groups, memory: task.memory() }));
+        let habit = Habit { pace, kernels, groups, memory: task.memory(), doubtful: 0 };
+        let last = self.job.habit.get().filter(|_| is_doubtful);
+        self.job.habit.set(Some(last.map_or(habit, |last| habit.doubted(last, sharers.is_some()))));
         record.timing.width =
             Some(self.grouping().width as u16).filter(|width| *width > 1).unwrap_or(0);
         self.tally.tasks += 1;

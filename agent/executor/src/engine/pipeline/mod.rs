@@ -14,7 +14,7 @@ mod release;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kernq_backends::context::{DeviceContext, Mode, SLOTS, STAGING_BYTES};
 use kernq_backends::error::{Error, Result};
@@ -70,13 +70,25 @@ struct Group<'a, D: DeviceContext> {
     times: Vec<u64>,
     /// How much of the slot's staging memory outstanding transfers may be using.
     staged_bytes: usize,
+    /// How long the driver took to take its commands.
+    issuing: Duration,
 }
 
 impl<D: DeviceContext> Group<'_, D> {
     /// It has no room.
     fn empty(slot: usize) -> Self {
         let (tasks, times, grouping) = (Vec::new(), Vec::new(), Grouping::SINGLE);
-        Self { slot, mode: Mode::PLAIN, tasks, grouping, begun: 0, room: 0, times, staged_bytes: 0 }
+        Self {
+            slot,
+            mode: Mode::PLAIN,
+            tasks,
+            grouping,
+            begun: 0,
+            room: 0,
+            times,
+            staged_bytes: 0,
+            issuing: Duration::ZERO,
+        }
     }
 }
 
@@ -179,7 +191,7 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
     /// A task that is being issued goes on in its slot.
     pub fn drain(&mut self) -> Result<()> {
         if !self.open.tasks.is_empty() {
-            self.engine.driver.end()?;
+            self.end_issuing()?;
         }
         while !self.closed.is_empty() {
             self.end_oldest()?;
@@ -200,9 +212,16 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
     }
 
     fn close(&mut self) -> Result<()> {
-        let next = Group::empty(self.open.slot);
+        let (ended, next) = (self.end_issuing(), Group::empty(self.open.slot));
         self.closed.push_back(std::mem::replace(&mut self.open, next));
-        self.engine.driver.end()
+        ended
+    }
+
+    fn end_issuing(&mut self) -> Result<()> {
+        let began = Instant::now();
+        self.engine.driver.end()?;
+        self.open.issuing = began.elapsed();
+        Ok(())
     }
 
     fn end_oldest(&mut self) -> Result<()> {
