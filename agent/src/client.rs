@@ -81,6 +81,8 @@ impl Client {
         let http = (schedulers.http()?)
             .default_headers(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]))
             .connect_timeout(CONNECT_TIMEOUT)
+            // A connection that died unnoticed with the link would stall the transfer that reused it.
+            .pool_idle_timeout(SILENCE)
             .tcp_nodelay(true)
             .http1_only()
             .no_proxy();
