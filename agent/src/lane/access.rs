@@ -29,7 +29,7 @@ impl CommandAccess {
     ) -> anyhow::Result<Self> {
         let own = [settings.data_folder(), folders.builds.clone(), SERVICE_SETTINGS.into()];
         let grants = Grants {
-            pipes: None,
+            sanitizer_pipes: None,
             role: if settings.is_personal { Role::OwnCommand } else { Role::Command },
             read: checked(&settings.command_read)?,
             write: checked(&settings.command_write)?,

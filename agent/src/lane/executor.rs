@@ -279,9 +279,9 @@ fn spawn(
         .envs(setup.locator.environment(&setup.scratch)?)
         .envs(caches.variables())
         .envs(allotment.variables());
-    // The sanitizer talks to its target through named pipes, which the agent must never meet.
-    let pipes = sanitizer.map(|_| setup.scratch.join("pipes"));
-    if let Some(folder) = &pipes {
+    // The sanitizer tracks its processes through named pipes, which the agent must never meet.
+    let sanitizer_pipes = sanitizer.map(|_| setup.scratch.join("pipes"));
+    if let Some(folder) = &sanitizer_pipes {
         std::fs::create_dir(folder)?;
         command
             .env("TMPDIR", folder)
@@ -299,7 +299,7 @@ fn spawn(
     let write = caches.folders().chain([setup.builds.clone(), setup.scratch.clone()]).collect();
     services.sandbox.confine(
         &mut command,
-        &Grants { role: Role::Executor, read, write, pipes, ..Grants::default() },
+        &Grants { role: Role::Executor, read, write, sanitizer_pipes, ..Grants::default() },
     )?;
     Process::spawn(command, TICK)
 }

@@ -16,8 +16,8 @@ pub struct Grants {
     pub read: Vec<PathBuf>,
     /// Files and folders to change as well.
     pub write: Vec<PathBuf>,
-    /// Where an executor and the sanitizer that has started it may make named pipes.
-    pub pipes: Option<PathBuf>,
+    /// Set for an executor that NVIDIA's sanitizer starts: where the two may make named pipes.
+    pub sanitizer_pipes: Option<PathBuf>,
     /// What an isolated command doesn't see, even inside a folder that is granted.
     pub hidden: Vec<PathBuf>,
     pub network: bool,

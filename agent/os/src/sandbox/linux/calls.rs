@@ -159,7 +159,7 @@ fn refuse_what_namespaces_would_contain(refused: &mut Calls, support: Support, g
         refused.always(MODE);
     }
     refuse_steering_others(refused, &grants.role);
-    refuse_sockets(refused, support, grants.network);
+    refuse_sockets(refused, support, grants);
     if !support.scopes_signals() {
         refuse_signals(refused);
     }
@@ -201,10 +201,15 @@ fn refuse_steering_others(refused: &mut Calls, role: &Role) {
 }
 
 /// CUDA makes a local socket as it starts, so those can be made, but not pointed elsewhere.
-fn refuse_sockets(refused: &mut Calls, support: Support, network: bool) {
+fn refuse_sockets(refused: &mut Calls, support: Support, grants: &Grants) {
+    let network = grants.network;
     allow_only_sockets(refused, if network { &[AF_UNIX, AF_INET, AF_INET6] } else { &[AF_UNIX] });
     if !network && !support.scopes_local_sockets() {
-        refused.always(&[SYS_connect]);
+        // NVIDIA's sanitizer reaches its target by an abstract socket, and a filter can't read
+        // addresses. No user's code runs on the host there, since the kernels are CUDA's.
+        if grants.sanitizer_pipes.is_none() {
+            refused.always(&[SYS_connect]);
+        }
         // A datagram can be sent anywhere without a connection, and raw means the same here.
         for kind in [SOCK_DGRAM, SOCK_RAW] {
             refused.when(SYS_socket, &[bits(1, 0xf, kind)]);
@@ -215,7 +220,9 @@ fn refuse_sockets(refused: &mut Calls, support: Support, network: bool) {
 
 /// A filter can't tell a child from a stranger, so only the first process can be signalled.
 fn refuse_signals(refused: &mut Calls) {
-    for call in [SYS_kill, SYS_tgkill, SYS_tkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo] {
+    // Signal 0 only asks whether a process exists, which `/proc` tells anyway.
+    refused.when(SYS_kill, &[(0, Ne, OWN_PID), (1, Ne, 0)]);
+    for call in [SYS_tgkill, SYS_tkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo] {
         refused.when(call, &[(0, Ne, OWN_PID)]);
     }
     refused.always(&[SYS_pidfd_send_signal]);

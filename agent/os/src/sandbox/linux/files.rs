@@ -88,7 +88,7 @@ fn build(support: Support, grants: &Grants) -> Result<Option<OwnedFd>, RulesetEr
         ))?
         .add_rules(path_beneath_rules(expand(DEVICES).chain(gpus::all_files()), device))?
         .add_rules(path_beneath_rules(writable(support, grants), write))?
-        .add_rules(path_beneath_rules(&grants.pipes, AccessFs::MakeFifo))?;
+        .add_rules(path_beneath_rules(&grants.sanitizer_pipes, AccessFs::MakeFifo))?;
     Ok(ruleset.into())
 }
 

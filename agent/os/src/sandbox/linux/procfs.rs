@@ -40,7 +40,7 @@ impl ThreadNames {
         let access = (AccessFs::from_all(abi) & (AccessFs::WriteFile | AccessFs::Truncate)).bits();
         let has_cuda = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists());
         let reach = match grants.role {
-            Role::Executor if grants.pipes.is_none() => Reach::OwnProcess,
+            Role::Executor if grants.sanitizer_pipes.is_none() => Reach::OwnProcess,
             _ if has_cuda => Reach::every_process(),
             _ => Reach::OwnProcess,
         };

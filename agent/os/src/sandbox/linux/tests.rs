@@ -115,6 +115,20 @@ fn what_drivers_and_compilers_do_is_allowed() {
     }
 }
 
+/// The calls are those that `strace` shows of compute-sanitizer.
+#[test]
+fn nvidias_sanitizer_can_reach_its_target() {
+    let dir = tempfile::tempdir().unwrap();
+    let grants = Grants { sanitizer_pipes: Some(dir.path().into()), ..nothing(Role::Executor) };
+    let script = "$at = pack_sockaddr_un(\"\\0target_$$\"); \
+         socket(L, AF_UNIX, SOCK_STREAM, 0) && bind(L, $at) && listen(L, 1) or exit(7); \
+         $target = fork() or exit(0); \
+         kill(0, $target) && socket(S, AF_UNIX, SOCK_STREAM, 0) && connect(S, $at)";
+    for support in versions() {
+        assert!(succeeds(Some(support), &grants, script), "{support}");
+    }
+}
+
 #[test]
 fn a_grant_that_is_not_there_is_named() {
     let grants = Grants { read: vec!["/no/such/folder".into()], ..nothing(Role::Command) };
