@@ -3,6 +3,9 @@
 //! Each runs in a child process, since PoCL picks its driver from the environment as it loads.
 #![allow(unsafe_code, reason = "these call the drivers directly")]
 
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
 use std::process::Command;
 
 use kernq_tests::Outcome;
@@ -102,4 +105,14 @@ fn opencl_churn_seconds() -> f64 {
     let time = seconds(|| run(sweeps::CHURN_ROUNDS));
     assert_eq!(host[0], sweeps::churned(0, sweeps::CHURN_ROUNDS));
     time
+}
+
+/// Seconds to write and sync `count` new files in `folder`, which is the least that saving costs.
+pub fn save(folder: &Path, content: &[u8], count: usize) -> f64 {
+    seconds(|| {
+        for number in 0..count {
+            let mut file = File::create_new(folder.join(format!("{number}.bin"))).unwrap();
+            file.write_all(content).and_then(|()| file.sync_all()).unwrap();
+        }
+    })
 }

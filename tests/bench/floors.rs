@@ -1,12 +1,9 @@
 //! The work of `floors.cu` as jobs, and the moving of large buffers. Each job runs three times.
 
-use std::fs::File;
-use std::io::Write;
-
 use kernq_tests::{Cluster, Target};
 
-use crate::report::{Report, median, seconds};
-use crate::{peers, rig};
+use crate::report::{Report, median};
+use crate::{bare, peers, rig};
 
 /// The median time of a job, after one run that compiles it, and the cluster with the last run's outputs in `out`.
 fn run(job: impl Fn(u64) -> String) -> (Cluster, f64) {
@@ -127,12 +124,7 @@ pub fn large_outputs(report: &mut Report) {
             .into_iter()
             .eq((0..WORDS as u32).map(|i| i * 47))
     );
-    let alone = seconds(|| {
-        for task in 0..TASKS {
-            let mut file = File::create(cluster.path(format!("{task}.bin"))).unwrap();
-            file.write_all(&npy).and_then(|()| file.sync_all()).unwrap();
-        }
-    });
+    let alone = bare::save(&cluster.path(""), &npy, TASKS);
     let gigabytes = (TASKS * WORDS * 4) as f64 / 1e9;
     report.figure("kernq", gigabytes / time, "GB/s");
     report.figure("writing and syncing alone", gigabytes / alone, "GB/s");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kernq_tests::{Cluster, Target, verify_saxpy};
+use kernq_tests::{Cluster, Site, Target, verify_saxpy};
 
 use crate::process::{children_mb, peak_mb, resident_mb};
 use crate::report::{Report, median, seconds};
@@ -52,6 +52,9 @@ pub fn saxpy_on_postgres(report: &mut Report) {
 pub fn saxpy(report: &mut Report, target: Target) {
     let [rate] = saxpy_rates([rig::cluster(target)], target);
     report.figure("kernq", rate, "tasks/s");
+    let thousand_outputs = Vec::from_iter((0..1000 * 4096).map(|_| fastrand::u8(..)));
+    let saving = bare::save(&Site::new().path(""), &thousand_outputs, SAXPY_TASKS / 1000);
+    report.figure("writing and syncing the outputs alone", SAXPY_TASKS as f64 / saving, "tasks/s");
     let ray = peers::ray(target, "tasks_per_second");
     report.figure("Ray, warm actors", ray, "tasks/s");
     if target == Target::Cpu {
