@@ -1,7 +1,7 @@
 //! The manual's examples and links, held to the product.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kernq_tests::{Cluster, Outcome, Site, built, checkout};
 
@@ -52,10 +52,21 @@ fn config_files_are_valid() {
 fn links_lead_somewhere() {
     for (path, text) in pages() {
         for link in between(&text, "](", ")").filter(|link| !link.contains("://")) {
-            let file = path.parent().unwrap().join(link.split('#').next().unwrap());
-            assert!(file.exists(), "{} links to {link}", path.display());
+            let (name, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let file = if name.is_empty() { path.clone() } else { path.with_file_name(name) };
+            let found = file.exists() && (anchor.is_empty() || has_anchor(&file, anchor));
+            assert!(found, "{} links to {link}", path.display());
         }
     }
+}
+
+fn has_anchor(page: &Path, anchor: &str) -> bool {
+    let text = fs::read_to_string(page).unwrap().to_lowercase();
+    let headings = text.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
+    let is_dropped = |c: char| c.is_ascii_punctuation() && !"-_".contains(c);
+    headings
+        .map(|(_, words)| words.replace(is_dropped, "").replace(' ', "-"))
+        .any(|it| it == anchor)
 }
 
 /// Saves each block that opens with its file's name, and runs the `sh` blocks in one shell. The blocks
