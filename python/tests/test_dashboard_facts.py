@@ -75,7 +75,7 @@ def test_a_search_shows_its_progress_and_two_jobs_compare(page, client):
     job = client.submit(spin("k", sweep={"k": range(1, 10**5)}, search={"budget": 12})).wait()
     page.goto(f"/#/jobs/{job.id}")
     expect(page.get_by_role("img", name="The best so far")).to_be_visible()
-    old, new = (client.run(spin(rounds, measure={"runs": 3})) for rounds in (1000, 1_000_000))
+    old, new = (client.run(spin(rounds, measure={})) for rounds in (1000, 1_000_000))
     page.goto(f"/#/jobs/{new.id}")
     page.get_by_label("Compare with job").fill(str(old.id))
     page.keyboard.press("Enter")

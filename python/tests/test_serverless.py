@@ -144,7 +144,7 @@ def test_candidates_are_found_ranked_and_compared(tmp_path):
     spec = {
         "params": {"work": 1000},
         "sweep": {"src": {"files": "tries/*.cl"}},
-        "measure": {"runs": 3},
+        "measure": {},
         "metrics": {"rate": "work / seconds"},
         "opencl": {"sources": "{src}"},
         "buffers": {"x": {"dtype": "i32", "shape": [1]}},
