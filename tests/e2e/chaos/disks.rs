@@ -15,15 +15,15 @@ pub struct Disks {
 }
 
 impl Disks {
-    pub fn mount(site: &Site, names: &[String], are_small: bool) -> Self {
+    pub fn mount(site: &Site, names: &[String], mebibytes: Option<u32>) -> Self {
         names.iter().for_each(|name| fs::create_dir(site.path(name)).unwrap());
-        if !are_small {
-            return Self { holder: None, root: site.path("") };
-        }
-        let script = "for d; do mount -t tmpfs -o size=64m,mode=700 none $d || exit; done; \
-              echo mounted; exec sleep 1d";
+        let Some(mebibytes) = mebibytes else { return Self { holder: None, root: site.path("") } };
+        let script = format!(
+            "for d; do mount -t tmpfs -o size={mebibytes}m,mode=700 none $d || exit; done; \
+             echo mounted; exec sleep 1d"
+        );
         let mut mounting = site.program("unshare");
-        mounting.args(["-rm", "sh", "-c", script, "sh"]).args(names);
+        mounting.args(["-rm", "sh", "-c", &script, "sh"]).args(names);
         let mut holder = Daemon::spawn(&mut mounting, site.path("disks.log"));
         holder.wait_for("mounted");
         Self { root: format!("/proc/{}/cwd", holder.pid()).into(), holder: Some(holder) }

@@ -46,7 +46,7 @@ impl<'a> Fleet<'a> {
     /// One scheduler on SQLite, or two on `servers`.
     pub fn start(
         servers: Option<Servers>,
-        small_disks: bool,
+        disk_mebibytes: Option<u32>,
         logs: &Path,
         history: &'a History,
     ) -> Self {
@@ -56,7 +56,7 @@ impl<'a> Fleet<'a> {
             .collect();
         let site = Site::new();
         site.write("policy.toml", "queues.spare.preemptible = true");
-        let disks = Disks::mount(&site, &names, small_disks);
+        let disks = Disks::mount(&site, &names, disk_mebibytes);
         let (members, wires, urls, orphans) = Default::default();
         let logs = logs.into();
         let mut fleet = Self { members, wires, disks, servers, urls, history, orphans, logs, site };
