@@ -27,7 +27,9 @@ const DEVICE_BYTES_PER_CONTEXT: u64 = 4 << 30;
 
 pub fn plan(context: &RunContext, waiting: &TaskSet) {
     let job = &context.job.job;
-    let varies = job.command.is_none() && context.job.plan().is_ok_and(|plan| plan.has_variants());
+    // Making a plan is a large part of what a one-task job costs the lane.
+    let is_kernel_sweep = job.command.is_none() && !job.axes.is_empty();
+    let varies = is_kernel_sweep && context.job.plan().is_ok_and(|plan| plan.has_variants());
     // The host's cores are not idle while they are the device that is being measured.
     if !varies || job.sanitize || (context.device.host_cpu && job.measure.is_some()) {
         return;
