@@ -64,7 +64,7 @@ test-gpu:
 ## A Debian package, in dist/.
 deb:
 	scripts/setup demo
-	cargo build --profile dist --locked -p kernq
+	cargo build --release --locked -p kernq
 	scripts/deb
 
 ## A manylinux wheel with the Python package and the program, in dist/. Zig links it for glibc 2.28.
@@ -75,8 +75,8 @@ wheel:
 
 ## kernq.exe, in dist/.
 windows:
-	scripts/cross windows build --locked --profile dist --bin kernq
-	install -D -t dist target/cross/x86_64-pc-windows-gnu/dist/kernq.exe
+	scripts/cross windows build --locked --release --bin kernq
+	install -D -t dist target/cross/x86_64-pc-windows-gnu/release/kernq.exe
 
 ## Lint and link the workspace for macOS, on a machine that is no Mac.
 macos:

@@ -5,7 +5,7 @@ ARG BASE=debian:bookworm-slim
 FROM rust:1-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --profile dist --locked -p kernq
+RUN cargo build --release --locked -p kernq
 
 FROM $BASE
 # NVIDIA's runtime mounts the OpenCL driver, but not the file that names it.
@@ -14,7 +14,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd \
     && useradd --uid 7410 --user-group --create-home --home-dir /var/lib/kernq kernq
-COPY --from=build /src/target/dist/kernq /usr/local/bin/
+COPY --from=build /src/target/release/kernq /usr/local/bin/
 USER 7410:7410
 EXPOSE 7410
 ENTRYPOINT ["kernq"]
