@@ -12,7 +12,7 @@ use kernq_jobs::limits::{MAX_FAULTS, MAX_INPUTS, MAX_PROGRAM_BYTES};
 use kernq_jobs::task::{JobId, TaskIndex};
 use kernq_jobs::{Files, Plan, array};
 use kernq_store::Content;
-use kernq_store::blobs::{Batch, Blobs, Owner};
+use kernq_store::blobs::{Batch, Blobs, Hold};
 use kernq_store::objects::Spool;
 
 use super::{Reader, recent};
@@ -34,7 +34,6 @@ impl<T: Read + Seek> ReadSeek for T {}
 pub struct JobFiles<'a> {
     reader: &'a Reader,
     blobs: Blobs,
-    owner: Owner,
     /// Only blobs that the user has a right to.
     names: BTreeMap<String, Digest>,
     at_hand: HashMap<Digest, Bytes>,
@@ -42,6 +41,8 @@ pub struct JobFiles<'a> {
     decoded: Batch,
     /// Files that came with the job, and are only at hand.
     pub unstored: Batch,
+    /// The blobs that were made of other jobs' outputs.
+    pub holds: Vec<Hold>,
     /// The sources and headers that were read. They stay, so that the job can be submitted again.
     texts: Vec<Digest>,
     /// [`Files`] has only words for errors, and a full disk must not pass for a fault of the job.
@@ -54,15 +55,14 @@ impl<'a> JobFiles<'a> {
         names: BTreeMap<String, Digest>,
         at_hand: HashMap<Digest, Bytes>,
     ) -> Self {
-        let (blobs, owner) = (reader.cluster.store.blobs(), Owner::User(reader.user.clone()));
         Self {
             reader,
-            blobs,
-            owner,
+            blobs: reader.cluster.store.blobs(),
             names,
             at_hand,
             decoded: Batch::default(),
             unstored: Batch::default(),
+            holds: Vec::new(),
             trouble: None,
             texts: Vec::new(),
         }
@@ -172,8 +172,10 @@ impl<'a> JobFiles<'a> {
         })
     }
 
-    async fn keep(&self, spool: Spool) -> kernq_store::Result<Digest> {
-        Ok(self.blobs.keep(&self.owner, spool).await?.digest)
+    async fn keep(&mut self, spool: Spool) -> kernq_store::Result<Digest> {
+        let hold = self.blobs.hold(spool).await?;
+        self.holds.push(hold.clone());
+        Ok(hold.digest())
     }
 
     fn blame(&mut self, error: impl Into<outputs::Error>) -> String {
@@ -188,7 +190,7 @@ impl<'a> JobFiles<'a> {
     }
 
     async fn each_output(
-        &self,
+        &mut self,
         job: JobId,
         name: &str,
     ) -> outputs::Result<Vec<(TaskIndex, Input)>> {
@@ -221,7 +223,7 @@ impl<'a> JobFiles<'a> {
 
     /// Stores a pack, and gives its digest to the inputs that lie in it.
     async fn close(
-        &self,
+        &mut self,
         pack: Pack,
         inputs: &mut [(TaskIndex, Input)],
     ) -> kernq_store::Result<()> {
@@ -231,7 +233,7 @@ impl<'a> JobFiles<'a> {
         Ok(())
     }
 
-    async fn stacked(&self, job: JobId, name: &str) -> outputs::Result<Input> {
+    async fn stacked(&mut self, job: JobId, name: &str) -> outputs::Result<Input> {
         let store = &self.reader.cluster.store;
         let stack = Stack::survey(store, job, Some(name)).await?;
         let layout = stack.layout(name)?;

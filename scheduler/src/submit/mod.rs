@@ -174,7 +174,8 @@ impl Reader {
         let blobs = files.values().copied().collect();
         let waiting = Arc::new(Waiting { submission, files, timeout, user, is_admin, source });
         let body = Body::encode(&StoredJob::Waiting(waiting.clone()));
-        let contents = Contents { body, tasks: None, left_out: TaskSet::new(), blobs };
+        let contents =
+            Contents { body, tasks: None, left_out: TaskSet::new(), blobs, holds: Vec::new() };
         Ok(Accepted { about, contents, stage: Stage::Waiting(waiting), awaits })
     }
 
@@ -240,6 +241,7 @@ impl Reader {
             tasks: Some(plan.task_count().into()),
             left_out: plan.filtered().tasks,
             blobs,
+            holds: std::mem::take(&mut files.holds),
         };
         Ok(Accepted {
             about,

@@ -67,8 +67,7 @@ fn run(servers: Option<Servers>, small_disks: bool, faults: u32, pace: Duration)
     kernq_config::use_ring();
 
     let (history, mut rng) = (History::create(&logs.join("history")), Rng::with_seed(seed.into()));
-    // A deleted job's inputs stay for an hour, so a longer run needs more room.
-    let disk_mebibytes = small_disks.then_some(64 + faults / 64);
+    let disk_mebibytes = small_disks.then_some(64);
     let mut fleet = Fleet::start(servers, disk_mebibytes, &logs, &history);
     let (urls, token) = (fleet.wire_urls(fleet.wires.len() - 1), fleet.admin_token());
     let client = || Client::new(urls.clone(), &token, &history);

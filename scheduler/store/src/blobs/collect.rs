@@ -98,6 +98,9 @@ impl Blobs {
     /// like a stray from here.
     async fn remove_unless_listed(&self, digest: Digest, first: Sql) -> Result<()> {
         let _removing = self.lock(digest).write().await;
+        if self.is_held(digest) {
+            return Ok(());
+        }
         self.write(WhenFull::UseReserve, [first]).await?;
         if !self.is_listed(digest).await? {
             self.0.objects.remove_blob(digest).await?;

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -50,6 +50,16 @@ pub enum Owner {
     Checkpoint(JobId, TaskIndex),
 }
 
+/// Keeps a blob that the scheduler has made for a job, until that job refers to it.
+#[derive(Clone, Debug)]
+pub struct Hold(Arc<Digest>);
+
+impl Hold {
+    pub fn digest(&self) -> Digest {
+        *self.0
+    }
+}
+
 /// Stands for the task in a reference that lasts as long as its job.
 pub(crate) const WHOLE_JOB: Value = Value::Integer(Some(-1));
 
@@ -77,6 +87,7 @@ struct Shared {
     locks: [RwLock<()>; 256],
     /// The files that were lately found to match their digest, with their time of change.
     verified: Mutex<HashMap<Digest, SystemTime>>,
+    held: Mutex<Vec<Weak<Digest>>>,
 }
 
 impl Blobs {
@@ -98,6 +109,7 @@ impl Blobs {
             writer: Box::new(writer),
             locks,
             verified,
+            held: Mutex::default(),
         }))
     }
 
@@ -176,7 +188,20 @@ impl Blobs {
         {
             return Ok(blob);
         }
-        self.add(owner, blob, || spool.finish()).await
+        self.add(Some(owner), blob, || spool.finish()).await
+    }
+
+    /// Makes a blob that no user can ask for, so it needs no grace and goes with its jobs.
+    pub async fn hold(&self, spool: Spool) -> Result<Hold> {
+        let blob = Blob { digest: spool.digest(), bytes: spool.bytes() };
+        let hold = Hold(Arc::new(blob.digest));
+        self.0.held.lock().retain(|held| held.strong_count() > 0);
+        self.0.held.lock().push(Arc::downgrade(&hold.0));
+        self.add(None, blob, || spool.finish()).await.map(|_| hold)
+    }
+
+    fn is_held(&self, digest: Digest) -> bool {
+        self.0.held.lock().iter().filter_map(Weak::upgrade).any(|held| *held == digest)
     }
 
     /// Where a blob would lie, unless that is in a bucket.
@@ -189,12 +214,12 @@ impl Blobs {
         let link = |to: &Path| fs::hard_link(file, to).and_then(|()| fs::File::open(to));
         let linked = tempfile::Builder::new().make_in(self.0.objects.spools(), link)?;
         let bytes = linked.as_file().metadata()?.len();
-        self.add(owner, Blob { digest, bytes }, || Ok(Spooled::File(linked))).await
+        self.add(Some(owner), Blob { digest, bytes }, || Ok(Spooled::File(linked))).await
     }
 
     async fn add(
         &self,
-        owner: &Owner,
+        owner: Option<&Owner>,
         blob: Blob,
         finish: impl FnOnce() -> io::Result<Spooled> + Send + 'static,
     ) -> Result<Blob> {
@@ -211,7 +236,7 @@ impl Blobs {
             blobs.write(WhenFull::Refuse, listing).await
         });
         added.await??;
-        if !matches!(owner, Owner::User(_)) {
+        if matches!(owner, Some(Owner::Job(_) | Owner::Checkpoint(..))) {
             self.0.objects.evict_blob(blob.digest, blob.bytes);
         }
         Ok(blob)
@@ -222,12 +247,13 @@ impl Blobs {
         self.0.database.exists(sql("SELECT bytes FROM blobs WHERE digest = ?").bind(digest)).await
     }
 
-    fn listing(&self, owner: &Owner, blob: &Blob) -> [Sql; 2] {
+    fn listing(&self, owner: Option<&Owner>, blob: &Blob) -> Vec<Sql> {
         // An output is referred to from the start, so it needs no grace and goes with its job.
         let wanted = match owner {
-            Owner::Job(job) | Owner::Checkpoint(job, _) if self.0.writer.is_active(*job) => {
+            Some(Owner::Job(job) | Owner::Checkpoint(job, _)) if self.0.writer.is_active(*job) => {
                 Timestamp::UNIX_EPOCH
             }
+            None => Timestamp::UNIX_EPOCH,
             _ => Timestamp::now(),
         };
         let list = sql("INSERT INTO blobs VALUES (?, ?, ?, 0) ON CONFLICT (digest) DO UPDATE
@@ -241,15 +267,15 @@ impl Blobs {
                 .bind(task)
                 .bind(job)
         };
-        let own = match owner {
+        let own = owner.map(|owner| match owner {
             Owner::User(user) => sql("INSERT INTO user_blobs VALUES (?, ?) ON CONFLICT DO NOTHING")
                 .bind(blob.digest)
                 .bind(&**user),
             Owner::Job(job) => refer(*job, WHOLE_JOB),
             Owner::Checkpoint(job, task) => refer(*job, (*task).into()),
-        };
+        });
         let list = list.bind(blob.digest).bind(blob.bytes).bind(wanted);
-        [list, own]
+        [list].into_iter().chain(own).collect()
     }
 
     fn lock(&self, digest: Digest) -> &RwLock<()> {

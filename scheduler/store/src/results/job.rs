@@ -13,6 +13,7 @@ use kernq_jobs::trials::Trial;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Tally;
+use crate::blobs::Hold;
 use crate::database::record::Body;
 
 /// What listings show of a job, and what it waits for.
@@ -65,6 +66,8 @@ pub struct Contents {
     pub left_out: TaskSet,
     /// Kept for as long as the job is, and open to the agents that run it.
     pub blobs: Vec<Digest>,
+    /// Those of them that nothing else keeps until then.
+    pub holds: Vec<Hold>,
 }
 
 impl Contents {

@@ -20,6 +20,7 @@ on_both_engines!(
     a_digest_is_no_password,
     collection_spares_what_is_in_use,
     outputs_go_with_their_job,
+    a_gathered_input_goes_with_its_job_unless_it_is_held,
     files_without_a_row_are_removed,
 );
 
@@ -104,6 +105,25 @@ async fn outputs_go_with_their_job(rig: &mut Rig) {
     rig.delete(job.id).await.unwrap();
     assert_eq!(rig.download(own).await, Err(Error::MissingBlob(own)));
     rig.download(common).await.unwrap();
+}
+
+async fn a_gathered_input_goes_with_its_job_unless_it_is_held(rig: &mut Rig) {
+    let mut holds = Vec::new();
+    for _ in 0..2 {
+        let mut spool = rig.blobs().spool();
+        spool.write_all(b"gathered").unwrap();
+        holds.push(rig.blobs().hold(spool).await.unwrap());
+    }
+    let digest = holds[0].digest();
+    for hold in holds {
+        rig.download(digest).await.unwrap();
+        let mut job = rig.new_job(1).await;
+        (job.contents.blobs, job.contents.holds) = (vec![digest], vec![hold]);
+        let job = rig.add(job).await;
+        rig.report(succeeded(job, [0], 4)).await.unwrap();
+        rig.delete(job.id).await.unwrap();
+    }
+    assert_eq!(rig.download(digest).await, Err(Error::MissingBlob(digest)));
 }
 
 async fn files_without_a_row_are_removed(rig: &mut Rig) {

@@ -172,6 +172,7 @@ pub fn user(name: &str) -> Owner {
 
 pub fn contents(id: JobId, tasks: Option<u64>) -> Contents {
     Contents {
+        holds: Vec::new(),
         body: Body::encode(&(id, tasks)),
         tasks,
         left_out: TaskSet::new(),
