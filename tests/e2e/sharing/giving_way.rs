@@ -13,7 +13,7 @@ fn shared_lab(gpus: u8) -> Cluster {
 
 fn history(cluster: &Cluster, id: u64) -> Vec<String> {
     let tasks = cluster.tasks(id);
-    let attempts = tasks.iter().flat_map(|task| task["history"].as_array().unwrap());
+    let attempts = tasks.iter().filter_map(|task| task["history"].as_array()).flatten();
     attempts.map(|it| it["state"].as_str().unwrap().into()).collect()
 }
 
