@@ -30,8 +30,9 @@ pub const SILENCE: Duration = Duration::from_secs(10);
 
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
 
-/// An agent sends no further results while this many bytes of them await their `Ack`.
-pub const CREDIT_BYTES: usize = 8 << 20;
+/// An agent sends no further results while this many bytes of them await their `Ack`. It lets one
+/// half be on its way while the other is synced, at half a gigabyte a second.
+pub const CREDIT_BYTES: usize = 24 << 20;
 
 /// From the scheduler to an agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -111,11 +111,16 @@ pub fn shorten(mut message: String) -> String {
 
 /// Moves an output out of the executor's reach, and only then looks at what it is.
 pub fn take_file(path: &Path, bytes: u64, spool: &Path) -> io::Result<TempPath> {
-    let taken = tempfile::NamedTempFile::new_in(spool)?.into_temp_path();
-    std::fs::rename(path, &taken)?;
+    // The name is new, since ext4 writes a file out at once when it replaces another.
+    let mut naming = tempfile::Builder::new();
+    let taken =
+        naming.rand_bytes(24).make_in(spool, |to| std::fs::rename(path, to))?.into_temp_path();
     let metadata = taken.symlink_metadata()?;
     if metadata.is_file() && metadata.len() == bytes {
         return Ok(taken);
+    }
+    if metadata.is_dir() {
+        kernq_os::folders::remove_folder(&taken);
     }
     Err(io::Error::other("it is not a plain file of the stated size"))
 }

@@ -230,14 +230,14 @@ mod tests {
     #[test]
     fn results_go_under_credit_and_again_after_a_break() {
         let mut outbox = Outbox::default();
-        (0..10).for_each(|_| _ = outbox.keep(mebibyte(1), None));
-        assert_eq!(send_all(&mut outbox), [1, 2, 3, 4, 5, 6, 7, 8]);
+        (0..26).for_each(|_| _ = outbox.keep(mebibyte(1), None));
+        assert_eq!(send_all(&mut outbox), Vec::from_iter(1..=24));
         outbox.on_ack(1);
-        assert_eq!(send_all(&mut outbox), [9]);
-        outbox.on_ack(6);
+        assert_eq!(send_all(&mut outbox), [25]);
+        outbox.on_ack(22);
         outbox.on_disconnected();
-        assert_eq!(send_all(&mut outbox), [7, 8, 9, 10]);
-        outbox.on_ack(10);
+        assert_eq!(send_all(&mut outbox), [23, 24, 25, 26]);
+        outbox.on_ack(26);
         assert!(!outbox.has_results());
     }
 

@@ -7,7 +7,7 @@ use kernq_jobs::link::{CREDIT_BYTES, Report};
 use kernq_jobs::results::Batch;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-const BUDGET_BYTES: usize = 4 * CREDIT_BYTES;
+const BUDGET_BYTES: usize = 2 * CREDIT_BYTES;
 
 /// What a batch and a record take beyond their payload and log, roughly.
 const BATCH_BYTES: usize = 2048;

@@ -175,7 +175,7 @@ impl Blobs {
 
     /// For content that the scheduler makes itself. [`Blobs::keep`] turns it into a blob.
     pub fn spool(&self) -> Spool {
-        Spool::new(self.0.objects.spools().to_owned())
+        self.0.objects.spool()
     }
 
     pub async fn keep(&self, owner: &Owner, spool: Spool) -> Result<Blob> {

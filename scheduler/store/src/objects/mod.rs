@@ -153,6 +153,10 @@ impl Objects {
         &self.spools
     }
 
+    pub(crate) fn spool(&self) -> Spool {
+        Spool::new(self.spools.clone(), self.durable && self.root.is_some())
+    }
+
     /// Removes the uploads that a crash cut short.
     pub fn clear_spools(&self) -> Result<()> {
         for entry in fs::read_dir(&self.spools)? {

@@ -11,8 +11,9 @@ use kernq_jobs::task::{ErrorKind, JobKey, TaskError, TaskIndex, TaskSet, TaskSta
 
 use super::batch::{
     Details, Extent, Origin, OutputEntry, OutputForm, RunEntry, Tally, block_end, block_start,
-    slice, state_bit,
+    state_bit,
 };
+use super::rope::Rope;
 use crate::database::record::encode_compact;
 use crate::database::sql::{Value, row};
 
@@ -33,8 +34,9 @@ pub struct Draft(BTreeMap<TaskIndex, Vec<Row>>);
 struct Row {
     tally: Tally,
     details: Details,
-    payload: Vec<u8>,
-    last_log: (u64, u64),
+    payload: Rope,
+    /// With its place in the payload.
+    last_log: (u64, Bytes),
 }
 
 /// What a batch adds to its job.
@@ -91,18 +93,18 @@ impl Draft {
 
     pub fn pack(self, job: JobKey, segment_name: &str) -> Packed {
         let rows = Vec::from_iter(self.0.into_values().flatten());
-        let inline = rows.iter().map(|row| row.payload.len()).sum::<usize>() <= MAX_INLINE_BYTES;
+        let inline = rows.iter().map(|row| row.payload.bytes).sum::<usize>() <= MAX_INLINE_BYTES;
         let mut packed = Packed { rows: Vec::new(), segment: Vec::new() };
         let mut offset = 0;
         for Row { tally, mut details, payload, .. } in rows {
-            details.payload_checksum = crc32fast::hash(&payload);
-            let payload = if inline || payload.is_empty() {
-                Some(payload)
+            details.payload_checksum = payload.checksum();
+            let payload = if inline || payload.bytes == 0 {
+                Some(payload.joined())
             } else {
-                let bytes = payload.len() as u64;
+                let bytes = payload.bytes as u64;
                 details.segment = Some(Extent { segment: segment_name.into(), offset, bytes });
                 offset += bytes;
-                packed.segment.push(payload.into());
+                packed.segment.extend(payload.into_pieces());
                 None
             };
             packed.rows.push(to_values(job, tally, &details, payload));
@@ -112,7 +114,7 @@ impl Draft {
 
     fn row_for(&mut self, task: TaskIndex) -> &mut Row {
         let rows = self.0.entry(block_start(task)).or_default();
-        if rows.last().is_none_or(|row| row.payload.len() >= FULL_PAYLOAD_BYTES) {
+        if rows.last().is_none_or(|row| row.payload.bytes >= FULL_PAYLOAD_BYTES) {
             rows.push(Row::default());
         }
         rows.last_mut().expect("a row was just added")
@@ -158,8 +160,7 @@ impl Row {
         match *place {
             Place::Blob(digest) => OutputEntry { form, offset: 0, blob: Some(digest) },
             Place::Packed(from) => {
-                let offset = self.payload.len() as u64;
-                self.payload.extend_from_slice(&slice(payload, from, *bytes).unwrap_or_default());
+                let offset = self.payload.push(payload, from as usize..(from + bytes) as usize);
                 OutputEntry { form, offset, blob: None }
             }
         }
@@ -170,12 +171,11 @@ impl Row {
         if log.is_empty() {
             return (0, 0);
         }
-        let (offset, bytes) = self.last_log;
-        if self.payload[offset as usize..][..bytes as usize] != *log {
-            self.last_log = (self.payload.len() as u64, log.len() as u64);
-            self.payload.extend_from_slice(log);
+        if self.last_log.1 != log {
+            let log = Bytes::copy_from_slice(log);
+            self.last_log = (self.payload.push(&log, 0..log.len()), log);
         }
-        self.last_log
+        (self.last_log.0, log.len() as u64)
     }
 
     fn tasks_with(&mut self, error: &TaskError) -> &mut TaskSet {

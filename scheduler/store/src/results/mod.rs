@@ -18,6 +18,7 @@ mod jobs;
 mod left_out;
 mod node;
 mod open;
+mod rope;
 mod segments;
 mod tasks;
 mod tokens;

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use kernq_jobs::link::CREDIT_BYTES;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -20,7 +21,7 @@ use crate::database::transaction::Committer;
 use crate::{Error, Result, Store};
 
 const MAX_GROUP_WRITES: usize = 4096;
-const MAX_GROUP_BYTES: usize = 8 << 20;
+const MAX_GROUP_BYTES: usize = CREDIT_BYTES / 2;
 const LINGER: Duration = Duration::from_millis(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
