@@ -56,6 +56,12 @@ impl Memory {
         self.host.map(|host| unsafe { host.as_ref() })
     }
 
+    /// Where this part lies, if that is in the host's memory.
+    pub fn host_part(&self, start: u64, bytes: u64) -> Option<*mut u8> {
+        let host = self.host.filter(|_| start.saturating_add(bytes) <= self.bytes)?;
+        Some(host.as_ptr().cast::<u8>().wrapping_add(start as usize))
+    }
+
     /// OpenCL itself can't forbid a write, so this protects only the host's memory.
     pub fn make_read_only(&self) -> std::io::Result<()> {
         #[cfg(unix)]

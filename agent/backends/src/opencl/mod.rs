@@ -6,6 +6,7 @@
 mod image;
 mod launch;
 mod memory;
+mod moves;
 mod options;
 mod program;
 mod types;
@@ -13,7 +14,7 @@ pub mod views;
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use kernq_jobs::device::Backend;
@@ -21,14 +22,14 @@ use kernq_jobs::image::Sampler;
 use kernq_jobs::job;
 use kernq_jobs::plan::{Build, Grid};
 use kernq_jobs::task::ErrorKind;
-use opencl3::command_queue::{self as queue, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
 use opencl3::error_codes::{self as codes, ClError};
 use opencl3::event::{CL_RUNNING, Event};
 use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR};
 use opencl3::platform::Platform;
-use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_int};
+use opencl3::types::{CL_BLOCKING, cl_device_id, cl_event, cl_int};
 
 use self::memory::Memory;
 use crate::compiler::{Binary, Compiled, Fingerprint};
@@ -171,10 +172,6 @@ impl OpenCl {
     fn issued(&mut self, event: std::result::Result<cl_event, cl_int>) -> Result<()> {
         self.slots[self.current].transfer = Some(Event::new(event.map_err(ClError)?));
         Ok(())
-    }
-
-    fn staged(&mut self, range: &Range<usize>) -> *mut std::ffi::c_void {
-        self.staging(self.current)[range.clone()].as_mut_ptr().cast()
     }
 }
 
@@ -353,53 +350,20 @@ impl DeviceContext for OpenCl {
         memory.host_view()
     }
 
-    fn upload(&mut self, from: Range<usize>, (to, offset): At<Self::Memory>) -> Result<()> {
-        let (queue, host, bytes) = (self.queue().get(), self.staged(&from), from.len());
-        let (to, offset) = (to.handle(), offset as usize);
-        // SAFETY: the range lies in staging memory, which outlives the command.
-        self.issued(unsafe {
-            queue::enqueue_write_buffer(queue, to, CL_NON_BLOCKING, offset, bytes, host, 0, null())
-        })
+    fn upload(&mut self, from: Range<usize>, to: At<Self::Memory>) -> Result<()> {
+        self.move_in(from, to)
     }
 
-    fn download(&mut self, (from, offset): At<Self::Memory>, to: Range<usize>) -> Result<()> {
-        let (queue, host, bytes) = (self.queue().get(), self.staged(&to), to.len());
-        let (from, offset) = (from.handle(), offset as usize);
-        // SAFETY: the range lies in staging memory, which outlives the command.
-        self.issued(unsafe {
-            queue::enqueue_read_buffer(queue, from, CL_NON_BLOCKING, offset, bytes, host, 0, null())
-        })
+    fn download(&mut self, from: At<Self::Memory>, to: Range<usize>) -> Result<()> {
+        self.move_out(from, to)
     }
 
-    fn fill(&mut self, (to, offset): At<Self::Memory>, element: &[u8], bytes: u64) -> Result<()> {
-        // Some drivers fill pattern by pattern, so they get the widest one that divides the range.
-        let mut wide = [0; 128];
-        wide.chunks_exact_mut(element.len()).for_each(|part| part.copy_from_slice(element));
-        let width = 1 << (offset | bytes).trailing_zeros().min(wide.len().ilog2());
-        let (queue, pattern, bytes) = (self.queue().get(), wide.as_ptr().cast(), bytes as usize);
-        let (to, offset) = (to.handle(), offset as usize);
-        // SAFETY: the pattern holds `width` bytes, which the driver copies before it returns.
-        self.issued(unsafe {
-            queue::enqueue_fill_buffer(queue, to, pattern, width, offset, bytes, 0, null())
-        })
+    fn fill(&mut self, to: At<Self::Memory>, element: &[u8], bytes: u64) -> Result<()> {
+        self.repeat(to, element, bytes)
     }
 
     fn copy(&mut self, from: At<Self::Memory>, to: At<Self::Memory>, bytes: u64) -> Result<()> {
-        let (source, target) = (from.0.handle(), to.0.handle());
-        let [from, to, bytes] = [from.1, to.1, bytes].map(|value| value as usize);
-        // SAFETY: both buffers are live, and the driver checks the ranges.
-        self.issued(unsafe {
-            queue::enqueue_copy_buffer(
-                self.queue().get(),
-                source,
-                target,
-                from,
-                to,
-                bytes,
-                0,
-                null(),
-            )
-        })
+        self.move_within(from, to, bytes)
     }
 
     fn launch<'a>(
