@@ -95,14 +95,15 @@ fn a_request_that_cannot_be_met_is_refused_with_its_figures() {
 #[ignore = "needs an NVIDIA GPU"]
 fn nvidia_alone_serial_tasks_find_the_idle_cpu() {
     let cluster = Cluster::with_agent(&[]);
+    // One work-item does all the work. The others keep the GPU from running tasks side by side.
     let body = "{ unsigned x = y[0]; for (int i = 0; i < 20000000; i++) x = (x ^ x >> 7) * 5 + i; y[0] = x; }";
     let job = format!(
         r#"
         sweep.k = {{ end = 40 }}
         buffers.y = {{ dtype = "u32", shape = [1], fill = "k", output = true }}
-        steps = [{{ kernel = "walk", global = [1], args = ["y"] }}]
-        opencl.code = "kernel void walk(global uint *y) {body}"
-        cuda.code = "__global__ void walk(unsigned *y) {body}" "#
+        steps = [{{ kernel = "walk", global = [1024], local = [1], args = ["y"] }}]
+        opencl.code = "kernel void walk(global uint *y) {{ if (!get_group_id(0)) {body} }}"
+        cuda.code = "__global__ void walk(unsigned *y) {{ if (!blockIdx.x) {body} }}" "#
     );
     let id = cluster.submit(&job, &[]);
     assert_eq!(cluster.wait(id)["state"], "succeeded");

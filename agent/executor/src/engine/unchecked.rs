@@ -32,6 +32,7 @@ const MOST_BYTES: usize = 16 << 20;
 pub struct History {
     /// The tasks that have passed since the last damage.
     passed: Cell<u64>,
+    has_seen_damage: Cell<bool>,
     /// How long the last inspection took.
     cost: Cell<Duration>,
     /// Its kernels write to inputs that they declare as read-only, so each task needs a copy.
@@ -52,6 +53,7 @@ impl History {
 
     pub fn on_damage(&self) {
         self.passed.set(0);
+        self.has_seen_damage.set(true);
     }
 }
 
@@ -69,13 +71,15 @@ impl Unchecked {
         std::mem::replace(self, Self::new()).results
     }
 
-    /// An inspection would first have to wait for `in_the_way` tasks. First tasks `are_costly` if they
-    /// could have run side by side.
-    pub fn is_due(&self, history: &History, in_the_way: usize, are_costly: bool) -> bool {
+    /// An inspection would first have to wait for `in_the_way` tasks. Tasks that run `side_by_side` have
+    /// blocks of their own, and that many of them waste no more time than one does.
+    pub fn is_due(&self, history: &History, in_the_way: usize, side_by_side: usize) -> bool {
         let (passed, cost) = (history.passed.get(), history.cost.get());
         let first_tasks =
-            if cost < QUICK && !are_costly { FIRST_TASKS } else { FEWEST_FIRST_TASKS };
+            if cost < QUICK && side_by_side == 1 { FIRST_TASKS } else { FEWEST_FIRST_TASKS };
         let risked = if passed < first_tasks { 0 } else { passed * RISKED_PER_PASSED };
+        let risked =
+            risked.max(if history.has_seen_damage.get() { 0 } else { side_by_side as u64 });
         let is_worth_it = || {
             (in_the_way == 0 || self.results.len() >= WORTH_A_PAUSE)
                 && self.since.elapsed() >= cost * WORK_PER_INSPECTION

@@ -243,7 +243,7 @@ impl<'a, D: DeviceContext> Pipeline<'a, D> {
     }
 
     fn inspection_is_due(&self, in_the_way: usize) -> bool {
-        self.unchecked.is_due(&self.job.history, in_the_way, self.open.grouping.width > 1)
+        self.unchecked.is_due(&self.job.history, in_the_way, self.open.grouping.width)
     }
 
     /// Times that are to be compared with each other are taken one task at a time.
