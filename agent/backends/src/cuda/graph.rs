@@ -1,15 +1,51 @@
-//! Sends a long row of launches as one graph, which costs the driver and the device far less.
+//! Sends a row of launches as one graph, which costs the driver and the device far less.
 
+use std::cell::{Cell, RefCell, RefMut};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUgraphNode};
 
 use super::call::Call;
 use super::{check, fetch, optional};
+use crate::context::SLOTS;
 use crate::error::Result;
 
-/// The length of a row. Most short loops divide it, so one row is much like the next.
+/// The longest row. Most short loops divide it, so one row is much like the next.
 pub const ROW: usize = 840;
+const SHORTEST_ROW: usize = 16;
+
+/// Those of one module. Each slot has its own, so that slots don't wait for each other.
+#[derive(Default)]
+pub struct Graphs {
+    kept: [RefCell<Option<Graph>>; SLOTS],
+    /// That of the last row that no graph was kept for.
+    missed_length: Cell<usize>,
+}
+
+impl Graphs {
+    /// `None` if the calls are better made one by one. Making a graph costs as much as a few rows do,
+    /// so it waits for the second row of a length.
+    pub fn prepare(&self, slot: usize, calls: &[&Call]) -> Result<Option<RefMut<'_, Graph>>> {
+        if calls.len() < SHORTEST_ROW {
+            return Ok(None);
+        }
+        let mut kept = self.kept[slot].borrow_mut();
+        match &mut *kept {
+            Some(graph) if graph.nodes.len() == calls.len() => graph.update(calls)?,
+            _ if self.missed_length.replace(calls.len()) == calls.len()
+                && Graph::is_supported() =>
+            {
+                *kept = Some(Graph::new(calls)?)
+            }
+            _ => return Ok(None),
+        }
+        Ok(RefMut::filter_map(kept, Option::as_mut).ok())
+    }
+
+    pub fn clear(&self) {
+        self.kept.iter().for_each(|graph| drop(graph.take()));
+    }
+}
 
 pub struct Graph {
     graph: sys::CUgraph,
@@ -20,17 +56,17 @@ pub struct Graph {
 
 impl Graph {
     /// The calls that it takes came with CUDA 12.
-    pub fn is_supported() -> bool {
+    fn is_supported() -> bool {
         // SAFETY: the function is only looked for.
         unsafe { optional::<unsafe extern "C" fn()>("cuGraphExecKernelNodeSetParams_v2") }.is_some()
     }
 
-    pub fn new(calls: Vec<Call>) -> Result<Self> {
+    fn new(calls: &[&Call]) -> Result<Self> {
         // SAFETY: the calls only write handles, and each node copies its parameters.
         unsafe {
             let graph = fetch(|out| sys::cuGraphCreate(out, 0))?;
             let mut made = Self { graph, runnable: null_mut(), nodes: Vec::new() };
-            for call in calls {
+            for &call in calls {
                 let before = Vec::from_iter(made.nodes.last().map(|(node, _)| *node));
                 let add = |params: &_| {
                     fetch(|out| {
@@ -43,7 +79,7 @@ impl Graph {
                         )
                     })
                 };
-                made.nodes.push((with_params(&call, add)?, call));
+                made.nodes.push((with_params(call, add)?, call.clone()));
             }
             made.runnable = fetch(|out| sys::cuGraphInstantiateWithFlags(out, graph, 0))?;
             Ok(made)
@@ -51,17 +87,17 @@ impl Graph {
     }
 
     /// Launches that are under way keep their calls.
-    pub fn update(&mut self, calls: Vec<Call>) -> Result<()> {
-        for ((node, old), new) in
-            self.nodes.iter_mut().zip(calls).filter(|((_, old), new)| old != new)
+    fn update(&mut self, calls: &[&Call]) -> Result<()> {
+        for ((node, old), &new) in
+            self.nodes.iter_mut().zip(calls).filter(|((_, old), new)| old != **new)
         {
-            with_params(&new, |params| {
+            with_params(new, |params| {
                 // SAFETY: the node is this graph's, and copies the parameters.
                 check(unsafe {
                     sys::cuGraphExecKernelNodeSetParams_v2(self.runnable, *node, params)
                 })
             })?;
-            *old = new;
+            old.clone_from(new);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUjit_option::*;
@@ -12,7 +13,7 @@ use kernq_jobs::task::ErrorKind;
 
 use super::call::CallShape;
 use super::cubin::Cubin;
-use super::graph::Graph;
+use super::graph::Graphs;
 use super::target::Output;
 use super::{Memory, check, describe, fetch, optional};
 use crate::compiler::signature::Param;
@@ -27,7 +28,7 @@ pub struct Module {
     pub variables: Vec<Variable>,
     /// The launches that the driver has taken once, and so will take again.
     pub accepted: RefCell<HashSet<CallShape>>,
-    pub graph: RefCell<Option<Graph>>,
+    pub graphs: Rc<Graphs>,
 }
 
 /// A `__device__` or `__constant__` variable.
@@ -52,8 +53,8 @@ impl Module {
                 return Err(Error::task(ErrorKind::Build, message));
             }
         }
-        let (functions, variables, accepted, graph) = Default::default();
-        let mut module = Self { handle, functions, variables, accepted, graph };
+        let (functions, variables, accepted, graphs) = Default::default();
+        let mut module = Self { handle, functions, variables, accepted, graphs };
         for kernel in &mut binary.kernels {
             module.add_function(kernel, shared_bytes)?;
         }
@@ -137,7 +138,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        self.graph.take();
+        self.graphs.clear();
         // SAFETY: the module is live, and no task that uses it is in flight.
         unsafe { sys::cuModuleUnload(self.handle) };
     }

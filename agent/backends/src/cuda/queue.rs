@@ -4,10 +4,12 @@
 //! fetch its outputs. One kernel does all the heads of a slot, and one all the tails. Each slot has
 //! a stream, so its moves overlap other slots' kernels; a mark keeps the bodies of slots in turn.
 
+use std::rc::Rc;
+
 use cudarc::driver::sys::CUstream;
 
 use super::call::Call;
-use super::graph::{Graph, ROW};
+use super::graph::{Graphs, ROW};
 use super::helpers::Helpers;
 use super::memory::pinned;
 use super::module::Module;
@@ -27,18 +29,32 @@ const GATED: usize = 32;
 
 enum Command {
     Move(Move),
-    Launch(Call, Option<usize>),
+    /// With its timer, and its module's graphs.
+    Launch(Call, Option<usize>, Rc<Graphs>),
 }
 
 impl Command {
     fn timer(&self) -> Option<usize> {
-        if let Self::Launch(_, timer) = self { *timer } else { None }
+        if let Self::Launch(_, timer, _) = self { *timer } else { None }
+    }
+
+    /// If a graph can make it.
+    fn as_node(&self) -> Option<(&Call, &Rc<Graphs>)> {
+        match self {
+            Self::Launch(call, _, graphs) if call.is_plain() => Some((call, graphs)),
+            _ => None,
+        }
+    }
+
+    fn shares_a_row_with(&self, other: &Self) -> bool {
+        let nodes = self.as_node().zip(other.as_node());
+        self.timer() == other.timer() && nodes.is_some_and(|((_, a), (_, b))| Rc::ptr_eq(a, b))
     }
 
     fn issue(&self, stream: &Stream) -> Result<()> {
         match self {
             Self::Move(it) => it.issue(stream.handle),
-            Self::Launch(call, _) => call.launch(stream.handle),
+            Self::Launch(call, ..) => call.launch(stream.handle),
         }
     }
 }
@@ -121,34 +137,13 @@ impl Queue {
     /// A launch that may be refused is issued at once, so that the error finds its task.
     pub fn launch(&mut self, module: &Module, call: Call, timer: Option<usize>) -> Result<()> {
         if !module.accepted.borrow().contains(&call.shape) {
-            self.issue_timed(timer, |stream| call.launch(stream))?;
+            self.issue_at_once(&call, timer)?;
             module.accepted.borrow_mut().insert(call.shape);
             return Ok(());
         }
-        self.commands.push(Command::Launch(call, timer));
+        self.commands.push(Command::Launch(call, timer, Rc::clone(&module.graphs)));
         let start = self.starts.last().copied().unwrap_or(0);
-        if self.commands.len() - start < ROW {
-            return Ok(());
-        }
-        let is_alike = |it: &Command| matches!(it, Command::Launch(call, own) if call.is_plain() && *own == timer);
-        if self.commands.len() > ROW
-            || self.mode.is_precise
-            || !self.commands.iter().all(is_alike)
-            || !Graph::is_supported()
-        {
-            return self.flush();
-        }
-        let calls = self
-            .commands
-            .drain(..)
-            .filter_map(|it| if let Command::Launch(call, _) = it { Some(call) } else { None });
-        let (calls, mut kept) = (calls.collect(), module.graph.borrow_mut());
-        let graph = match kept.take() {
-            Some(mut graph) => graph.update(calls).map(|()| graph),
-            None => Graph::new(calls),
-        };
-        let graph = kept.insert(graph?);
-        self.issue_timed(timer, |stream| graph.launch(stream))
+        if self.commands.len() - start < ROW { Ok(()) } else { self.flush() }
     }
 
     /// Issues what is kept, and gives the stream for a command that is not timed.
@@ -171,16 +166,12 @@ impl Queue {
         self.slots[slot].timers.take()
     }
 
-    fn issue_timed(
-        &mut self,
-        timer: Option<usize>,
-        issue: impl FnOnce(CUstream) -> Result<()>,
-    ) -> Result<()> {
+    fn issue_at_once(&mut self, call: &Call, timer: Option<usize>) -> Result<()> {
         self.flush()?;
         self.take_turn()?;
         let Slot { stream, timers, .. } = &mut self.slots[self.current];
         timers.switch(stream, timer)?;
-        issue(stream.handle)?;
+        call.launch(stream.handle)?;
         timers.switch(stream, timer.filter(|_| !self.mode.is_precise))?;
         stream.set_mark()
     }
@@ -237,16 +228,28 @@ impl Queue {
                 .for_each(|(entry, it)| *entry = it);
             slot.tabled += small;
             loaded(&mut self.helpers)?.move_all(table, &slot.stream)?;
+            // Once the next slot's bodies fill the device, this kernel would wait for them to end.
+            slot.stream.set_mark()?;
         }
         moves.iter().try_for_each(|it| it.issue(slot.stream.handle))
     }
 
     fn issue_in_turn(&mut self, bodies: &[&[Command]]) -> Result<()> {
         let Slot { stream, timers, .. } = &mut self.slots[self.current];
-        bodies.iter().copied().flatten().try_for_each(|command| {
-            timers.switch(stream, command.timer())?;
-            command.issue(stream)
-        })
+        let commands = Vec::from_iter(bodies.iter().copied().flatten());
+        for row in commands.chunk_by(|a, b| a.shares_a_row_with(b)).flat_map(|it| it.chunks(ROW)) {
+            let calls = Vec::from_iter(row.iter().filter_map(|it| Some(it.as_node()?.0)));
+            let graph = match row[0].as_node() {
+                Some((_, graphs)) => graphs.prepare(self.current, &calls)?,
+                None => None,
+            };
+            timers.switch(stream, row[0].timer())?;
+            match graph {
+                Some(graph) => graph.launch(stream.handle)?,
+                None => row.iter().try_for_each(|command| command.issue(stream))?,
+            }
+        }
+        Ok(())
     }
 
     fn issue_precisely(&mut self, bodies: &[&[Command]]) -> Result<()> {
