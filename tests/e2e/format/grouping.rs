@@ -10,6 +10,7 @@ on_every_target!(
     a_hang_in_a_group_fails_alone,
     a_stray_write_in_a_group_fails_alone,
     a_cancel_does_not_wait_for_a_group,
+    a_group_that_has_to_give_way_runs_again,
     a_long_loop_runs_each_launch_once_and_in_order,
     large_random_contents_start_as_small_ones_do,
 );
@@ -45,25 +46,30 @@ fn fails_alone(target: Target, fault: &str, kind: &str) {
     let cluster = Cluster::with_agent(&[]);
     for rounds in ROUNDS {
         let id = finish(&cluster, target, &job(rounds, TASKS, fault), "failed");
-        let tasks = cluster.tasks(id);
-        let failed: Vec<Value> =
-            tasks.into_iter().filter(|task| task["state"] != "succeeded").collect();
-        assert_eq!(
-            (column(&failed, "/index"), column(&failed, "/error/kind")),
-            (json!([BAD]), json!([kind]))
-        );
-        cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
-        let got = output::<u32>(&cluster, "y");
-        // Redoing every long task would take minutes, so those far from the bad one are sampled.
-        for (row, k) in got
-            .chunks(32)
-            .zip((0..TASKS).filter(|k| *k != BAD))
-            .filter(|(_, k)| rounds == 1 || k % 16 == 0 || k.abs_diff(BAD) < 140)
-        {
-            let want = (0..rounds)
-                .fold(9 + k as u32, |x, _| x.wrapping_mul(1_664_525).wrapping_add(x >> 7));
-            assert_eq!(row, [want; 32], "task {k}");
-        }
+        has_failed_alone(&cluster, id, rounds, kind);
+    }
+}
+
+#[track_caller]
+fn has_failed_alone(cluster: &Cluster, id: u64, rounds: u32, kind: &str) {
+    let tasks = cluster.tasks(id);
+    let failed: Vec<Value> =
+        tasks.into_iter().filter(|task| task["state"] != "succeeded").collect();
+    assert_eq!(
+        (column(&failed, "/index"), column(&failed, "/error/kind")),
+        (json!([BAD]), json!([kind]))
+    );
+    cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
+    let got = output::<u32>(cluster, "y");
+    // Redoing every long task would take minutes, so those far from the bad one are sampled.
+    for (row, k) in got
+        .chunks(32)
+        .zip((0..TASKS).filter(|k| *k != BAD))
+        .filter(|(_, k)| rounds == 1 || k % 16 == 0 || k.abs_diff(BAD) < 140)
+    {
+        let want =
+            (0..rounds).fold(9 + k as u32, |x, _| x.wrapping_mul(1_664_525).wrapping_add(x >> 7));
+        assert_eq!(row, [want; 32], "task {k}");
     }
 }
 
@@ -72,9 +78,13 @@ fn a_crash_in_a_group_fails_alone(target: Target) {
 }
 
 /// The loop ends by itself after some tens of seconds.
-fn a_hang_in_a_group_fails_alone(target: Target) {
+fn hang(target: Target) -> String {
     let rounds = if target == Target::Cpu { "1L << 34" } else { "1L << 27" };
-    fails_alone(target, &format!("for (long i = 0; i < {rounds}; i++) y[ID(0)] += 1;"), "timeout");
+    format!("for (long i = 0; i < {rounds}; i++) y[ID(0)] += 1;")
+}
+
+fn a_hang_in_a_group_fails_alone(target: Target) {
+    fails_alone(target, &hang(target), "timeout");
 }
 
 fn a_stray_write_in_a_group_fails_alone(target: Target) {
@@ -83,10 +93,37 @@ fn a_stray_write_in_a_group_fails_alone(target: Target) {
 
 fn a_cancel_does_not_wait_for_a_group(target: Target) {
     let cluster = Cluster::with_agent(&[]);
-    let id = cluster.submit(&job(30_000, 100_000_000, ""), &["--require", target.requirement()]);
-    until("groups run", || cluster.job(id)["tasks"]["succeeded"].as_u64() > Some(300));
-    cluster.kernq(&["cancel", &id.to_string()]).ok();
-    finish(&cluster, target, &job(1, 3, ""), "succeeded");
+    for rounds in ROUNDS {
+        let id = submit_hanging(&cluster, target, rounds, 100_000_000);
+        cluster.kernq(&["cancel", &id.to_string()]).ok();
+        finish(&cluster, target, &job(1, 3, ""), "succeeded");
+        let bad = cluster.get(&format!("/v1/jobs/{id}/tasks/{BAD}"));
+        assert_eq!(bad["state"], "cancelled");
+    }
+}
+
+/// The hanging task is stopped, and takes its turn again. Only then does it run out of time.
+fn a_group_that_has_to_give_way_runs_again(target: Target) {
+    let cluster = Cluster::with_agent(&[]);
+    for rounds in ROUNDS {
+        let id = submit_hanging(&cluster, target, rounds, TASKS);
+        cluster.kernq(&["drain", "--now", "a"]).ok();
+        until("it has given way", || {
+            cluster.job(id)["tasks"]["running"].as_u64().unwrap_or(0) == 0
+        });
+        cluster.kernq(&["update", &id.to_string(), "--timeout", "2s"]).ok();
+        cluster.kernq(&["resume", "a"]).ok();
+        cluster.wait(id);
+        has_failed_alone(&cluster, id, rounds, "timeout");
+    }
+}
+
+/// Returns when the tasks near the bad one are under way.
+fn submit_hanging(cluster: &Cluster, target: Target, rounds: u32, tasks: usize) -> u64 {
+    let job = job(rounds, tasks, &hang(target)).replace("3s", "5m");
+    let id = cluster.submit(&job, &["--require", target.requirement()]);
+    until("groups run", || cluster.job(id)["tasks"]["succeeded"].as_u64() > Some(100));
+    id
 }
 
 fn a_long_loop_runs_each_launch_once_and_in_order(target: Target) {
@@ -138,4 +175,16 @@ fn large_random_contents_start_as_small_ones_do(target: Target) {
         assert!(small == large[..small.len()], "{dtype} differs");
         assert!(large[large.len() - 64..] != large[..64] && large[large.len() - 64..] != [0; 64]);
     }
+}
+
+/// PoCL compiles a kernel for its groups at its first launch.
+#[test]
+fn a_launch_in_the_calling_thread_is_timed_by_the_driver() {
+    let mut cluster = Cluster::start(Site::new(), &[]);
+    cluster.set_env("POCL_DEVICES", "basic");
+    cluster.add_agent("a", &[]);
+    let tasks = cluster.tasks(finish(&cluster, Target::Cpu, &job(1, 1, ""), "succeeded"));
+    let [kernel, build, total] = ["kernel_seconds", "build_seconds", "total_seconds"]
+        .map(|name| tasks[0]["timing"][name].as_f64().unwrap());
+    assert!(kernel < (total - build) / 2.0, "{}", tasks[0]);
 }

@@ -110,7 +110,7 @@ impl OpenCl {
 
     /// Some versions of Mesa's rusticl give every command the same times.
     fn clock_advances(&mut self) -> Result<bool> {
-        let memory = self.allocate(1)?;
+        let memory = Memory::on_device(&self.context, 1)?;
         let mut now = || -> Result<Option<u64>> {
             self.upload(0..1, (&memory, 0))?;
             self.sync()?;
