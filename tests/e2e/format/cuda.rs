@@ -166,6 +166,22 @@ fn nvidia_grids_and_clusters_synchronize() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
+fn nvidia_a_grid_that_a_kernels_own_cluster_does_not_divide_fails_alone() {
+    let cluster = kernq_tests::Cluster::with_agent(&[]);
+    let job = r#"
+        sweep.k = { end = 900 }
+        cuda.code = "__global__ void __cluster_dims__(2, 1, 1) pair(int *y, int k) { y[blockIdx.x] = k; }"
+        buffers.y = { dtype = "i32", shape = [4], output = true }
+        steps = [{ kernel = "pair", groups = ["k == 700 ? 3 : 4"], local = [1], args = ["y", { i32 = "k" }] }]"#;
+    let id = super::finish(&cluster, Target::Cuda, job, "failed");
+    assert_eq!(cluster.tasks(id)[700]["error"]["kind"], "limit");
+    cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
+    let expected = (0..900).filter(|k| *k != 700).flat_map(|k| [k; 4]);
+    assert_eq!(output::<i32>(&cluster, "y"), Vec::from_iter(expected));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn nvidia_structs_hold_pointers_and_narrow_floats_are_cudas_own() {
     let site = Site::new();
     let job = r#"

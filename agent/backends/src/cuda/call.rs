@@ -49,6 +49,11 @@ impl Call {
         Self { shape, groups, values: Vec::with_capacity(64), starts: Vec::with_capacity(8) }
     }
 
+    /// For a kernel whose source gives its cluster.
+    pub fn bind_groups(&mut self) {
+        self.shape.bound_groups = Some(self.groups);
+    }
+
     pub fn push(&mut self, value: &[u8]) {
         self.starts.push(self.values.len());
         self.values.extend_from_slice(value);

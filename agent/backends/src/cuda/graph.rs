@@ -8,11 +8,10 @@ use cudarc::driver::sys::{self, CUgraphNode};
 use super::call::Call;
 use super::{check, fetch, optional};
 use crate::context::SLOTS;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The longest row. Most short loops divide it, so one row is much like the next.
 pub const ROW: usize = 840;
-const SHORTEST_ROW: usize = 16;
 
 /// Those of one module. Each slot has its own, so that slots don't wait for each other.
 #[derive(Default)]
@@ -23,23 +22,23 @@ pub struct Graphs {
 }
 
 impl Graphs {
-    /// `None` if the calls are better made one by one. Making a graph costs as much as a few rows do,
-    /// so it waits for the second row of a length.
+    /// `None` if the calls are better made one by one, or if there is no memory for a graph.
     pub fn prepare(&self, slot: usize, calls: &[&Call]) -> Result<Option<RefMut<'_, Graph>>> {
-        if calls.len() < SHORTEST_ROW {
-            return Ok(None);
-        }
         let mut kept = self.kept[slot].borrow_mut();
-        match &mut *kept {
-            Some(graph) if graph.nodes.len() == calls.len() => graph.update(calls)?,
-            _ if self.missed_length.replace(calls.len()) == calls.len()
-                && Graph::is_supported() =>
-            {
-                *kept = Some(Graph::new(calls)?)
-            }
-            _ => return Ok(None),
+        let prepared = match kept.take_if(|graph| graph.nodes.len() == calls.len()) {
+            Some(mut graph) => graph.update(calls).map(|()| graph),
+            None if self.repays_a_graph(calls.len()) && Graph::is_supported() => Graph::new(calls),
+            None => return Ok(None),
+        };
+        match prepared {
+            Err(Error::Task(_)) => Ok(None),
+            graph => graph.map(|graph| Some(RefMut::map(kept, |kept| kept.insert(graph)))),
         }
-        Ok(RefMut::filter_map(kept, Option::as_mut).ok())
+    }
+
+    /// Making one costs as much as a few short rows do, so those wait for the second of a length.
+    fn repays_a_graph(&self, length: usize) -> bool {
+        length == ROW || self.missed_length.replace(length) == length
     }
 
     pub fn clear(&self) {

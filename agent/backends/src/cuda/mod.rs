@@ -36,7 +36,6 @@ use kernq_jobs::job;
 use kernq_jobs::plan::{Build, Grid};
 use kernq_jobs::task::ErrorKind;
 
-use self::call::Call;
 use self::compile::Compilers;
 use self::memory::Memory;
 use self::module::Module;
@@ -254,7 +253,7 @@ impl DeviceContext for Cuda {
         timer: Option<usize>,
         args: impl Iterator<Item = Argument<'a, Memory>>,
     ) -> Result<()> {
-        let (mut call, mut surfaces) = (Call::new(module.function(kernel), grid), Vec::new());
+        let (mut call, mut surfaces) = (module.call(kernel, grid), Vec::new());
         for arg in args {
             match arg {
                 Argument::Buffer {

@@ -9,9 +9,10 @@ use std::rc::Rc;
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUjit_option::*;
 use cudarc::driver::sys::{self, CUfunction, CUresult};
+use kernq_jobs::plan::Grid;
 use kernq_jobs::task::ErrorKind;
 
-use super::call::CallShape;
+use super::call::{Call, CallShape};
 use super::cubin::Cubin;
 use super::graph::Graphs;
 use super::target::Output;
@@ -24,7 +25,8 @@ type ParamInfo = unsafe extern "C" fn(CUfunction, usize, *mut usize, *mut usize)
 
 pub struct Module {
     handle: sys::CUmodule,
-    functions: Vec<CUfunction>,
+    /// Each kernel's, and whether it is declared with `__cluster_dims__`.
+    functions: Vec<(CUfunction, bool)>,
     pub variables: Vec<Variable>,
     /// The launches that the driver has taken once, and so will take again.
     pub accepted: RefCell<HashSet<CallShape>>,
@@ -68,8 +70,14 @@ impl Module {
         Ok(module)
     }
 
-    pub fn function(&self, kernel: usize) -> CUfunction {
-        self.functions[kernel]
+    /// It has no arguments yet.
+    pub fn call(&self, kernel: usize, grid: Grid) -> Call {
+        let (function, has_cluster) = self.functions[kernel];
+        let mut call = Call::new(function, grid);
+        if has_cluster {
+            call.bind_groups();
+        }
+        call
     }
 
     /// The variable that a buffer's `symbol` names, if it has room for the buffer.
@@ -112,7 +120,8 @@ impl Module {
                 CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
                 1,
             );
-            self.functions.push(function);
+            let cluster = attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH);
+            self.functions.push((function, cluster.is_ok_and(|width| width > 0)));
             add_param_sizes(function, kernel);
         }
         Ok(())

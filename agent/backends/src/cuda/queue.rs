@@ -17,12 +17,15 @@ use super::moves::Move;
 use super::stand_ins::StandIns;
 use super::timers::{Stream, Timers};
 use crate::context::{Mode, SLOTS, STAGING_BYTES};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Fewer moves than this, and larger ones, are left to the driver.
 const FEWEST_MERGED: usize = 8;
 const LARGEST_MERGED: u64 = 64 << 10;
 const TABLE_MOVES: usize = 4096;
+
+/// A row of several tasks' launches goes as a graph from this length on.
+const SHORTEST_ROW: usize = 16;
 
 /// A driver's queue takes this many timed launches without blocking.
 const GATED: usize = 32;
@@ -184,7 +187,16 @@ impl Queue {
         self.slots[self.current].timers.make_room()
     }
 
+    /// A failure drops what is kept. Where that belongs to several tasks, none of them may go on.
     fn flush(&mut self) -> Result<()> {
+        let is_shared = !self.starts.is_empty();
+        match self.issue_kept() {
+            Err(Error::Task(error)) if is_shared => Err(Error::Broken(error.message)),
+            issued => issued,
+        }
+    }
+
+    fn issue_kept(&mut self) -> Result<()> {
         let (mut commands, starts) =
             (std::mem::take(&mut self.commands), std::mem::take(&mut self.starts));
         let (mut heads, mut bodies, mut tails, mut start) = (Vec::new(), Vec::new(), Vec::new(), 0);
@@ -237,9 +249,11 @@ impl Queue {
     fn issue_in_turn(&mut self, bodies: &[&[Command]]) -> Result<()> {
         let Slot { stream, timers, .. } = &mut self.slots[self.current];
         let commands = Vec::from_iter(bodies.iter().copied().flatten());
+        // A task by itself may have its time compared, which must not depend on the tasks before it.
+        let shortest = if bodies.len() > 1 { SHORTEST_ROW } else { ROW };
         for row in commands.chunk_by(|a, b| a.shares_a_row_with(b)).flat_map(|it| it.chunks(ROW)) {
             let calls = Vec::from_iter(row.iter().filter_map(|it| Some(it.as_node()?.0)));
-            let graph = match row[0].as_node() {
+            let graph = match row[0].as_node().filter(|_| row.len() >= shortest) {
                 Some((_, graphs)) => graphs.prepare(self.current, &calls)?,
                 None => None,
             };
