@@ -144,20 +144,25 @@ fn a_write_through_const_reaches_no_other_task_or_job(target: Target) {
 fn a_write_that_the_next_task_undoes_reaches_no_other(target: Target) {
     let first = if matches!(target, Target::Cpu | Target::Cuda) { 100 } else { 1 };
     let job = format!(
-        "sweep.n = {{ end = 300 }}
+        "params.pause = 0
+         sweep.n = {{ end = 300 }}
          buffers.x = {{ file = 'x.npy' }}
          buffers.y = {{ dtype = 'i32', shape = [1], output = true }}
-         steps = [{{ kernel = 'flip', global = [1], args = ['x', 'y', {{ i32 = 'n - {first}' }}] }}]"
+         steps = [{{ kernel = 'flip', global = [1], args = ['x', 'y', {{ i32 = 'n - {first}' }}, {{ i32 = 'pause' }}] }}]"
     );
-    let code = "KERNEL flip(GLOBAL const int *x, GLOBAL int *y, int n) {
+    let code = "KERNEL flip(GLOBAL const int *x, GLOBAL volatile int *y, int n, int pause) {
         *y = ((GLOBAL volatile int *)x)[9];
         if (n >= 0) ((GLOBAL volatile int *)x)[9] = !*y;
+        for (int i = 0; i < pause; i++) *y = *y;
     }";
     let cluster = Cluster::with_agent(&[]);
     write_npy(cluster.path("x.npy"), "<i4", &[1 << 21], &vec![0; 1 << 21]);
-    let id = finish(&cluster, target, &with_code(&job, code), "succeeded");
-    cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
-    assert_eq!(cluster.npy("out/y.npy").values::<i32>(), [0; 300]);
+    // Slow tasks run side by side.
+    for job in [job.clone(), job.replace("pause = 0", "pause = 5000")] {
+        let id = finish(&cluster, target, &with_code(&job, code), "succeeded");
+        cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
+        assert_eq!(cluster.npy("out/y.npy").values::<i32>(), [0; 300]);
+    }
 }
 
 fn a_write_that_a_second_run_undoes_is_still_seen(target: Target) {

@@ -32,7 +32,8 @@ const MOST_BYTES: usize = 16 << 20;
 pub struct History {
     /// The tasks that have passed since the last damage.
     passed: Cell<u64>,
-    has_seen_damage: Cell<bool>,
+    /// Its tasks have done damage, or they share an input, where one could undo another's.
+    pub calls_for_care: Cell<bool>,
     /// How long the last inspection took.
     cost: Cell<Duration>,
     /// Its kernels write to inputs that they declare as read-only, so each task needs a copy.
@@ -53,7 +54,7 @@ impl History {
 
     pub fn on_damage(&self) {
         self.passed.set(0);
-        self.has_seen_damage.set(true);
+        self.calls_for_care.set(true);
     }
 }
 
@@ -78,8 +79,7 @@ impl Unchecked {
         let first_tasks =
             if cost < QUICK && side_by_side == 1 { FIRST_TASKS } else { FEWEST_FIRST_TASKS };
         let risked = if passed < first_tasks { 0 } else { passed * RISKED_PER_PASSED };
-        let risked =
-            risked.max(if history.has_seen_damage.get() { 0 } else { side_by_side as u64 });
+        let risked = risked.max(if history.calls_for_care.get() { 0 } else { side_by_side as u64 });
         let is_worth_it = || {
             (in_the_way == 0 || self.results.len() >= WORTH_A_PAUSE)
                 && self.since.elapsed() >= cost * WORK_PER_INSPECTION

@@ -111,6 +111,7 @@ impl<D: DeviceContext> Attempt<'_, '_, D> {
                 && !self.pipeline.alone
                 && !self.pipeline.job.history.writes_to_inputs.get();
             return if bytes >= SHARED_BYTES && is_trusted {
+                self.pipeline.job.history.calls_for_care.set(true);
                 Ok(())
             } else {
                 self.make_own(buffer)
