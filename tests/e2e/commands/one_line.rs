@@ -51,15 +51,19 @@ fn values_reach_the_command_as_they_were_typed() {
 }
 
 #[test]
-fn an_empty_list_of_outputs_keeps_nothing_and_a_flood_is_noted() {
+fn an_empty_list_of_outputs_keeps_nothing_and_a_flood_fails() {
     let cluster = Cluster::with_agent(&["--allow-commands"]);
     let id = cluster.submit("command = ['touch', 'a']\noutputs = []", &[]);
     cluster.wait(id);
     assert_eq!(cluster.tasks(id)[0]["outputs"], json!({}));
-    let (task, log) =
-        super::shell(&cluster, "mkdir d; seq -f d/%g 10005 | xargs touch; echo 1 > result", &[]);
-    assert!(task["state"] == "succeeded" && task["outputs"]["result"].is_object());
-    assert!(log.contains("kept 10000 of the 10006 files"), "{log}");
+    for (flood, words) in [
+        ("mkdir d; seq -f d/%g 10005 | xargs touch", "only 10000 of the 10006 files"),
+        ("truncate -s 11G model.pt", "`model.pt` is not"),
+    ] {
+        let (task, _) = super::shell(&cluster, &format!("{flood}; echo 1 > result"), &[]);
+        assert!(task["error"]["kind"] == "limit" && task["outputs"]["result"].is_object());
+        assert!(task["error"]["message"].as_str().unwrap().contains(words), "{}", task["error"]);
+    }
 }
 
 #[test]

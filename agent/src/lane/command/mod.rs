@@ -118,16 +118,14 @@ impl Attempt<'_> {
         inputs: &HashMap<String, Stamp>,
     ) {
         let mut record = self.began.record(self.task, None, log);
-        let (mut names, missing) = outputs::named(folder, &self.invocation.outputs);
+        let (mut names, mut missing) = outputs::named(folder, &self.invocation.outputs);
         let has_succeeded = matches!(end, End::Own(None)) && missing.is_none();
         let (saved, _) =
             outputs::named(folder, if has_succeeded { &[] } else { &self.invocation.checkpoint });
         if self.context.job.job.command.as_ref().is_some_and(|command| command.keeps_new_files) {
             let is_new =
                 |name: &str, stamp| inputs.get(name) != Some(&stamp) && !saved.contains(name);
-            let (new, note) = outputs::unnamed(folder, is_new);
-            names = new;
-            record.log.extend(note);
+            (names, missing) = outputs::unnamed(folder, is_new);
         }
         let mut kept = Gathered::new(self.task, folder, &self.context.services.cache.folders.work);
         record.outputs = kept.keep(names, false);

@@ -65,26 +65,31 @@ pub fn named(folder: &JobFolder, entries: &[String]) -> (BTreeSet<String>, Optio
     (chosen, errors.into_iter().next())
 }
 
-/// The files that are `new`, the least deep first, and a note for the log if some are past the limit.
+/// The files that are `new`, the least deep first, and an error if some are past the limit.
 pub fn unnamed(
     folder: &JobFolder,
     is_new: impl Fn(&str, Stamp) -> bool,
-) -> (BTreeSet<String>, Option<String>) {
+) -> (BTreeSet<String>, Option<TaskError>) {
     let names = folder.names().filter(|name| name.split('/').all(|part| part != "__pycache__"));
     let stamped = names.filter_map(|name| Some((Stamp::of(&folder.read(&name).ok()?).ok()?, name)));
     let mut new = Vec::from_iter(stamped.filter(|(stamp, name)| is_new(name, *stamp)));
     new.sort_by_key(|(stamp, name)| (name.matches('/').count(), stamp.bytes));
-    let (count, mut room) = (new.len(), MAX_UNNAMED.as_u64());
+    let mut room = MAX_UNNAMED.as_u64();
     let fitting = new
-        .into_iter()
+        .iter()
         .filter(|(stamp, _)| room.checked_sub(stamp.bytes).map(|left| room = left).is_some());
-    let chosen = BTreeSet::from_iter(fitting.map(|(_, name)| name).take(MAX_FILES));
-    let note = format!(
-        "[kernq kept {} of the {count} files that the command made: without `outputs`, a task keeps {MAX_FILES} files and {MAX_UNNAMED}]\n",
-        chosen.len()
-    );
-    let note = (chosen.len() < count).then_some(note);
-    (chosen, note)
+    let chosen = BTreeSet::from_iter(fitting.map(|(_, name)| name.clone()).take(MAX_FILES));
+    let left_out = new.iter().filter(|(_, name)| !chosen.contains(name));
+    let error = left_out.max_by_key(|(stamp, _)| stamp.bytes).map(|(_, largest)| {
+        let message = format!(
+            "only {} of the {} files that the command made are kept, and `{largest}` is not: without \
+             `outputs`, a task keeps {MAX_FILES} files and {MAX_UNNAMED}; list there what you need",
+            chosen.len(),
+            new.len()
+        );
+        TaskError::new(ErrorKind::Limit, message)
+    });
+    (chosen, error)
 }
 
 /// The scheduler would refuse all of a task's files for one that fails this.
