@@ -11,6 +11,8 @@ use crate::dtype::{DType, Layout, Member};
 pub struct Tolerance {
     pub rtol: f64,
     pub atol: f64,
+    /// A zero fails in place of a value of this size or more, whatever `atol` allows.
+    pub least_missed: Option<f64>,
 }
 
 /// Compares a buffer with what is expected of it, piece by piece.
@@ -114,7 +116,9 @@ impl<'a> Comparison<'a> {
             let want = if rounds { want.round_to(dtype).unwrap_or(want) } else { want };
             let (distance, size) = (distance(got, want), size(want));
             self.largest = (self.largest.0.max(distance), self.largest.1.max(distance / size));
-            let Some(excess) = tolerance.excess(distance, size) else { continue };
+            let is_missed = got.parts() == (0.0, 0.0) && tolerance.misses(size);
+            let missed = is_missed.then_some(0.0);
+            let Some(excess) = tolerance.excess(distance, size).or(missed) else { continue };
             self.differing += 1;
             if self.worst.is_none_or(|worst| excess > worst.excess) {
                 self.worst = Some(Difference { excess, position, got, want });
@@ -125,7 +129,7 @@ impl<'a> Comparison<'a> {
     /// The common case, in a loop that is many times as fast.
     fn passes_as_f32(
         &mut self,
-        Tolerance { rtol, atol }: Tolerance,
+        tolerance @ Tolerance { rtol, atol, .. }: Tolerance,
         got: &[u8],
         want: &[u8],
     ) -> bool {
@@ -135,6 +139,7 @@ impl<'a> Comparison<'a> {
                 (f64::from(f32::from_le_bytes(*got)), f64::from(f32::from_le_bytes(*want)));
             let distance = (got - want).abs();
             passes &= distance <= atol + rtol * want.abs() && distance < f64::INFINITY;
+            passes &= got != 0.0 || !tolerance.misses(want.abs());
             if distance > largest.0 || distance > largest.1 * want.abs() {
                 largest = (largest.0.max(distance), largest.1.max(distance / want.abs()));
             }
@@ -168,16 +173,23 @@ impl Tolerance {
     /// Allows for another order of sums, and a last bit of a narrow float. The absolute part is for
     /// elements in which terms cancel, and is far below the typical one.
     pub fn usual(dtype: DType, scale: &Scale) -> Self {
-        let (rtol, of_scale) = match component(dtype) {
-            DType::F64 => (1e-11, 1e-11),
-            DType::F32 => (1e-4, 1e-4),
-            DType::F16 => (2e-3, 2e-3),
-            DType::Bf16 => (1.0 / 128.0, 1e-3),
-            DType::F8e4m3 => (0.125, 1e-2),
-            DType::F8e5m2 => (0.25, 1e-2),
-            _ => (0.0, 0.0),
+        // Kernels may flush to zero what is under the least normal value.
+        let (rtol, of_scale, least_normal_power) = match component(dtype) {
+            DType::F64 => (1e-11, 1e-11, -1022),
+            DType::F32 => (1e-4, 1e-4, -126),
+            DType::F16 => (2e-3, 2e-3, -14),
+            DType::Bf16 => (1.0 / 128.0, 1e-3, -126),
+            DType::F8e4m3 => (0.125, 1e-2, -6),
+            DType::F8e5m2 => (0.25, 1e-2, -14),
+            _ => (0.0, 0.0, 0),
         };
-        Self { rtol, atol: of_scale * scale.typical() }
+        let atol = of_scale * scale.typical();
+        let least_missed = scale.reaches_below(atol).then(|| 2_f64.powi(least_normal_power));
+        Self { rtol, atol, least_missed }
+    }
+
+    fn misses(self, size: f64) -> bool {
+        self.least_missed.is_some_and(|least| size >= least)
     }
 
     /// Whether zeros would pass for these expected values, so that an idle kernel goes unnoticed.
@@ -197,7 +209,10 @@ impl Tolerance {
 /// How large some values are: a sample of their sizes, as bits. Each counts once, so that a mask of
 /// -1e9 doesn't pass for the usual size.
 #[derive(Clone, Debug, Default)]
-pub struct Scale(BTreeSet<u64>);
+pub struct Scale {
+    sizes: BTreeSet<u64>,
+    has_negatives: bool,
+}
 
 impl Scale {
     /// Takes one member of each element.
@@ -205,16 +220,21 @@ impl Scale {
         // The step is odd, so that it doesn't keep to one column.
         let step = (bytes.len() / element_bytes / 512) | 1;
         let sample = bytes.chunks_exact(element_bytes).step_by(step);
-        let sizes = sample.map(|it| size(Scalar::decode(dtype, &it[offset..][..dtype.size()])));
-        self.0.extend(sizes.filter(|size| *size > 0.0).map(f64::to_bits));
+        for value in sample.map(|it| Scalar::decode(dtype, &it[offset..][..dtype.size()])) {
+            self.sizes.extend(Some(size(value)).filter(|size| *size > 0.0).map(f64::to_bits));
+            self.has_negatives |= value.parts().0 < 0.0;
+        }
     }
 
     /// The median. A mean would let one huge value excuse errors in all the others.
     fn typical(&self) -> f64 {
-        self.0
-            .iter()
-            .nth(self.0.len().saturating_sub(1) / 2)
-            .map_or(0.0, |bits| f64::from_bits(*bits))
+        let middle = self.sizes.iter().nth(self.sizes.len().saturating_sub(1) / 2);
+        middle.map_or(0.0, |bits| f64::from_bits(*bits))
+    }
+
+    /// Whether values under this size are meant, as in a softmax. Terms that cancel leave few, or both signs.
+    fn reaches_below(&self, size: f64) -> bool {
+        !self.has_negatives && self.sizes.range(..size.to_bits()).count() * 32 > self.sizes.len()
     }
 }
 
@@ -254,7 +274,11 @@ mod tests {
 
     fn passes(got: f32, want: f64, rtol: f64, atol: f64) -> bool {
         let layout = Layout::new(DType::F32, vec![]);
-        let mut comparison = Comparison::new(&layout, DType::F64, vec![Tolerance { rtol, atol }]);
+        let mut comparison = Comparison::new(
+            &layout,
+            DType::F64,
+            vec![Tolerance { rtol, atol, least_missed: None }],
+        );
         comparison.feed(&got.to_le_bytes(), &want.to_le_bytes());
         comparison.finish().is_ok()
     }
@@ -304,9 +328,15 @@ mod tests {
     #[test]
     fn zeros_pass_only_a_loose_check() {
         let want = cast_slice(&[0.0, 1e-9_f64]);
-        assert!(Tolerance { rtol: 0.0, atol: 1e-6 }.passes_zeros(DType::F64, want));
-        assert!(Tolerance { rtol: 1.0, atol: 0.0 }.passes_zeros(DType::F64, want));
-        assert!(!Tolerance { rtol: 1e-3, atol: 0.0 }.passes_zeros(DType::F64, want));
+        assert!(
+            Tolerance { rtol: 0.0, atol: 1e-6, least_missed: None }.passes_zeros(DType::F64, want)
+        );
+        assert!(
+            Tolerance { rtol: 1.0, atol: 0.0, least_missed: None }.passes_zeros(DType::F64, want)
+        );
+        assert!(
+            !Tolerance { rtol: 1e-3, atol: 0.0, least_missed: None }.passes_zeros(DType::F64, want)
+        );
     }
 
     #[test]
@@ -320,13 +350,31 @@ mod tests {
     }
 
     #[test]
+    fn a_tiny_element_may_be_zero_only_where_terms_cancel() {
+        let passes_without_the_first = |want: &[f32]| {
+            let (layout, mut scale) = (Layout::new(DType::F32, vec![300]), Scale::default());
+            scale.feed(Member { offset: 0, dtype: DType::F32 }, 4, cast_slice(want));
+            let tolerances = vec![Tolerance::usual(DType::F32, &scale)];
+            let mut comparison = Comparison::new(&layout, DType::F32, tolerances);
+            comparison.feed(cast_slice(&[&[0.0], &want[1..]].concat()), cast_slice(want));
+            comparison.finish().is_ok()
+        };
+        let values = |of: fn(f32) -> f32| Vec::from_iter((0..300_u16).map(|it| of(it.into())));
+        assert!(!passes_without_the_first(&values(|x| (x / 10.0 - 30.0).exp())));
+        assert!(passes_without_the_first(&values(|x| (x / 3.0 - 100.0).exp())));
+        assert!(passes_without_the_first(&values(|x| x + 1e-6)));
+        assert!(passes_without_the_first(&values(|x| if x < 99.0 { x.cos() * 1e-7 } else { x })));
+    }
+
+    #[test]
     fn each_member_of_a_struct_has_its_own_tolerance() {
         let members =
             vec![Member { offset: 0, dtype: DType::F32 }, Member { offset: 4, dtype: DType::F32 }];
         let fields = crate::dtype::Fields { descr: String::new(), bytes: 8, members };
         let layout = Layout { fields: Some(fields.into()), ..Layout::new(DType::U8, vec![1]) };
         let passes = |got: [f32; 2]| {
-            let tolerances = vec![Tolerance { rtol: 0.1, atol: 0.0 }, Tolerance::default()];
+            let tolerances =
+                vec![Tolerance { rtol: 0.1, atol: 0.0, least_missed: None }, Tolerance::default()];
             let mut comparison = Comparison::new(&layout, DType::U8, tolerances);
             comparison.feed(cast_slice(&got), cast_slice(&[1.0_f32; 2]));
             comparison.finish().is_ok()

@@ -349,7 +349,10 @@ impl BufferPlan {
         let is_given = rtol.is_some() || atol.is_some() || expect.against == Against::File;
         let rtol = maybe(rtol, point, tolerance)?.unwrap_or(0.0);
         let atol = maybe(atol, point, tolerance)?.unwrap_or(0.0);
-        Ok(Some(Expected { source, tolerance: is_given.then_some(Tolerance { rtol, atol }) }))
+        Ok(Some(Expected {
+            source,
+            tolerance: is_given.then_some(Tolerance { rtol, atol, least_missed: None }),
+        }))
     }
 }
 
