@@ -12,18 +12,19 @@ use crate::show::{self, Format, text};
 pub fn check(args: &JobArgs, format: Format) -> Result<()> {
     let file = JobFile::read(args)?;
     format.report(&file.check()?, |check| {
+        let about = if check.is_estimate { "about " } else { "" };
         let size = match (check.tasks, check.points) {
             (None, _) => "its tasks depend on another job".into(),
             (Some(tasks), Some(points)) if file.is_search() => format!(
-                "up to {} among {}",
+                "up to {} among {about}{}",
                 text::count(tasks, "trial"),
                 text::count(points, "valid point")
             ),
             (Some(tasks), None) if file.is_search() => {
-                format!("up to {}", text::count(tasks, "trial"))
+                format!("up to {} among points too rare to count", text::count(tasks, "trial"))
             }
             (Some(tasks), Some(points)) if points < tasks.into() => format!(
-                "{}, of which `where` keeps {}",
+                "{}, of which `where` keeps {about}{}",
                 text::count(tasks, "task"),
                 text::digits(points)
             ),

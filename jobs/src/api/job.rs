@@ -96,6 +96,8 @@ pub struct JobCheck {
     pub tasks: Option<u64>,
     /// The points that `where` keeps, unless they are too hard to count.
     pub points: Option<u128>,
+    /// Whether `points` comes from a sample.
+    pub is_estimate: bool,
     pub warnings: Vec<Fault>,
 }
 

@@ -20,6 +20,9 @@ use crate::task::TaskSet;
 /// No question looks at more regions than this, which takes a few seconds.
 const MOST_REGIONS: u64 = 20_000_000;
 
+/// Counting gives way to an estimate after this many, and that looks at as many again.
+const COUNTED_REGIONS: u64 = 4_000_000;
+
 /// Past this many, sorting a sweep goes on only while it saves far more than it costs.
 const FREE_REGIONS: u64 = 200_000;
 
@@ -136,8 +139,33 @@ impl<'p> Region<'p> {
             return Some(u128::from(kept) * self.points());
         }
         let (axis, halves) =
-            self.cut(self.read.iter().copied()).filter(|_| self.looks < MOST_REGIONS)?;
+            self.cut(self.read.iter().copied()).filter(|_| self.looks < COUNTED_REGIONS)?;
         halves.into_iter().map(|half| self.within(axis, half, Self::count)).sum()
+    }
+
+    /// Follows one half of each cut, which stands for both unless the other is plainly empty. The mean of
+    /// many such guesses is the count.
+    fn guess(&mut self, rng: &mut Rng) -> f64 {
+        let (None, Some((axis, halves))) = (self.verdict(), self.cut(self.read.iter().copied()))
+        else {
+            return self.points() as f64;
+        };
+        let is_open =
+            |half: &Range<u32>| self.within(axis, half.clone(), Self::verdict) != Some(false);
+        let open = Vec::from_iter(halves.into_iter().filter(is_open));
+        let weight = open.len() as f64;
+        rng.choice(open).map_or(0.0, |half| weight * self.within(axis, half, |it| it.guess(rng)))
+    }
+
+    /// To one digit, since guesses vary widely. `None` if no guess met a point.
+    fn estimate(&mut self) -> Option<u128> {
+        let (mut rng, mut guesses) = (Rng::with_seed(0), Vec::new());
+        while self.looks < 2 * COUNTED_REGIONS {
+            guesses.push(self.guess(&mut rng));
+        }
+        let mean = (guesses.iter().sum::<f64>() / guesses.len() as f64) as u128;
+        let unit = 10_u128.pow(mean.checked_ilog10()?);
+        Some((mean + unit / 2) / unit * unit)
     }
 
     /// Adds the tasks that are left out. The region's are those from `first` on. `None` if it gave up.
@@ -212,9 +240,13 @@ impl Plan {
         Filtered { tasks, are_all: is_through && region.is_decidable }
     }
 
-    /// How many points `where` keeps, unless that is too hard to tell.
-    pub fn kept_points(&self) -> Option<u128> {
-        Some(Region::whole(self)).filter(|region| region.is_decidable)?.count()
+    /// How many points `where` keeps, unless that is too hard to tell, and whether that is an estimate.
+    pub fn kept_points(&self) -> (Option<u128>, bool) {
+        let mut region = Region::whole(self);
+        match region.is_decidable.then(|| region.count()) {
+            Some(None) => (region.estimate(), true),
+            count => (count.flatten(), false),
+        }
     }
 
     /// One space for each value of the problem's axes.
