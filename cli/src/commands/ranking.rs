@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use kernq::Client;
 use kernq_jobs::api::{Best, BestQuery, Comparison, Task, parse_percentage};
 use kernq_jobs::task::JobId;
@@ -41,6 +41,12 @@ pub struct CompareArgs {
 pub fn best(client: &Client, args: &BestArgs, format: Format) -> Result<()> {
     let by = (!args.by.is_empty()).then(|| args.by.join(","));
     let best = get_best(client, args.id, &BestQuery { by, top: Some(args.top) })?;
+    let has_macros = best.items.iter().flat_map(|it| &it.standing).any(|it| !it.defines.is_empty());
+    ensure!(
+        has_macros || !args.flags,
+        "job {} has no ranked task with `defines`, so there are no flags",
+        args.id
+    );
     format.report(&best, if args.flags { show::ranking::flags } else { show::ranking::best })
 }
 
@@ -54,8 +60,11 @@ pub fn compare(
     format: Format,
 ) -> Result<Exit> {
     let read = |name: &str| match name.parse() {
-        Ok(id) => Ok(tasks::unskipped(&client()?, id, None)?.items),
-        Err(_) => saved_times(Path::new(name)),
+        // A folder may be named by its date.
+        Ok(id) if !Path::new(name).join(TIMES).exists() => {
+            Ok(tasks::unskipped(&client()?, id, None)?.items)
+        }
+        _ => saved_times(Path::new(name)),
     };
     let comparison =
         Comparison::new(&read(&args.old)?, &read(&args.new)?, args.fail_slower.unwrap_or(0.0));

@@ -71,7 +71,7 @@ pub fn comparison(comparison: &Comparison) -> String {
     let row = |it: &Change| {
         let change =
             it.new_seconds.map(|new| format!("{:+.1}%", 100.0 * (new / it.old_seconds - 1.0)));
-        let noise = format!("{:.1}%", 100.0 * it.noise_seconds / it.old_seconds);
+        let noise = it.noise_seconds.map(|noise| format!("{:.1}%", 100.0 * noise / it.old_seconds));
         vec![
             params(&it.point),
             it.model.clone(),
@@ -79,7 +79,7 @@ pub fn comparison(comparison: &Comparison) -> String {
             seconds(it.old_seconds),
             or_dash(it.new_seconds.map(seconds)),
             or_dash(change),
-            noise,
+            or_dash(noise),
             it.verdict.to_string(),
         ]
     };
@@ -94,6 +94,9 @@ pub fn comparison(comparison: &Comparison) -> String {
     }
     if !comparison.changed_params.is_empty() {
         text += &plain(&format!("; the jobs differ in {}", comparison.changed_params.join(", ")));
+    }
+    if comparison.items.iter().any(|it| it.new_seconds.is_some() && it.noise_seconds.is_none()) {
+        text += "\nA task that ran only once can differ by chance. Add [measure], with several runs, to both jobs.";
     }
     text
 }

@@ -56,6 +56,7 @@ pub fn point(task: &Task, names: &BTreeSet<String>) -> String {
 /// The columns of figures that some of a table's tasks have.
 pub struct Figures {
     has_spread: bool,
+    has_turns: bool,
     has_objective: bool,
     has_error: bool,
     metrics: BTreeSet<String>,
@@ -65,6 +66,7 @@ impl Figures {
     pub fn of(tasks: &[Task]) -> Self {
         Self {
             has_spread: tasks.iter().any(|task| spread(task).is_some()),
+            has_turns: tasks.iter().any(|task| time_in_turns(task).is_some()),
             has_objective: tasks
                 .iter()
                 .any(|task| task.objective.is_some() && task.objective != task.kernel_seconds()),
@@ -77,6 +79,7 @@ impl Figures {
         let titles = [
             ("KERNEL", true),
             ("SPREAD", self.has_spread),
+            ("IN TURNS", self.has_turns),
             ("OBJECTIVE", self.has_objective),
             ("MAX ERROR", self.has_error),
         ];
@@ -92,6 +95,7 @@ impl Figures {
         let cells = [
             (task.kernel_seconds().map(seconds), true),
             (spread(task).map(|part| format!("{:.1}%", 100.0 * part)), self.has_spread),
+            (time_in_turns(task).map(seconds), self.has_turns),
             (task.objective.map(figure), self.has_objective),
             (task.max_error.map(figure), self.has_error),
         ];
@@ -99,6 +103,11 @@ impl Figures {
             self.metrics.iter().map(|name| task.metrics.get(name).copied().flatten().map(figure));
         cells.into_iter().filter(|it| it.1).map(|it| it.0).chain(metrics).map(or_dash).collect()
     }
+}
+
+/// A task that has this time is ranked by it.
+fn time_in_turns(task: &Task) -> Option<f64> {
+    task.timing?.retimed_seconds
 }
 
 fn spread(task: &Task) -> Option<f64> {

@@ -32,8 +32,8 @@ pub struct Change {
     pub new_task: u32,
     pub old_seconds: f64,
     pub new_seconds: Option<f64>,
-    /// A smaller difference can't be told from chance.
-    pub noise_seconds: f64,
+    /// A smaller difference can't be told from chance. Null if either task ran only once.
+    pub noise_seconds: Option<f64>,
     pub verdict: Trend,
 }
 
@@ -71,20 +71,13 @@ impl Comparison {
             return Err("one of the jobs has not ended; wait for it".into());
         }
         let (names, changed_params) = matching_names(old, new);
-        let point = |task: &Task| {
-            Params::from_iter(
-                names.iter().filter_map(|it| Some((it.clone(), task.params.get(it)?.clone()))),
-            )
-        };
-        let mut candidates = HashMap::<_, Vec<_>>::new();
-        for task in new {
-            candidates.entry(point(task)).or_default().push(task);
-        }
+        by_point(old, &names, "old")?;
+        let candidates = by_point(new, &names, "new")?;
         let timed = old
             .iter()
             .filter(|it| it.state == TaskState::Succeeded && it.kernel_seconds().is_some());
         let change = |old: &Task| {
-            let point = point(old);
+            let point = point(old, &names);
             let alike = candidates
                 .get(&point)?
                 .iter()
@@ -114,12 +107,14 @@ impl Change {
         let new_seconds = new.kernel_seconds().filter(|_| new.state == TaskState::Succeeded);
         // Runs of one process agree better with each other than two processes do.
         let doubt = |task: &Task| {
-            task.timing.and_then(|it| Some(it.noise_seconds?.max(it.spread_seconds? / 2.0)))
+            let timing = task.timing.filter(|it| it.runs > Some(1))?;
+            Some(timing.noise_seconds?.max(timing.spread_seconds? / 2.0))
         };
-        let noise_seconds = doubt(old).unwrap_or(0.0) + doubt(new).unwrap_or(0.0);
+        let noise_seconds = doubt(old).zip(doubt(new)).map(|(old, new)| old + new);
+        let slack = noise_seconds.unwrap_or(0.0).max(allowed * old_seconds);
         let verdict = match new_seconds.map(|seconds| seconds - old_seconds) {
             None => Trend::Failed,
-            Some(more) if more.abs() <= noise_seconds.max(allowed * old_seconds) => Trend::Same,
+            Some(more) if more.abs() <= slack => Trend::Same,
             Some(more) if more > 0.0 => Trend::Slower,
             Some(_) => Trend::Faster,
         };
@@ -136,6 +131,31 @@ impl Change {
             verdict,
         })
     }
+}
+
+fn point(task: &Task, names: &[String]) -> Params {
+    names.iter().filter_map(|it| Some((it.clone(), task.params.get(it)?.clone()))).collect()
+}
+
+/// Tasks at one point may differ in where they ran, but in no param.
+fn by_point<'a>(
+    tasks: &'a [Task],
+    names: &[String],
+    side: &str,
+) -> Result<HashMap<Params, Vec<&'a Task>>, String> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    for task in tasks {
+        let group = groups.entry(point(task, names)).or_default();
+        group.push(task);
+        if let Some((name, _)) =
+            task.params.iter().find(|it| group[0].params.get(it.0) != Some(it.1))
+        {
+            return Err(format!(
+                "only the {side} job has `{name}`, so its tasks can't be matched; run that job with one value, by `--set {name}=…`"
+            ));
+        }
+    }
+    Ok(groups)
 }
 
 /// The params of both jobs that vary in either, and those that are constant in each but differ.

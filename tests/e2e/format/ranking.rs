@@ -41,6 +41,10 @@ fn each_problem_has_its_own_winner(target: Target) {
     assert_eq!(kernq("best", &["--flags"]).ok().stdout, "-DSLOWNESS=1\n-DSLOWNESS=1\n");
     let ranks = kernq("best", &["--json", "--by", "SLOWNESS", "--top", "2"]).ok().items();
     assert_eq!(column(&ranks, "/standing/rank"), json!([1, 2, 1, 2]));
+    let plain =
+        churn("params.SLOWNESS = 1").replace(r#"["SLOWNESS"]"#, "[]").replace("* SLOWNESS", "");
+    let plain = finish(&cluster, target, &plain, "succeeded").to_string();
+    cluster.kernq(&["best", &plain, "--flags"]).exits(2).says("no flags");
     kernq("best", &["--by", "m"]).exits(2).says("no axis `m`");
 
     let slowest =
@@ -90,6 +94,22 @@ fn compare_needs_no_server() {
     site.write("job.toml", churn("params.SLOWNESS = 'oops'"));
     site.kernq(&["run", "job.toml", "--out", "new"]).exits(1);
     compare(&["old", "new", "--fail-slower", "5%"]).exits(1).says("2 failed");
+}
+
+#[test]
+fn compare_names_what_it_cannot_judge() {
+    let site = Site::new();
+    let run = |job: &str, folder| {
+        site.write("job.toml", job);
+        site.kernq(&["run", "job.toml", "--out", folder]).ok()
+    };
+    let job = churn("params.SLOWNESS = 1");
+    run(&job, "20270101");
+    run(&format!("sweep.knob = [1, 2]\n{job}"), "wider");
+    run(&job.replace("runs = 5", "runs = 1"), "once");
+    site.kernq(&["compare", "20270101", "wider"]).exits(2).says("only the new job has `knob`");
+    site.kernq(&["compare", "wider", "20270101"]).exits(2).says("only the old job has `knob`");
+    site.kernq(&["compare", "20270101", "once"]).ok().says("ran only once");
 }
 
 #[test]
