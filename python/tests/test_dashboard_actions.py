@@ -137,3 +137,33 @@ def test_a_job_can_be_cancelled_while_another_is_stopping(page, client):
         page.get_by_role("button", name="Cancel").click()
     expect(page.locator(".heading .badge")).to_have_text("cancelled")
     unanswered[0].continue_()
+
+
+def test_picks_that_a_reload_drops_are_told_of_and_signing_out_leaves_nothing(
+    page, cluster, examples
+):
+    page.get_by_role("link", name="Submit").click()
+    editor, header = page.get_by_role("textbox", name="The job"), examples / "denoise/median.h"
+    editor.fill("name = 'secret'")
+    page.get_by_label("Add files").set_input_files(header)
+    expect(page.locator(".attachments")).to_contain_text("median.h")
+    page.reload()
+    expect(page.locator(".attachments")).to_contain_text("Add them again")
+    page.get_by_label("Add files").set_input_files(header)
+    with page.expect_event("dialog"):
+        page.get_by_role("button", name="Sign out").click()
+    sign_in(page, cluster[1])
+    expect(editor).to_contain_text("ripple")
+    expect(page.locator(".attachments")).to_have_text("")
+
+
+def test_a_failed_action_is_still_told_of_when_the_scheduler_is_back(page, client):
+    job = client.submit(RAMP, require="node.name == 'absent'")
+    page.goto(f"/#/jobs/{job.id}")
+    expect(page.get_by_role("button", name="Cancel")).to_be_visible()
+    page.route("**/v1/**", lambda route: route.abort())
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("alert")).to_contain_text("Trying again")
+    page.unroute("**/v1/**")
+    expect(page.get_by_role("alert")).to_have_text("Cancel: The scheduler does not answer.")
+    job.cancel()

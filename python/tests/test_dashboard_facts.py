@@ -97,6 +97,17 @@ def test_plots_break_at_nan_and_every_output_is_there(page, client):
     expect(page.get_by_role("button", name=re.compile(r"Download [axy]\d*$"))).to_have_count(24)
 
 
+def test_the_largest_numbers_can_be_plotted(page, client):
+    most = np.finfo("f8").max
+    arrays = {"wide": np.linspace(-1, 1, 100) * most, "flat": np.full(100, most)}
+    buffers = {name: {"output": True} for name in arrays}
+    page.goto(f"/#/jobs/{client.run(RAMP | {'buffers': RAMP['buffers'] | buffers}, arrays).id}")
+    for name in arrays:
+        plot = page.get_by_role("img", name=name, exact=True)
+        assert "NaN" not in plot.locator("path").get_attribute("d")
+        assert len(set(plot.locator("text.y").all_text_contents())) > 2
+
+
 def test_failed_tasks_are_counted_apart(page, client):
     job = client.run(spin("10 / (k % 3)", sweep={"k": range(1, 8)}), check=False)
     page.goto(f"/#/jobs/{job.id}")

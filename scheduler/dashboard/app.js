@@ -10,7 +10,7 @@ import "./editor.js";
 import { fleetPage } from "./fleet.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
-import { empty, notify } from "./parts.js";
+import { empty, hasUnsentDraft, notify } from "./parts.js";
 import { policyPage } from "./policy.js";
 import { submitPage } from "./submit.js";
 import { taskPage } from "./task.js";
@@ -60,20 +60,31 @@ async function draw() {
   try {
     session.who ??= await get("whoami");
     const content = await current.draw();
-    if (main.classList.contains("stale")) notify("");
-    main.classList.remove("stale");
+    setOffline(false);
     return content;
   } catch (error) {
+    const isAnswer = error instanceof Refusal && error.status < 500;
+    setOffline(!isAnswer);
     if (error.status === 401) {
       session.token = "";
       notify(error.message);
       return signIn();
     }
-    if (error instanceof Refusal && error.status < 500) return empty(error.message);
+    if (isAnswer) return empty(error.message);
     if (!(error instanceof Refusal || error instanceof DOMException)) console.error(error);
-    main.classList.add("stale");
-    notify(OFFLINE);
   }
+}
+
+function setOffline(isOffline) {
+  main.classList.toggle("stale", isOffline);
+  notify(isOffline ? OFFLINE : "", "link");
+}
+
+/** Loading the page anew also drops the files that were picked. */
+function signOut() {
+  if (hasUnsentDraft() && !confirm("Sign out, and discard what you have typed?")) return;
+  sessionStorage.clear();
+  location.reload();
 }
 
 function signIn() {
@@ -98,10 +109,6 @@ function topBar() {
   const section = current.path.split("/")[1];
   const link = (name, label) => h("a", { href: `#/${name}`, "aria-current": name === section && "page" }, label);
   const submit = session.is("admin", "user") && link("submit", "Submit");
-  const signOut = () => {
-    session.token = "";
-    navigate();
-  };
   return [
     h("a.brand", { href: "#/" }, h("img", { src: "dashboard/icon.svg", alt: "" }), "kernq"),
     h("nav", { "aria-label": "Pages" }, session.who && [link("", "Fleet"), link("jobs", "Jobs"), submit, link("usage", "Usage"), link("policy", "Policy")]),

@@ -44,13 +44,15 @@ function finiteRuns(points) {
 function scale(values, from, to) {
   let [low, high] = range(values);
   const margin = Math.abs(low) / 2 || 1;
-  if (high - low <= Math.abs(high) * 1e-13) [low, high] = [low - margin, high + margin];
-  const power = 10 ** Math.floor(Math.log10((high - low) / 5));
-  const step = power * [1, 2, 5, 10].find((factor) => (high - low) / (power * factor) <= 6);
+  if (high - low <= Math.abs(high) * 1e-13) [low, high] = [Math.max(low - margin, -Number.MAX_VALUE), Math.min(high + margin, Number.MAX_VALUE)];
+  // The whole distance may be past the largest number.
+  const half = high / 2 - low / 2;
+  const power = 10 ** Math.floor(Math.log10(half / 2.5));
+  const step = power * [1, 2, 5, 10].find((factor) => half / (power * factor) <= 3);
   const first = Math.ceil(low / step);
   const length = Math.floor(high / step) - first + 1;
   const ticks = Array.from({ length }, (_, n) => Number(((first + n) * step).toPrecision(15)));
-  return { ticks, at: (value) => from + ((value - low) / (high - low)) * (to - from) };
+  return { ticks, at: (value) => from + ((value / 2 - low / 2) / half) * (to - from) };
 }
 
 function range(values) {

@@ -54,8 +54,12 @@ export const fault = ({ line, path, message }) => [line ? lineLink(line, `line $
 
 export const faults = (refusal) => h("ul.faults", (refusal.faults?.length ? refusal.faults : [refusal]).map((it) => h("li", fault(it))));
 
-export function notify(message) {
-  document.getElementById("notice").textContent = message;
+/** Two lines that come and go apart, so that a failed action is still told of when the scheduler is back. */
+const notice = { action: "", link: "" };
+
+export function notify(message, line = "action") {
+  notice[line] = message;
+  document.getElementById("notice").textContent = `${notice.action}\n${notice.link}`.trim();
 }
 
 export const redraw = () => dispatchEvent(new Event("refresh"));
@@ -79,11 +83,15 @@ export function action(label, work, attributes = {}) {
   return h("button", { type: "button", onclick, "aria-busy": underway.has(key) && "true", ...attributes }, label);
 }
 
-/** What has been typed and not sent. It lasts as long as the tab, through any page and sign-in. */
+/** What has been typed and not sent. It lasts through any page and an expired token, until the tab closes or signs out. */
 export const draft = (name) => ({
   get: () => JSON.parse(sessionStorage.getItem(`draft.${name}`)),
   set: (value) => sessionStorage.setItem(`draft.${name}`, JSON.stringify(value)),
 });
+
+/** A draft that stays after it is sent says so. */
+export const hasUnsentDraft = () =>
+  Object.entries(sessionStorage).some(([key, json]) => key.startsWith("draft.") && JSON.parse(json) && JSON.parse(json).isUnsent !== false);
 
 /**
  * Gives a function that returns the latest outcome of `load` without waiting, and starts it anew for a new `version`.
@@ -94,7 +102,7 @@ export function inBackground(load) {
   const renew = async (version, ...given) => {
     const began = performance.now();
     state.freeAt = Infinity;
-    await load(...given).then((value) => Object.assign(state, { value, version }), (error) => notify(error.message));
+    await load(...given).then((value) => Object.assign(state, { value, version }), (error) => error.status === 503 || notify(error.message));
     state.freeAt = performance.now() + Math.max(500, 4 * (performance.now() - began));
     redraw();
   };
@@ -105,7 +113,7 @@ export function inBackground(load) {
 }
 
 export async function download(response, name) {
-  const href = URL.createObjectURL(await (await response).blob());
+  const href = URL.createObjectURL(await (await response).blob().catch(() => Promise.reject(new Error("The download broke off."))));
   h("a", { href, download: name }).click();
   URL.revokeObjectURL(href);
 }

@@ -29,7 +29,7 @@ args = ["height", { i32 = 256 }]
 
 const FILES_SHOWN = 24;
 
-/** The job's `text` and the `path` of its file, with the `overrides` and the `files` of the job that it was made from. It `isUnsent` once typed in. */
+/** The job's `text` and the `path` of its file, with the `overrides` and the `files` of the job that it was made from. It `isUnsent` once typed in, and `hasPicks` once files are added. */
 const typed = draft("job");
 const current = () => typed.get() ?? { text: EXAMPLE, path: "job.toml", overrides: [], files: {} };
 
@@ -58,7 +58,7 @@ function discardText() {
 export function editAgain(source) {
   if (!discardText()) return;
   picked.clear();
-  change({ ...source, path: fileName(source).split("/").at(-1), overrides: source.overrides.filter(([name]) => name !== "file") });
+  change({ ...source, hasPicks: false, path: fileName(source).split("/").at(-1), overrides: source.overrides.filter(([name]) => name !== "file") });
   location.hash = "#/submit";
 }
 
@@ -80,7 +80,7 @@ async function pick({ target }) {
   const folder = jobs.length ? "" : current().path.replace(/[^/]*$/, "");
   for (const [path, file] of files) picked.set(folder + path, file);
   target.value = "";
-  key = null;
+  change({ hasPicks: true });
   if (jobs.length) await open(jobs.find((path) => path.endsWith("job.toml")) ?? jobs[0]);
   redraw();
 }
@@ -131,11 +131,12 @@ function jobChoice() {
 }
 
 function attachments() {
-  const { path, files, overrides } = current();
+  const { path, files, overrides, hasPicks } = current();
   const names = new Set([...Object.keys(files), ...[...picked.keys()].filter((it) => it !== path).map(relative)]);
   const remover = (pair, at) => action(`${pair.join(" ")} ×`, async () => change({ overrides: overrides.toSpliced(at, 1) }), { class: "chip", "aria-label": `Remove ${pair.join(" ")}` });
   const more = names.size > FILES_SHOWN && h("span.dim", `${plural(names.size, "file")} in all`);
-  return h("div.attachments.chips", overrides.map(remover), [...names].slice(0, FILES_SHOWN).map((name) => h("span.chip", name)), more);
+  const lost = hasPicks && !picked.size && h("span.dim", "A browser forgets picked files when the page is loaded anew. Add them again.");
+  return h("div.attachments.chips", overrides.map(remover), [...names].slice(0, FILES_SHOWN).map((name) => h("span.chip", name)), more, lost);
 }
 
 function form() {
