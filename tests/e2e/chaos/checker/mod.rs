@@ -135,6 +135,9 @@ impl Job {
             self.changes.push((change, answer));
         }
         if (change, answer) == (Change::Retry, Answer::Done) {
+            self.right_outputs.retain(|task| {
+                self.results.get(task).is_some_and(|it| it.state == TaskState::Succeeded)
+            });
             self.end = None;
             self.results.retain(|_, result| result.state == TaskState::Succeeded);
         }
@@ -186,7 +189,10 @@ impl Job {
             ensure(present.insert(task), Violation::NotOneResultEach(id))?;
             ensure(digest == self.order.right_output(task), Violation::WrongOutput(id, task))?;
         }
-        let mut owed = self.succeeded().chain(self.right_outputs.iter().copied());
+        // A cancelled command keeps its outputs, but only until a retry reopens it.
+        let is_final = !self.may_reopen();
+        let seen = self.right_outputs.iter().copied().filter(|_| is_final);
+        let mut owed = self.succeeded().chain(seen);
         let missing = owed.find(|task| !present.contains(task));
         drop(owed);
         self.right_outputs = present;

@@ -95,6 +95,19 @@ fn an_output_is_there_and_right() {
 }
 
 #[test]
+fn a_retry_takes_away_only_the_outputs_of_tasks_that_it_reopens() {
+    let after_retry = |state, answer| {
+        let (cancel, retry) = (asked(Change::Cancel, Answer::Done), asked(Change::Retry, answer));
+        judge([cancel, tasks(Cancelled, state), outputs(&[(1, 1)]), retry, outputs(&[])])
+    };
+    assert_eq!(after_retry(Cancelled, Answer::Refused), Some(Violation::NoOutput(1, 1)));
+    for answer in [Answer::Done, Answer::None] {
+        assert_eq!(after_retry(Cancelled, answer), None);
+        assert_eq!(after_retry(Succeeded, answer), Some(Violation::NoOutput(1, 1)));
+    }
+}
+
+#[test]
 fn a_task_ends_badly_only_for_a_reason() {
     let is_wrong = |task: Shown| {
         let verdict = judge([listing(&[task.clone(), self::task(1, Pending)])]);
