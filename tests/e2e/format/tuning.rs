@@ -42,10 +42,10 @@ fn measure(target: Target) {
     let id = id.to_string();
     let best = cluster.kernq(&["best", &id, "--json"]).ok().items();
     assert_eq!(column(&best, "/state"), json!(["succeeded"]));
-    assert_eq!(
-        seconds(&best[0], "kernel"),
-        seconds(&tasks[0], "kernel").min(seconds(&tasks[2], "kernel"))
-    );
+    let ranked = |task: &Value| {
+        task["timing"]["retimed_seconds"].as_f64().unwrap_or(seconds(task, "kernel"))
+    };
+    assert_eq!(ranked(&best[0]), ranked(&tasks[0]).min(ranked(&tasks[2])));
 
     let csv = cluster.kernq(&["tasks", &id, "--csv"]).ok().stdout;
     let header: Vec<_> = csv.lines().next().unwrap().split(',').collect();
