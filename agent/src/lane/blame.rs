@@ -97,6 +97,16 @@ pub fn handle_failure(
 }
 
 impl ExecutorFailure {
+    /// A kill from outside is no evidence for another kind of death, which so counts as the first.
+    /// Tells whether this one was such a kill.
+    pub fn discount_a_kill(&mut self, follows_a_kill: bool) -> bool {
+        let is_a_kill = self.death() == Some(Death::FromOutside);
+        if follows_a_kill && !is_a_kill && self.pass == Pass::Afresh {
+            self.pass = Pass::OneByOne;
+        }
+        is_a_kill
+    }
+
     fn verdict(&self, progress: &Progress) -> Verdict {
         let mut suspects = TaskSet::new();
         if progress.phase != Phase::Idle && !progress.in_flight.is_empty() {
@@ -245,9 +255,9 @@ mod tests {
 
     /// Tasks 2 to 9 have no result, the lane was timing task 4, and the executor began its life
     /// with task 2.
-    fn verdict(fault: Fault, pass: Pass, phase: Phase, in_flight: RangeInclusive<u32>) -> Verdict {
+    fn failure(fault: Fault, pass: Pass) -> ExecutorFailure {
         let (unreported, began) = ((2..10).collect(), StartTime::now());
-        let failure = ExecutorFailure {
+        ExecutorFailure {
             fault,
             pass,
             unreported,
@@ -255,8 +265,24 @@ mod tests {
             watched: Some(4),
             lacks_step: false,
             began,
+        }
+    }
+
+    fn verdict(fault: Fault, pass: Pass, phase: Phase, in_flight: RangeInclusive<u32>) -> Verdict {
+        failure(fault, pass).verdict(&Progress { phase, in_flight, step: None, is_grouped: false })
+    }
+
+    #[test]
+    fn a_compiler_that_dies_after_a_kill_gets_its_second_run_too() {
+        let after = |follows_a_kill, number| {
+            let mut failure = failure(signal(number), Pass::Afresh);
+            failure.discount_a_kill(follows_a_kill);
+            let (phase, in_flight) = (Phase::Building, 2..=2);
+            failure.verdict(&Progress { phase, in_flight, step: None, is_grouped: false })
         };
-        failure.verdict(&Progress { phase, in_flight, step: None, is_grouped: false })
+        assert_eq!(after(true, libc::SIGABRT), Verdict::Again(Pass::Afresh, [2].into()));
+        assert_eq!(after(false, libc::SIGABRT), Verdict::Guilty(2));
+        assert_eq!(after(true, libc::SIGKILL), Verdict::Guilty(2));
     }
 
     #[test]

@@ -33,6 +33,7 @@ struct Run<'a> {
 
 pub fn run(context: &RunContext, tenancy: &Tenancy, tasks: TaskSet) {
     let mut next = Some((Pass::Together, blame::spare_broken_builds(context, tasks)));
+    let mut was_killed = false;
     while let Some((pass, mut tasks)) = next.take()
         && let Some(mut executor) = health::ready_executor(context, &tasks)
     {
@@ -61,7 +62,8 @@ pub fn run(context: &RunContext, tenancy: &Tenancy, tasks: TaskSet) {
             Err(fault) => {
                 let is_crash = matches!(fault, Fault::Died(_) | Fault::Broken(_));
                 context.job.needs_own_inputs.fetch_or(is_crash, Relaxed);
-                let failure = run.failure(fault, pass, first_in_executor, watch.task());
+                let mut failure = run.failure(fault, pass, first_in_executor, watch.task());
+                was_killed = failure.discount_a_kill(was_killed);
                 let lasted = failure.began.elapsed();
                 next = blame::handle_failure(context, executor, failure);
                 health::rest_if_reset(context, lasted);
