@@ -85,7 +85,10 @@ fn overrides_apply_and_a_check_submits_nothing() {
     let admin = Client::admin(&cluster);
     let query = "set=k=4&priority=7&label=a=1&label=b=2&file=dir/mine.toml";
     let check = admin.post(&format!("/v1/jobs/check?{query}")).toml(&sweep(9)).gives(200);
-    assert_eq!(check, json!({ "name": "mine", "tasks": 1, "points": 1, "warnings": [] }));
+    assert_eq!(
+        check,
+        json!({ "name": "mine", "tasks": 1, "points": 1, "is_estimate": false, "warnings": [] })
+    );
     let explained = admin.post("/v1/jobs/explain").toml(&sweep(9)).gives(200);
     assert_eq!(explained["items"], json!([]));
 
