@@ -188,6 +188,8 @@ time.sleep(60)"""
 def test_ctrl_c_cancels_the_job_and_spares_the_cluster(tmp_path):
     script = f"""
 import signal, threading
+# A shell starts background jobs with this signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 client = kernq.local()
 threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
 try:
