@@ -108,13 +108,12 @@ fn wide_elements_fill_any_length(target: Target) {
 fn a_result_does_not_wait_for_the_next_task(target: Target) {
     let code = "KERNEL stay(GLOBAL volatile int *y, int n) { while (*y < n) {} }";
     let cluster = Cluster::with_agent(&[]);
-    // A GPU may run such small tasks as one group, unless their times are wanted.
-    let in_turn = if target == Target::Cpu { "" } else { "metrics.time = 'seconds'" };
+    // Such narrow tasks may run as one group, on a busy CPU too, unless their times are wanted.
     for (rounds, n) in [("1", "task / 20"), ("1 + task / 20 * 1000000000", "0")] {
         let job = format!(
             "sweep.k = {{ start = 0, end = 21 }}
              buffers.y = {{ dtype = 'i32', shape = [1] }}
-             {in_turn}
+             metrics.time = 'seconds'
              [[steps]]
              for = 'i'
              end = '{rounds}'
