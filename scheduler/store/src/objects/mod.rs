@@ -3,7 +3,7 @@
 //! | key | holds |
 //! |---|---|
 //! | `sha256/ab/abcd…` | a blob |
-//! | `segments/JOB/NAME` | the outputs and logs that one commit stored for a job |
+//! | `segments/JOB/NAME` | outputs and logs that one commit stored for a job |
 //! | `store/ID` | nothing; it says whose place this is |
 //!
 //! An object appears whole and synced, and never changes.

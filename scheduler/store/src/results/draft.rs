@@ -1,4 +1,4 @@
-//! Packs the results of one job that share a commit into rows, and their bulk into a segment.
+//! Packs the results of one job that share a commit into rows, and their bulk into segments.
 //!
 //! Batches from many lanes merge here, so the number of rows follows commits rather than lanes.
 
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use kernq_jobs::link::Results;
 use kernq_jobs::results::{Output, Place, Record};
-use kernq_jobs::task::{ErrorKind, JobKey, TaskError, TaskIndex, TaskSet, TaskState};
+use kernq_jobs::task::{ErrorKind, JobId, JobKey, TaskError, TaskIndex, TaskSet, TaskState};
 
 use super::batch::{
     Details, Extent, Origin, OutputEntry, OutputForm, RunEntry, Tally, block_end, block_start,
@@ -22,6 +22,10 @@ const MAX_INLINE_BYTES: usize = 32 << 10;
 
 /// A row takes no more tasks past this size, since reading one output reads the whole payload.
 const FULL_PAYLOAD_BYTES: usize = 2 << 20;
+
+/// A segment takes no more rows past this size. Those of one commit are stored at once, so that
+/// one is copied to the system while another goes to the disk.
+const FULL_SEGMENT_BYTES: u64 = 3 << 20;
 
 /// How far back a row looks for an equal value to share.
 const SHARING_WINDOW: usize = 16;
@@ -50,8 +54,30 @@ pub struct Added {
 pub struct Packed {
     /// For the table `batches`.
     pub rows: Vec<Vec<Value>>,
-    /// The pieces of the segment; none if all is inline.
-    pub segment: Vec<Bytes>,
+    /// None if all is inline.
+    pub segments: Vec<Segment>,
+}
+
+pub struct Segment {
+    pub job: JobId,
+    pub name: String,
+    pub pieces: Vec<Bytes>,
+    bytes: u64,
+}
+
+impl Packed {
+    fn append(&mut self, job: JobKey, commit: &str, payload: Rope) -> Extent {
+        let name = format!("{commit}-{}-{}", job.generation, self.segments.len());
+        let last = self.segments.pop_if(|last| last.bytes < FULL_SEGMENT_BYTES);
+        let mut segment =
+            last.unwrap_or(Segment { job: job.id, name, pieces: Vec::new(), bytes: 0 });
+        let (offset, bytes) = (segment.bytes, payload.bytes as u64);
+        let extent = Extent { segment: segment.name.clone(), offset, bytes };
+        segment.bytes += bytes;
+        segment.pieces.extend(payload.into_pieces());
+        self.segments.push(segment);
+        extent
+    }
 }
 
 impl Draft {
@@ -91,20 +117,17 @@ impl Draft {
         }
     }
 
-    pub fn pack(self, job: JobKey, segment_name: &str) -> Packed {
+    /// Segments are named after the `commit`.
+    pub fn pack(self, job: JobKey, commit: &str) -> Packed {
         let rows = Vec::from_iter(self.0.into_values().flatten());
         let inline = rows.iter().map(|row| row.payload.bytes).sum::<usize>() <= MAX_INLINE_BYTES;
-        let mut packed = Packed { rows: Vec::new(), segment: Vec::new() };
-        let mut offset = 0;
+        let mut packed = Packed { rows: Vec::new(), segments: Vec::new() };
         for Row { tally, mut details, payload, .. } in rows {
             details.payload_checksum = payload.checksum();
             let payload = if inline || payload.bytes == 0 {
                 Some(payload.joined())
             } else {
-                let bytes = payload.bytes as u64;
-                details.segment = Some(Extent { segment: segment_name.into(), offset, bytes });
-                offset += bytes;
-                packed.segment.extend(payload.into_pieces());
+                details.segment = Some(packed.append(job, commit, payload));
                 None
             };
             packed.rows.push(to_values(job, tally, &details, payload));

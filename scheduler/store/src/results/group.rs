@@ -6,14 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
-use bytes::Bytes;
 use jiff::Timestamp;
 use kernq_jobs::fault::Fault;
 use kernq_jobs::link::Results;
 use kernq_jobs::task::{JobId, JobKey, TaskError, TaskSet};
 
 use super::batch::Tally;
-use super::draft::Draft;
+use super::draft::{Draft, Segment};
 use super::job::{Amendment, Contents, NewJob, Outcome, Progress};
 use super::left_out;
 use super::write::Write;
@@ -42,12 +41,6 @@ pub struct Plan {
     pub segments: Vec<Segment>,
     pub statements: Vec<Sql>,
     pub jobs: BTreeMap<JobId, Option<Progress>>,
-}
-
-pub struct Segment {
-    pub job: JobId,
-    pub name: String,
-    pub pieces: Vec<Bytes>,
 }
 
 impl<'a> Group<'a> {
@@ -91,12 +84,9 @@ impl<'a> Group<'a> {
     pub fn plan(self, name: &str) -> Plan {
         let (mut segments, mut batches) = (Vec::new(), Vec::new());
         for (job, draft) in self.drafts {
-            let name = format!("{name}-{}", job.generation);
-            let packed = draft.pack(job, &name);
+            let packed = draft.pack(job, name);
             batches.extend(packed.rows);
-            if !packed.segment.is_empty() {
-                segments.push(Segment { job: job.id, name, pieces: packed.segment });
-            }
+            segments.extend(packed.segments);
         }
         let jobs = self.changed.iter().filter_map(|id| self.jobs[id].as_ref()).map(job_row);
         let update =

@@ -11,7 +11,7 @@ use kernq_jobs::task::JobId;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::group::Segment;
+use super::draft::Segment;
 use super::write::Request;
 use crate::{Error, Result, Store};
 
@@ -44,7 +44,7 @@ impl Upload {
     }
 }
 
-async fn put(store: &Store, Segment { job, name, pieces }: &Segment) -> Result<()> {
+async fn put(store: &Store, Segment { job, name, pieces, .. }: &Segment) -> Result<()> {
     let mut warned = false;
     loop {
         match store.0.objects.put_segment(*job, name, pieces).await {

@@ -119,6 +119,15 @@ async fn a_damaged_segment_is_noticed() {
 }
 
 #[tokio::test]
+async fn a_large_commit_is_spread_over_segments() {
+    let rig = Rig::open(Site::local()).await;
+    let id = rig.finished(250, BULKY).await;
+    assert_eq!(files(&rig.site.path("blobs/segments")).len(), 3);
+    rig.check_outputs(id).await.unwrap();
+    rig.close().await;
+}
+
+#[tokio::test]
 async fn keep_gives_the_room_back() {
     let mut rig = Rig::open(Site::local()).await;
     let empty = bytes_in(&rig.site.path(""));
