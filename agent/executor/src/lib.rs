@@ -38,7 +38,7 @@ pub fn child_main() -> ExitCode {
         };
     let mut requests = BufReader::with_capacity(64 << 10, io::stdin().lock());
     let Err(error) = serve(&mut requests, &outbox) else { kernq_os::exit_now(0) };
-    outbox.reply(&Reply::Broken(error.to_string()));
+    outbox.reply(Reply::Broken(error.to_string()));
     kernq_os::exit_now(1)
 }
 

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use kernq_jobs::results::{BATCH_BYTES, BATCH_RECORDS, Batch, Place, Record};
 use kernq_jobs::task::{TaskIndex, TaskSet};
-use kernq_os::frames;
 use parking_lot::{Condvar, Mutex};
 
 use super::protocol::Reply;
@@ -109,7 +108,7 @@ impl Outbox {
     }
 
     /// Follows all results so far.
-    pub fn reply(&self, reply: &Reply) {
+    pub fn reply(&self, reply: Reply) {
         self.0.send(usize::MAX, Some(reply));
     }
 
@@ -147,7 +146,7 @@ impl Shared {
         }
     }
 
-    fn send(&self, batches: usize, last: Option<&Reply>) {
+    fn send(&self, batches: usize, last: Option<Reply>) {
         let mut pipe = self.pipe.lock();
         let next = || {
             let mut pending = self.pending.lock();
@@ -159,8 +158,8 @@ impl Shared {
         };
         let sent = std::iter::from_fn(next)
             .take(batches)
-            .try_for_each(|draft| frames::send(&mut *pipe, &draft.finish()?));
-        let sent = sent.and_then(|()| last.map_or(Ok(()), |reply| frames::send(&mut *pipe, reply)));
+            .try_for_each(|draft| draft.finish()?.send(&mut *pipe));
+        let sent = sent.and_then(|()| last.map_or(Ok(()), |reply| reply.send(&mut *pipe)));
         if sent.and_then(|()| pipe.flush()).is_err() {
             // The lane is gone, or can't be given its results.
             kernq_os::exit_now(1);

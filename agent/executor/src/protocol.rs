@@ -5,6 +5,7 @@
 //! whatever kernels and drivers print lands. It serves one request at a time, and exits when its
 //! input closes.
 
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use kernq_jobs::job::Job;
 use kernq_jobs::results::Batch;
 use kernq_jobs::task::{JobId, TaskIndex, TaskSet};
 use kernq_jobs::trials::Trial;
+use kernq_os::frames;
 use serde::{Deserialize, Serialize};
 
 /// The hidden subcommand that makes the binary an executor.
@@ -67,6 +69,27 @@ pub enum Reply {
     /// May answer any request: the device can't be opened, or a fault has ruined its context.
     /// The executor then exits, and leaves its progress page and log as a crash would.
     Broken(String),
+}
+
+impl Reply {
+    /// A batch's payload follows it as a frame of bare bytes.
+    pub fn send(mut self, pipe: &mut impl Write) -> io::Result<()> {
+        let payload = self.batch().map(|batch| std::mem::take(&mut batch.payload));
+        frames::send(pipe, &self)?;
+        payload.map_or(Ok(()), |payload| frames::send_bare(pipe, &payload))
+    }
+
+    pub fn receive(pipe: &mut impl Read) -> io::Result<Self> {
+        let mut reply: Self = frames::receive(pipe)?;
+        if let Some(batch) = reply.batch() {
+            batch.payload = frames::receive_bare(pipe)?.into();
+        }
+        Ok(reply)
+    }
+
+    fn batch(&mut self) -> Option<&mut Batch> {
+        if let Self::Results(batch) = self { Some(batch) } else { None }
+    }
 }
 
 /// The tasks of a `Run` that have no result.

@@ -39,7 +39,7 @@ impl<'h, D: DeviceContext> Session<'h, D> {
     pub fn serve(self, requests: &mut impl Read) -> Result<()> {
         // The process is about to end, and releasing a ruined context can hang or panic.
         let mut session = std::mem::ManuallyDrop::new(self);
-        session.host.outbox.reply(&Reply::Ready);
+        session.host.outbox.reply(Reply::Ready);
         loop {
             let request = match frames::receive(requests) {
                 Err(error) if error.kind() == IoErrorKind::UnexpectedEof => return Ok(()),
@@ -47,7 +47,7 @@ impl<'h, D: DeviceContext> Session<'h, D> {
             };
             if let Some(reply) = session.answer(request)? {
                 session.host.page.set_phase(Phase::Idle);
-                session.host.outbox.reply(&reply);
+                session.host.outbox.reply(reply);
             }
         }
     }

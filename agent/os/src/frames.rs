@@ -1,4 +1,4 @@
-//! Messages between the agent and a child: each a length, and then MessagePack.
+//! Messages between the agent and a child: each a length, and then MessagePack or bare bytes.
 
 use std::io::{self, Read, Write};
 
@@ -16,14 +16,24 @@ pub fn send(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     pipe.write_all(&frame)
 }
 
+/// For bulk, which a message would copy once on each side.
+pub fn send_bare(pipe: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    pipe.write_all(&(checked_length(bytes.len())? as u32).to_le_bytes())?;
+    pipe.write_all(bytes)
+}
+
 /// Fails with `UnexpectedEof` once the other side has gone.
 pub fn receive<M: DeserializeOwned>(pipe: &mut impl Read) -> io::Result<M> {
+    kernq_jobs::link::unpack(&receive_bare(pipe)?)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+pub fn receive_bare(pipe: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
     pipe.read_exact(&mut length)?;
     let mut frame = vec![0; checked_length(u32::from_le_bytes(length) as usize)?];
     pipe.read_exact(&mut frame)?;
-    kernq_jobs::link::unpack(&frame)
-        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    Ok(frame)
 }
 
 fn checked_length(bytes: usize) -> io::Result<usize> {

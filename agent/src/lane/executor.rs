@@ -198,7 +198,7 @@ impl Executor {
     }
 
     pub fn receive(&mut self, look: &mut Look) -> Result<Reply, Fault> {
-        match self.watched(look, |channel| frames::receive(channel))? {
+        match self.watched(look, |channel| Reply::receive(channel))? {
             Reply::Broken(message) => Err(Fault::Broken(super::validate::shorten(message))),
             reply => Ok(reply),
         }
