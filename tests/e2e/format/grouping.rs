@@ -1,6 +1,8 @@
 //! Tasks that run in groups or side by side keep every promise of those that run alone.
 
-use kernq_tests::{Cluster, Site, Target, on_every_target, until};
+use std::time::Duration;
+
+use kernq_tests::{Cluster, Npy, Site, Target, eventually, on_every_target, until};
 use serde_json::{Value, json};
 
 use super::{column, finish, output, succeed, with_code};
@@ -11,6 +13,8 @@ on_every_target!(
     a_stray_write_in_a_group_fails_alone,
     a_cancel_does_not_wait_for_a_group,
     a_group_that_has_to_give_way_runs_again,
+    each_task_of_a_group_starts_with_fresh_buffers,
+    a_shown_result_of_a_group_is_on_disk,
     a_long_loop_runs_each_launch_once_and_in_order,
     large_random_contents_start_as_small_ones_do,
 );
@@ -67,10 +71,12 @@ fn has_failed_alone(cluster: &Cluster, id: u64, rounds: u32, kind: &str) {
         .zip((0..TASKS).filter(|k| *k != BAD))
         .filter(|(_, k)| rounds == 1 || k % 16 == 0 || k.abs_diff(BAD) < 140)
     {
-        let want =
-            (0..rounds).fold(9 + k as u32, |x, _| x.wrapping_mul(1_664_525).wrapping_add(x >> 7));
-        assert_eq!(row, [want; 32], "task {k}");
+        assert_eq!(row, [walked(k, rounds); 32], "task {k}");
     }
+}
+
+fn walked(task: usize, rounds: u32) -> u32 {
+    (0..rounds).fold(9 + task as u32, |x, _| x.wrapping_mul(1_664_525).wrapping_add(x >> 7))
 }
 
 fn a_crash_in_a_group_fails_alone(target: Target) {
@@ -118,12 +124,81 @@ fn a_group_that_has_to_give_way_runs_again(target: Target) {
     }
 }
 
-/// Returns when the tasks near the bad one are under way.
+/// Returns once results have stopped coming, since the bad task holds up the rest.
 fn submit_hanging(cluster: &Cluster, target: Target, rounds: u32, tasks: usize) -> u64 {
     let job = job(rounds, tasks, &hang(target)).replace("3s", "5m");
     let id = cluster.submit(&job, &["--require", target.requirement()]);
-    until("groups run", || cluster.job(id)["tasks"]["succeeded"].as_u64() > Some(100));
+    let succeeded = || cluster.job(id)["tasks"]["succeeded"].as_u64();
+    until("it hangs", || {
+        let before = succeeded();
+        std::thread::sleep(Duration::from_millis(500));
+        before > Some(100) && succeeded() == before
+    });
     id
+}
+
+/// Every task spoils all of its buffers, whose memory later tasks get.
+fn each_task_of_a_group_starts_with_fresh_buffers(target: Target) {
+    let code = "KERNEL spoil(GLOBAL unsigned *y, GLOBAL unsigned *filled, GLOBAL unsigned *given,
+            GLOBAL unsigned *drawn, unsigned rounds) {
+        unsigned i = ID(0), x = y[i] + filled[i] + given[i] + (drawn[i] > 99);
+        y[i] = x;
+        for (unsigned round = 0; round < rounds; round++) x = x * 1664525u + (x >> 7);
+        filled[i] = given[i] = drawn[i] = x | 256;
+    }";
+    for rounds in ROUNDS {
+        let job = format!(
+            r#"
+            sweep.k = {{ end = {TASKS} }}
+            buffers.y = {{ dtype = "u32", shape = [2], output = true }}
+            buffers.filled = {{ like = "y", fill = 10 }}
+            buffers.given = {{ dtype = "u32", data = [100, 200] }}
+            buffers.drawn = {{ like = "y", random = 1, low = 0, high = 99 }}
+            steps = [{{ kernel = "spoil", global = [2], args = ["y", "filled", "given", "drawn", {{ u32 = {} }}] }}]
+        "#,
+            rounds * 4
+        );
+        let cluster = Cluster::with_agent(&[]);
+        let id = finish(&cluster, target, &with_code(&job, code), "succeeded");
+        cluster.kernq(&["fetch", &id.to_string(), "--stack"]).ok();
+        assert_eq!(output::<u32>(&cluster, "y"), [110, 210].repeat(TASKS));
+    }
+}
+
+/// The agent is killed too, so that it can't send anything again.
+fn a_shown_result_of_a_group_is_on_disk(target: Target) {
+    for rounds in ROUNDS {
+        let mut cluster = Cluster::with_agent(&[]);
+        let job = job(rounds, 100_000_000, "");
+        let id = cluster.submit(&job, &["--require", target.requirement()]);
+        let succeeded = |cluster: &Cluster| cluster.job(id)["tasks"]["succeeded"].as_u64();
+        let shown = eventually("groups run", || succeeded(&cluster).filter(|it| *it > BAD as u64));
+        cluster.scheduler.kill();
+        cluster.agent("a").kill();
+        cluster.restart_scheduler();
+        assert!(succeeded(&cluster) >= Some(shown));
+        let last = shown as usize - 1;
+        let path = format!("/v1/jobs/{id}/tasks/{last}/outputs/y");
+        let npy = cluster.request(reqwest::Method::GET, &path).send().unwrap().bytes().unwrap();
+        assert_eq!(Npy::parse(&npy).values::<u32>(), [walked(last, rounds); 32]);
+    }
+}
+
+/// Tiny tasks get equal parts of their group's time, and narrow ones overlap.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn nvidia_tiny_and_narrow_tasks_run_in_groups() {
+    let cluster = Cluster::with_agent(&[]);
+    let [tiny, narrow] = [1, 300_000].map(|rounds| {
+        cluster.tasks(finish(&cluster, Target::Cuda, &job(rounds, TASKS, ""), "succeeded"))
+    });
+    let seconds = |tasks: &[Value], name: &str| {
+        Vec::from_iter(tasks.iter().map(|task| task["timing"][name].as_f64().unwrap()))
+    };
+    assert!(seconds(&tiny, "kernel_seconds").chunk_by(f64::eq).any(|equal| equal.len() >= 64));
+    let [kernels, total, builds] = ["kernel_seconds", "total_seconds", "build_seconds"]
+        .map(|name| seconds(&narrow, name).iter().sum::<f64>());
+    assert!(kernels > 2.0 * (total - builds), "{kernels} s of kernels in {total} s");
 }
 
 fn a_long_loop_runs_each_launch_once_and_in_order(target: Target) {
