@@ -116,9 +116,8 @@ impl<'a> Comparison<'a> {
             let want = if rounds { want.round_to(dtype).unwrap_or(want) } else { want };
             let (distance, size) = (distance(got, want), size(want));
             self.largest = (self.largest.0.max(distance), self.largest.1.max(distance / size));
-            let is_missed = got.parts() == (0.0, 0.0) && tolerance.misses(size);
-            let missed = is_missed.then_some(0.0);
-            let Some(excess) = tolerance.excess(distance, size).or(missed) else { continue };
+            let is_zero = got.parts() == (0.0, 0.0);
+            let Some(excess) = tolerance.excess(distance, size, is_zero) else { continue };
             self.differing += 1;
             if self.worst.is_none_or(|worst| excess > worst.excess) {
                 self.worst = Some(Difference { excess, position, got, want });
@@ -127,19 +126,14 @@ impl<'a> Comparison<'a> {
     }
 
     /// The common case, in a loop that is many times as fast.
-    fn passes_as_f32(
-        &mut self,
-        tolerance @ Tolerance { rtol, atol, .. }: Tolerance,
-        got: &[u8],
-        want: &[u8],
-    ) -> bool {
+    fn passes_as_f32(&mut self, tolerance: Tolerance, got: &[u8], want: &[u8]) -> bool {
         let (mut passes, mut largest) = (true, self.largest);
         for (got, want) in got.as_chunks().0.iter().zip(want.as_chunks().0) {
             let (got, want) =
                 (f64::from(f32::from_le_bytes(*got)), f64::from(f32::from_le_bytes(*want)));
             let distance = (got - want).abs();
-            passes &= distance <= atol + rtol * want.abs() && distance < f64::INFINITY;
-            passes &= got != 0.0 || !tolerance.misses(want.abs());
+            passes &=
+                !distance.is_nan() && tolerance.excess(distance, want.abs(), got == 0.0).is_none();
             if distance > largest.0 || distance > largest.1 * want.abs() {
                 largest = (largest.0.max(distance), largest.1.max(distance / want.abs()));
             }
@@ -188,21 +182,19 @@ impl Tolerance {
         Self { rtol, atol, least_missed }
     }
 
-    fn misses(self, size: f64) -> bool {
-        self.least_missed.is_some_and(|least| size >= least)
-    }
-
     /// Whether zeros would pass for these expected values, so that an idle kernel goes unnoticed.
     pub fn passes_zeros(self, dtype: DType, want: &[u8]) -> bool {
         values(dtype, want)
-            .all(|want| self.excess(distance(Scalar::Int(0), want), size(want)).is_none())
+            .all(|want| self.excess(distance(Scalar::Int(0), want), size(want), true).is_none())
     }
 
-    /// How far a distance from a value of this size lies beyond the tolerance, if it does.
-    fn excess(self, distance: f64, size: f64) -> Option<f64> {
+    /// `None` if an element passes. Otherwise, how far its distance from a value of this size lies
+    /// beyond the tolerance.
+    fn excess(self, distance: f64, size: f64, is_zero: bool) -> Option<f64> {
         let allowed = self.atol + self.rtol * size;
-        (distance > allowed || distance == f64::INFINITY)
-            .then_some(distance - allowed.min(f64::MAX))
+        let is_missed = is_zero && self.least_missed.is_some_and(|least| size >= least);
+        (distance > allowed || distance == f64::INFINITY || is_missed)
+            .then(|| (distance - allowed.min(f64::MAX)).max(0.0))
     }
 }
 
@@ -337,6 +329,8 @@ mod tests {
         assert!(
             !Tolerance { rtol: 1e-3, atol: 0.0, least_missed: None }.passes_zeros(DType::F64, want)
         );
+        let minds_zeros = Tolerance { rtol: 0.0, atol: 1e-6, least_missed: Some(1e-30) };
+        assert!(!minds_zeros.passes_zeros(DType::F64, want));
     }
 
     #[test]
