@@ -252,9 +252,9 @@ impl Queue {
         // A task by itself may have its time compared, which must not depend on the tasks before it.
         let shortest = if bodies.len() > 1 { SHORTEST_ROW } else { ROW };
         for row in commands.chunk_by(|a, b| a.shares_a_row_with(b)).flat_map(|it| it.chunks(ROW)) {
-            let calls = Vec::from_iter(row.iter().filter_map(|it| Some(it.as_node()?.0)));
+            let calls = row.iter().filter_map(|it| Some(it.as_node()?.0));
             let graph = match row[0].as_node().filter(|_| row.len() >= shortest) {
-                Some((_, graphs)) => graphs.prepare(self.current, &calls)?,
+                Some((_, graphs)) => graphs.prepare(self.current, &Vec::from_iter(calls))?,
                 None => None,
             };
             timers.switch(stream, row[0].timer())?;
