@@ -142,17 +142,17 @@ impl JobFile {
     /// on uploaded blobs is left unchecked.
     pub fn check(&self) -> Result<JobCheck> {
         let mut files = self.files();
-        let (mut tasks, (mut points, mut is_estimate), mut warnings) = Default::default();
+        let (mut tasks, mut points, mut warnings) = Default::default();
         if self.submission.reads_jobs() || !self.submission.spec.blobs.is_empty() {
             self.submission.check_unresolved(&mut files).map_err(|faults| self.reject(&faults))?;
         } else {
             let resolved = kernq_jobs::resolve(&self.submission, &mut files);
             let (_, plan) = resolved.map_err(|faults| self.reject(&faults))?;
-            (tasks, (points, is_estimate)) = (Some(plan.task_count().into()), plan.kept_points());
+            (tasks, points) = (Some(plan.task_count().into()), plan.kept_points());
             warnings = self.submission.locate(plan.warnings());
         }
         show::warnings(&self.path, &warnings);
-        Ok(JobCheck { name: self.submission.outline().name, tasks, points, is_estimate, warnings })
+        Ok(JobCheck::new(self.submission.outline().name, tasks, points, warnings))
     }
 
     pub fn submit(&self, client: &Client) -> Result<JobStatus> {

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::digest::Digest;
 use crate::fault::Fault;
+use crate::plan::Count;
 use crate::spec::Period;
 use crate::task::{JobId, TaskError};
 
@@ -99,6 +100,18 @@ pub struct JobCheck {
     /// Whether `points` comes from a sample.
     pub is_estimate: bool,
     pub warnings: Vec<Fault>,
+}
+
+impl JobCheck {
+    pub fn new(
+        name: String,
+        tasks: Option<u64>,
+        kept: Option<Count>,
+        warnings: Vec<Fault>,
+    ) -> Self {
+        let points = kept.map(|(Count::Exactly(points) | Count::About(points))| points);
+        Self { name, tasks, points, is_estimate: matches!(kept, Some(Count::About(_))), warnings }
+    }
 }
 
 /// A change to a job that has not ended. What is left out stays as it is.

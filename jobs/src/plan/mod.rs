@@ -35,7 +35,7 @@ use self::figures::Figures;
 pub(crate) use self::reference::in_reference;
 use self::reference::{Reference, StepsRead};
 use self::slot::Slot;
-pub use self::space::{Filtered, Space, Subspace};
+pub use self::space::{Count, Filtered, Space, Subspace};
 pub use self::steps::LaunchStep;
 use self::steps::Step;
 use self::sweep::Sweep;

@@ -240,13 +240,10 @@ impl Plan {
         Filtered { tasks, are_all: is_through && region.is_decidable }
     }
 
-    /// How many points `where` keeps, unless that is too hard to tell, and whether that is an estimate.
-    pub fn kept_points(&self) -> (Option<u128>, bool) {
-        let mut region = Region::whole(self);
-        match region.is_decidable.then(|| region.count()) {
-            Some(None) => (region.estimate(), true),
-            count => (count.flatten(), false),
-        }
+    /// How many points `where` keeps, unless that is too hard to tell.
+    pub fn kept_points(&self) -> Option<Count> {
+        let mut region = Some(Region::whole(self)).filter(|region| region.is_decidable)?;
+        region.count().map(Count::Exactly).or_else(|| region.estimate().map(Count::About))
     }
 
     /// One space for each value of the problem's axes.
@@ -259,6 +256,12 @@ impl Plan {
         };
         self.sweep.across(by.clone()).1.map(space).collect()
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Count {
+    Exactly(u128),
+    About(u128),
 }
 
 /// The points among which one search chooses. Each has a position for every axis.

@@ -2,6 +2,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::*;
+use crate::plan::Count;
 use crate::testing::Folder;
 
 fn job(keys: &str) -> String {
@@ -75,7 +76,7 @@ fn rare_points_of_a_vast_space_are_found_with_little_effort() {
     );
     let point = plan.searches()[0].draw(&mut Rng::with_seed(0), &|_| true, &mut 20_000).unwrap();
     assert!(point[0] == point[1] && point[4..6] == [4, 2] && point[6] + point[13] == 9);
-    assert_eq!(plan.kept_points().0, Some(100_000_000));
+    assert_eq!(plan.kept_points(), Some(Count::Exactly(100_000_000)));
 }
 
 /// There are 42 choose 7 such points, which is 27 million.
@@ -84,8 +85,8 @@ fn points_that_take_long_to_count_are_estimated() {
     let axes = Vec::from_iter(('a'..='g').map(|name| format!("{name} = {{ end = 100 }}")));
     let rule = "a + b + c + d + e + f + g <= 35";
     let keys = format!("search.budget = 1\nwhere = '{rule}'\nsweep = {{ {} }}", axes.join(", "));
-    let (points, is_estimate) = Folder::default().plan(&job(&keys)).kept_points();
-    assert!(is_estimate && (20_000_000..=40_000_000).contains(&points.unwrap()), "{points:?}");
+    let points = Folder::default().plan(&job(&keys)).kept_points();
+    assert!(matches!(points, Some(Count::About(20_000_000..=40_000_000))), "{points:?}");
 }
 
 #[test]
@@ -112,8 +113,8 @@ fn regions_are_sorted_out_as_their_points_would_be() {
         let filtered = plan.filtered();
         assert!(filtered.are_all && filtered.tasks == left_out, "{rule}");
         assert_eq!(
-            plan.kept_points().0,
-            Some((u64::from(plan.task_count()) - left_out.len()).into()),
+            plan.kept_points(),
+            Some(Count::Exactly((u64::from(plan.task_count()) - left_out.len()).into())),
             "{rule}"
         );
     }

@@ -126,12 +126,11 @@ pub async fn check_job(caller: Caller, request: Request) -> Result<Json<JobCheck
     let accepted = caller.submissions.accept(&caller.cluster, &caller.token, upload).await?;
     let (about, tasks) = (accepted.about, accepted.contents.tasks);
     let count = move || match accepted.stage {
-        Stage::Ready(job, _) => Plan::new(&job).ok().map(|plan| plan.kept_points()),
+        Stage::Ready(job, _) => Plan::new(&job).ok()?.kept_points(),
         Stage::Waiting(_) => None,
     };
-    let counted = caller.submissions.limiter.run(&caller.token.user, count).await?;
-    let (points, is_estimate) = counted.unwrap_or_default();
-    Ok(Json(JobCheck { name: about.name, tasks, points, is_estimate, warnings: about.warnings }))
+    let points = caller.submissions.limiter.run(&caller.token.user, count).await?;
+    Ok(Json(JobCheck::new(about.name, tasks, points, about.warnings)))
 }
 
 /// Say where a job could run, without submitting it
