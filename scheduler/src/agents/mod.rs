@@ -23,7 +23,7 @@ pub use self::checks::is_plain_name;
 use crate::cluster::{Cluster, Session};
 
 /// Each link has one such buffer, so it is a fleet's worth of memory against reads per batch.
-pub const READ_BUFFER_BYTES: usize = 8 << 10;
+pub const READ_BUFFER_BYTES: usize = 32 << 10;
 
 const ORDERS_PER_FRAME: usize = 256;
 
