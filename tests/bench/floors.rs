@@ -1,4 +1,4 @@
-//! The work of `floors.cu` as jobs, and the moving of large buffers. Each job runs three times.
+//! The work of `floors.cu` as jobs, and the moving of large buffers.
 
 use kernq_tests::{Cluster, Target};
 

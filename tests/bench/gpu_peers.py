@@ -36,6 +36,8 @@ def tune():
     from kernel_tuner import tune_kernel
 
     space = {"DEPTH": list(range(20, 40)), "WIDTH": list(range(20, 30)), "block_size_x": [32]}
+    # kernq's clock also starts with a context made and the compiler loaded.
+    cupy.arange(2).sum().item()
     source, start = (HERE / "variant.cu").read_text(), time.perf_counter()
     out = numpy.zeros(32, "u4")
     # It notes the GPU's UUID, and fails on one with a zero byte, at which CuPy cuts it short.

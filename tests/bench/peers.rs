@@ -1,12 +1,12 @@
 //! The peers that are programs of their own: Ray, a CUDA host program, a profiler and Kernel Tuner.
 
-use crate::report::Report;
-
 use std::process::Command;
 use std::sync::OnceLock;
 
 use kernq_tests::{Outcome, Site, Target, checkout};
 use serde_json::Value;
+
+use crate::report::{Report, median};
 
 /// Ray's figures for the device, measured once in a run.
 pub fn ray(target: Target, figure: &str) -> f64 {
@@ -31,23 +31,18 @@ fn python() -> String {
     std::env::var("KERNQ_BENCH_PYTHON").unwrap_or_else(|_| "python3".into())
 }
 
-/// A rate of `floors.cu`, which runs once.
+/// A rate of `floors.cu`: the median of three runs.
 pub fn host_program(figure: &str) -> f64 {
-    static FIGURES: OnceLock<Value> = OnceLock::new();
-    let figures = FIGURES.get_or_init(|| {
-        let site = Site::new();
-        Outcome::of(
-            site.program("nvcc")
-                .args(["-O2", "-arch=native"])
-                .arg(checkout("tests/bench/floors.cu")),
-        )
-        .ok();
-        Outcome::of(site.program(site.path("a.out")).env("CUDA_DEVICE_MAX_CONNECTIONS", "32"))
-            .ok()
-            .json()
+    static RUNS: OnceLock<[Value; 3]> = OnceLock::new();
+    let runs = RUNS.get_or_init(|| {
+        let (site, source) = (Site::new(), checkout("tests/bench/floors.cu"));
+        Outcome::of(site.program("nvcc").args(["-O2", "-arch=native"]).arg(source)).ok();
+        let mut program = site.program(site.path("a.out"));
+        program.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+        [(); 3].map(|()| Outcome::of(&mut program).ok().json())
     });
-    assert_eq!(figures["error"], 0);
-    figures[figure].as_f64().unwrap()
+    assert!(runs.iter().all(|run| run["error"] == 0));
+    median(runs.iter().map(|run| run[figure].as_f64().unwrap()))
 }
 
 /// What `gpu_peers.py` prints. Its home is new, so it finds nothing compiled.
