@@ -22,8 +22,9 @@ on_every_target!(
 const TASKS: usize = 1500;
 const BAD: usize = 1111;
 
-/// Tiny tasks share a slot, and narrow ones that take longer run side by side.
-const ROUNDS: [u32; 2] = [1, 30_000];
+/// Tiny tasks share a slot, and narrow ones that take longer run side by side. On a CPU they do so
+/// from a millisecond on, and these take two or three.
+const ROUNDS: [u32; 2] = [1, 60_000];
 
 fn job(rounds: u32, tasks: usize, fault: &str) -> String {
     let job = format!(
@@ -131,7 +132,7 @@ fn submit_hanging(cluster: &Cluster, target: Target, rounds: u32, tasks: usize) 
     let succeeded = || cluster.job(id)["tasks"]["succeeded"].as_u64();
     until("it hangs", || {
         let before = succeeded();
-        std::thread::sleep(Duration::from_millis(500));
+        std::thread::sleep(Duration::from_secs(1));
         before > Some(100) && succeeded() == before
     });
     id
@@ -154,9 +155,9 @@ fn each_task_of_a_group_starts_with_fresh_buffers(target: Target) {
             buffers.filled = {{ like = "y", fill = 10 }}
             buffers.given = {{ dtype = "u32", data = [100, 200] }}
             buffers.drawn = {{ like = "y", random = 1, low = 0, high = 99 }}
-            steps = [{{ kernel = "spoil", global = [2], args = ["y", "filled", "given", "drawn", {{ u32 = {} }}] }}]
+            steps = [{{ kernel = "spoil", global = [2], local = [2], args = ["y", "filled", "given", "drawn", {{ u32 = {} }}] }}]
         "#,
-            rounds * 4
+            rounds * 16
         );
         let cluster = Cluster::with_agent(&[]);
         let id = finish(&cluster, target, &with_code(&job, code), "succeeded");
