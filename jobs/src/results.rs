@@ -140,6 +140,13 @@ pub struct Timing {
     pub width: u16,
 }
 
+impl Timing {
+    /// How long the task took. Tasks that ran side by side are each charged only a part of that.
+    pub fn lasted_ns(self) -> u64 {
+        self.total_ns.max(self.build_ns.saturating_add(self.kernel_ns))
+    }
+}
+
 /// A buffer that a task kept, or a file that a command left.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {

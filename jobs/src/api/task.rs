@@ -158,10 +158,7 @@ impl TaskTiming {
             spread_seconds: measured.map(|it| seconds(it.spread_ns)),
             noise_seconds: measured.map(|it| seconds(it.noise_ns)),
             retimed_seconds: measured.and_then(|it| it.retimed_ns).map(seconds),
-            // Tasks that ran side by side are each charged a part of their time, yet took all of it.
-            total_seconds: seconds(
-                timing.total_ns.max(timing.build_ns.saturating_add(timing.kernel_ns)),
-            ),
+            total_seconds: seconds(timing.lasted_ns()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kernq_tests::{Cluster, Npy, Site, Target, eventually, on_every_target, until};
 use serde_json::{Value, json};
 
@@ -15,6 +16,7 @@ on_every_target!(
     a_group_that_has_to_give_way_runs_again,
     each_task_of_a_group_starts_with_fresh_buffers,
     a_shown_result_of_a_group_is_on_disk,
+    a_task_of_a_group_shows_its_whole_time,
     a_long_loop_runs_each_launch_once_and_in_order,
     large_random_contents_start_as_small_ones_do,
 );
@@ -185,21 +187,41 @@ fn a_shown_result_of_a_group_is_on_disk(target: Target) {
     }
 }
 
+fn seconds(task: &Value, name: &str) -> f64 {
+    task["timing"][name].as_f64().unwrap()
+}
+
+fn between(start: &Value, end: &Value) -> f64 {
+    let [start, end] = [start, end].map(|it| it.as_str().unwrap().parse::<Timestamp>().unwrap());
+    end.duration_since(start).as_secs_f64()
+}
+
+/// Usage counts only a part of that time.
+fn a_task_of_a_group_shows_its_whole_time(target: Target) {
+    let cluster = Cluster::with_agent(&[]);
+    let id = finish(&cluster, target, &job(ROUNDS[1], 500, ""), "succeeded");
+    let tasks = cluster.items(&format!("/v1/jobs/{id}/tasks?sort=total_seconds&limit=500"));
+    assert!(tasks.len() == 500 && tasks.is_sorted_by_key(|task| seconds(task, "total_seconds")));
+    for task in tasks {
+        let took = between(&task["started_at"], &task["finished_at"]);
+        assert!((took - seconds(&task, "total_seconds")).abs() < 2e-6, "{task}");
+        assert!(took + 2e-6 > seconds(&task, "kernel_seconds"), "{task}");
+    }
+}
+
 /// Tiny tasks get equal parts of their group's time, and narrow ones overlap.
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn nvidia_tiny_and_narrow_tasks_run_in_groups() {
     let cluster = Cluster::with_agent(&[]);
-    let [tiny, narrow] = [1, 300_000].map(|rounds| {
+    let [tiny, narrow] = [1, 1_000_000].map(|rounds| {
         cluster.tasks(finish(&cluster, Target::Cuda, &job(rounds, TASKS, ""), "succeeded"))
     });
-    let seconds = |tasks: &[Value], name: &str| {
-        Vec::from_iter(tasks.iter().map(|task| task["timing"][name].as_f64().unwrap()))
-    };
-    assert!(seconds(&tiny, "kernel_seconds").chunk_by(f64::eq).any(|equal| equal.len() >= 64));
-    let [kernels, total, builds] = ["kernel_seconds", "total_seconds", "build_seconds"]
-        .map(|name| seconds(&narrow, name).iter().sum::<f64>());
-    assert!(kernels > 2.0 * (total - builds), "{kernels} s of kernels in {total} s");
+    let in_kernels = |task: &Value| seconds(task, "kernel_seconds");
+    assert!(tiny.chunk_by(|a, b| in_kernels(a) == in_kernels(b)).any(|equal| equal.len() >= 64));
+    let kernels: f64 = narrow.iter().map(in_kernels).sum();
+    let all = between(&narrow[1]["started_at"], &narrow[TASKS - 1]["finished_at"]);
+    assert!(kernels > 2.0 * all, "{kernels} s of kernels in {all} s");
 }
 
 fn a_long_loop_runs_each_launch_once_and_in_order(target: Target) {
@@ -260,7 +282,7 @@ fn a_launch_in_the_calling_thread_is_timed_by_the_driver() {
     cluster.set_env("POCL_DEVICES", "basic");
     cluster.add_agent("a", &[]);
     let tasks = cluster.tasks(finish(&cluster, Target::Cpu, &job(1, 1, ""), "succeeded"));
-    let [kernel, build, total] = ["kernel_seconds", "build_seconds", "total_seconds"]
-        .map(|name| tasks[0]["timing"][name].as_f64().unwrap());
+    let [kernel, build, total] =
+        ["kernel_seconds", "build_seconds", "total_seconds"].map(|name| seconds(&tasks[0], name));
     assert!(kernel < (total - build) / 2.0, "{}", tasks[0]);
 }

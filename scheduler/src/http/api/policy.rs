@@ -132,7 +132,7 @@ async fn task_longer_than(
     while let Some(task) = tasks.next().await? {
         let Some(run) = &task.run else { continue };
         // The clock of `timeout` stops while a task compiles.
-        let time = Duration::from_nanos(run.timing.total_ns.saturating_sub(run.timing.build_ns));
+        let time = Duration::from_nanos(run.timing.lasted_ns() - run.timing.build_ns);
         if time > limit {
             return Ok(Some(time));
         }

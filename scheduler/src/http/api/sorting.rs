@@ -75,7 +75,7 @@ fn figure(view: &View, task: &StoredTask, name: &str) -> Option<f64> {
             Some(timing?.kernel_ns as f64).filter(|ns| *ns > 0.0 && task.error.is_none())
         }
         "build_seconds" => Some(timing?.build_ns as f64),
-        "total_seconds" => Some(timing?.total_ns as f64),
+        "total_seconds" => Some(timing?.lasted_ns() as f64),
         "objective" => findings()?.objective,
         "max_error" => findings()?.max_error,
         metric => findings()?.metrics.get(metric).copied(),

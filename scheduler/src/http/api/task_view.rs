@@ -108,7 +108,7 @@ impl<'a> View<'a> {
             history: Vec::new(),
         };
         if let Some(run) = stored.run {
-            let took = SignedDuration::from_nanos(run.timing.total_ns.try_into().unwrap_or(0));
+            let took = SignedDuration::from_nanos(run.timing.lasted_ns().try_into().unwrap_or(0));
             task.attempts = run.attempts;
             task.node = Some(run.origin.node.clone());
             task.device = Some(run.origin.lane.device.clone());
@@ -162,7 +162,7 @@ fn show_attempt(caller: &Caller, attempt: &kernq_store::Attempt) -> Attempt {
         },
         device: attempt.origin.lane.device.clone(),
         started_at: Timestamp::from_microsecond(record.started_us).ok(),
-        seconds: record.timing.total_ns as f64 / 1e9,
+        seconds: record.timing.lasted_ns() as f64 / 1e9,
         reason: error.or(record.extra.as_ref().and_then(|extra| extra.stopped.clone())),
     }
 }
