@@ -85,7 +85,7 @@ macos:
 ## The figures of docs/performance.md. ROWS="sweep latency" picks some.
 bench: $(PEERS)/installed
 	cargo build --release --locked --bins --bench bench
-	KERNQ_BENCH_PYTHON=$(abspath $(PEERS))/bin/python cargo test --release --locked --bench bench -- $(ROWS)
+	KERNQ_BENCH_PYTHON=$(abspath $(PEERS))/bin/python cargo bench --locked --bench bench -- $(ROWS)
 	$(PEERS)/bin/python tests/bench/plot.py target/release/bench.png target/release/bench.json
 
 $(WINE):
