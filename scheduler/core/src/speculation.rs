@@ -22,6 +22,10 @@ const COPY_SINCE_VERSION: u32 = 2;
 /// A task of fewer seconds doesn't repay another executor.
 const SHORTEST_COPIED: f64 = 0.02;
 
+/// At a time. A large fleet whose reports are late looks as if all of its tasks overran, and copies of
+/// them all would make the reports later still.
+pub(super) const MOST_COPIES: usize = 64;
+
 /// A trial gets these seconds to start and compile, and so many times the original's time to run.
 const TRIAL_SETUP: f64 = 10.0;
 const TRIAL_LENGTH: f64 = 4.0;
@@ -97,7 +101,8 @@ impl Core {
             };
             if head.estimate.grounded && head.estimate.seconds >= SHORTEST_COPIED {
                 youngest = Some(youngest.map_or(entry.since, |it| it.max(entry.since)));
-                any_idle.then(|| self.copy_from(original));
+                let has_room = any_idle && self.speculation.copies.len() < MOST_COPIES;
+                has_room.then(|| self.copy_from(original));
             }
         }
         if let Some(since) = youngest {

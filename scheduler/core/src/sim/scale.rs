@@ -11,6 +11,7 @@ use kernq_jobs::task::{JobId, TaskSet};
 use super::scenario::{JobPlan, Scenario};
 use super::world::{key, moment, new_core};
 use crate::replay::success;
+use crate::speculation::MOST_COPIES;
 use crate::{Core, Effect, Workload};
 
 struct Rig {
@@ -59,6 +60,17 @@ impl Rig {
         }
         self.pass();
     }
+}
+
+#[test]
+fn a_fleet_that_reports_late_gets_few_copies() {
+    let mut rig = Rig::new(100, 8, Duration::from_millis(150));
+    rig.submit(&JobPlan::new(0, 4000));
+    while rig.out.len() > 300 {
+        rig.answer();
+    }
+    let is_copy = |effect: &Effect| matches!(effect, Effect::Send { order: Order::Copy(_), .. });
+    assert_eq!(rig.core.pass(moment(10.0)).into_iter().filter(is_copy).count(), MOST_COPIES);
 }
 
 fn time(name: &str, times: u32, mut step: impl FnMut()) {
