@@ -22,9 +22,6 @@ pub use self::budget::ResultBudget;
 pub use self::checks::is_plain_name;
 use crate::cluster::{Cluster, Session};
 
-/// Each link has one such buffer, so it is a fleet's worth of memory against reads per batch.
-pub const READ_BUFFER_BYTES: usize = 32 << 10;
-
 const ORDERS_PER_FRAME: usize = 256;
 
 /// Orders that pass this size together go one to a frame.
@@ -39,6 +36,13 @@ type Inlet = SplitStream<WebSocket>;
 #[derive(Debug, thiserror::Error)]
 #[error("it fell silent")]
 struct Silent;
+
+/// Each link has such a buffer, which is cleared for every read. A large one saves reads where a few
+/// links carry much, and costs memory and time where many carry little.
+pub fn read_buffer_bytes(cluster: &Cluster) -> usize {
+    const FEW: usize = 16;
+    if cluster.nodes(None, FEW).len() < FEW { 64 << 10 } else { 8 << 10 }
+}
 
 pub async fn serve(
     socket: WebSocket,

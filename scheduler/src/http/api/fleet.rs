@@ -139,7 +139,7 @@ pub async fn open_link(
 ) -> Result<Response> {
     Ok(upgrade
         .map_err(|error| Refused::new(error.status(), error.body_text()))?
-        .read_buffer_size(agents::READ_BUFFER_BYTES)
+        .read_buffer_size(agents::read_buffer_bytes(&caller.cluster))
         .write_buffer_size(0)
         .max_frame_size(MAX_FRAME_BYTES)
         .max_message_size(MAX_FRAME_BYTES)
